@@ -1,8 +1,10 @@
-// Convolution: oneDNN does the arithmetic, on problems that are first recast into forms that it runs well.
+// Convolution: by Winograd's method where that suits, and otherwise by oneDNN, on problems that are first recast into
+// forms that it runs well.
 #include <utility>
 
 #include "kernels/common/onednn.h"
 #include "kernels/conv/conv.h"
+#include "kernels/conv/cpu_winograd.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/cpu.cpp"
@@ -113,6 +115,9 @@ void finish(const View& out, const View& product, const Epilogue& epilogue, cons
 /// Also takes an f32 `y` for inputs of another type.
 void conv_forward(const Context& context, const ConvForward& call) {
   Trimmed live(call.x, call.y, call.filter, call.geometry);
+  if (winograd::suits(call.x, call.y, live.filter, live.geometry)) {
+    return winograd::run(context, ConvForward{call.y, call.x, live.filter, live.geometry, call.epilogue});
+  }
   const View x = live.take_input(context, call.x);
   const View y = onednn::supports(call.y.dtype) ? call.y : context.scratch(DType::f32, call.y.sizes);
   if (call.epilogue.addend && call.epilogue.addend.data != y.data) copy(y, call.epilogue.addend);
@@ -163,6 +168,9 @@ void gradient_by_phases(const Context& context, const ConvDataGradient& call) {
 void conv_data_gradient(const Context& context, const ConvDataGradient& call) {
   const Trimmed live(call.dx, call.dy, call.filter, call.geometry);
   const Epilogue& epilogue = call.epilogue;
+  if (winograd::suits(call.dx, call.dy, live.filter, live.geometry)) {
+    return winograd::run(context, ConvDataGradient{call.dx, call.dy, live.filter, live.geometry, epilogue});
+  }
   const bool plain = !epilogue.bias && !epilogue.addend && epilogue.activation == Activation::none;
   // An epilogue needs the product in f32, which oneDNN's bf16 gradient cannot give.
   const bool needs_f32 = !plain && call.dx.dtype == DType::bf16 && onednn::has_bf16();
@@ -178,15 +186,18 @@ void conv_data_gradient(const Context& context, const ConvDataGradient& call) {
 
 void conv_filter_gradient(const Context& context, const ConvFilterGradient& call) {
   Trimmed live(call.x, call.dy, call.dfilter, call.geometry);
+  if (!call.accumulate && live.filter.sizes != call.dfilter.sizes) {
+    std::fill_n(call.dfilter.as<float>(), call.dfilter.numel(), 0.0F);
+  }
+  if (winograd::suits(call.x, call.dy, live.filter, live.geometry)) {
+    return winograd::run(context, ConvFilterGradient{live.filter, call.x, call.dy, live.geometry, call.accumulate});
+  }
   // oneDNN 2.6 sums the wrong taps for padding with a stride in depth, and for inputs narrower than the filter.
   for (int axis = 0; axis < 3; ++axis) {
     live.irregular[axis] |= axis == 0 && live.geometry.stride[0] > 1;
     live.irregular[axis] |= call.x.size(axis + 1) < live.filter.size(axis + 1);
   }
   const View x = live.take_input(context, call.x);
-  if (!call.accumulate && live.filter.sizes != call.dfilter.sizes) {
-    std::fill_n(call.dfilter.as<float>(), call.dfilter.numel(), 0.0F);
-  }
   const View gradient = call.accumulate ? context.scratch(DType::f32, live.filter.sizes) : live.filter;
   onednn::run(context, ConvFilterGradient{gradient, x, native(context, call.dy), live.geometry});
   if (call.accumulate) copy(live.filter, gradient, true);

@@ -128,6 +128,20 @@ void add_conv_cases(CaseTable& table) {
        }) {
     table.test(conv_case(shape));
   }
+  // Wide enough for Winograd's method on the CPU.
+  const Window same_image{{1, 1}, {1, 1}, {1, 1}};
+  table.test(residual_case({1, 64, 8, 8}, 3));
+  for (const ConvShape& shape : std::initializer_list<ConvShape>{
+           {{2, 80, 7, 11}, 48, {3, 3}, same_image, false, Activation::relu},
+           {{9, 32, 16, 16}, 16, {3, 3}, same_image},              // several blocks of tiles
+           {{1, 32, 9, 4}, 48, {3, 3}, {{1, 1}, {0, 3}, {0, 2}}},  // padding from none to wider than the filter
+           {{1, 32, 6, 8}, 32, {3, 3}, {{1, 1}, {0, 1}, {0, 1}}, true},
+           {{2, 48, 1, 8, 4}, 64, three, same},  // one slice of the filter
+           {{2, 16, 8, 4, 7}, 32, three, {one, {0, 1, 2}, one}},
+           {{131, 16, 3, 3, 4}, 16, three, same},  // several runs of slabs
+       }) {
+    table.test(conv_case(shape));
+  }
   table.test(pool_case({2, 5, 3, 7, 9}, three, {{1, 2, 2}, one, one}));
   table.test(pool_case({1, 24, 5, 6, 7}, two, {two, none, {1, 0, 1}}));
 
@@ -137,6 +151,8 @@ void add_conv_cases(CaseTable& table) {
   table.bench(conv_case({{n, 3, 16, 64, 64}, 240, four, halving, false, Activation::relu}));
   table.bench(conv_case({{n, 240, 8, 32, 32}, 3, four, halving, true}));
   table.bench(conv_case({{n, 576, 1, 16, 16}, 576, three, same}));
+  table.bench(conv_case({{4 * n, 512, 16, 16}, 512, {3, 3}, same_image}));
+  table.bench(conv_case({{4 * n, 256, 32, 32}, 256, {3, 3}, same_image}));
   table.bench(pool_case({n, 64, 8, 112, 112}, {1, 3, 3}, {{1, 2, 2}, none, {0, 1, 1}}));
 }
 
