@@ -222,6 +222,7 @@ bool has(dnnl::cpu_isa isa) {
 bool has_avx2() { return has(dnnl::cpu_isa::avx2); }
 bool has_avx512() { return has(dnnl::cpu_isa::avx512_core); }
 bool has_bf16() { return has(dnnl::cpu_isa::avx512_core_bf16); }
+bool has_amx() { return has(dnnl::cpu_isa::avx512_core_amx); }
 
 void run(const Context& context, const Gemm& call) {
   const View& bias = call.epilogue.bias;

@@ -12,6 +12,7 @@ namespace kinema::kernels::onednn {
 bool has_avx2();
 bool has_avx512();
 bool has_bf16();
+bool has_amx();
 
 inline bool supports(DType dtype) { return dtype == DType::f32 || (dtype == DType::bf16 && has_bf16()); }
 

@@ -15,6 +15,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace kinema::kernels::cpu::HWY_NAMESPACE {
 
+inline constexpr bool kManyRegisters = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
 inline constexpr int kTile = 32;
 inline constexpr int kRowGroup = 4;  ///< products, and so packed tiles, have a multiple of this many rows
 
@@ -30,6 +31,31 @@ void with_packing([[maybe_unused]] DType dtype, const Body& body) {
   if (dtype == DType::bf16 && onednn::has_bf16()) return body(std::true_type());
 #endif
   body(std::false_type());
+}
+
+/// sum + a * b in each lane or, with kPairs, the sum and the products of both halves.
+template <bool kPairs>
+HWY_INLINE Floats dot(Floats a, Floats b, Floats sum) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (kPairs) {
+    // In assembly because the instruction is not part of this target: with_packing has checked for it.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw.raw) : "v"(a.raw.raw), "v"(b.raw.raw));
+    return sum;
+  }
+#endif
+  return multiply_add(a, b, sum);
+}
+
+/// Lane i is the sum of the lanes of vectors[i], which are used up.
+HWY_INLINE Floats sums_of_lanes(Floats (&vectors)[kLanes]) {
+#pragma GCC unroll 4
+  for (int count = kLanes / 2; count > 0; count /= 2) {
+#pragma GCC unroll 8
+    for (int i = 0; i < count; ++i) {
+      vectors[i] = even_lanes(vectors[2 * i], vectors[2 * i + 1]) + odd_lanes(vectors[2 * i], vectors[2 * i + 1]);
+    }
+  }
+  return vectors[0];
 }
 
 /// The word (low, high) in each lane, rounded to bf16 with ties away from zero.
@@ -155,19 +181,6 @@ struct Tiles {
   }
 
  private:
-  static constexpr bool kManyRegisters = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64;
-
-  HWY_INLINE static Floats dot(Floats a, Floats b, Floats sum) {
-#if HWY_TARGET == HWY_AVX3
-    if constexpr (kPairs) {
-      // In assembly because the instruction is not part of this target: with_packing has checked for it.
-      asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw.raw) : "v"(a.raw.raw), "v"(b.raw.raw));
-      return sum;
-    }
-#endif
-    return multiply_add(a, b, sum);
-  }
-
   template <int kVectors>
   HWY_INLINE static void multiply_band(const Product& product, int rows, int column, Lookahead& ahead) {
     int row = 0;
@@ -198,7 +211,8 @@ struct Tiles {
       for (int i = 0; i < kRows; ++i) {
         const Floats word = left[i * row_stride];
 #pragma GCC unroll 4
-        for (int j = 0; j < kVectors; ++j) sums[i * kVectors + j] = dot(word, across[j], sums[i * kVectors + j]);
+        for (int j = 0; j < kVectors; ++j)
+          sums[i * kVectors + j] = dot<kPairs>(word, across[j], sums[i * kVectors + j]);
       }
       left += step;
       right += stride;

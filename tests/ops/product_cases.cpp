@@ -57,6 +57,7 @@ void add_product_cases(CaseTable& table) {
     for (bool b_columns : {false, true}) {
       table.test(matmul_case(2, 19, 23, 37, a_columns, b_columns));
       table.test(matmul_case(1, 136, 72, 40, a_columns, b_columns));
+      table.test(matmul_case(1, 7, 35, 71, a_columns, b_columns));  // few rows
     }
   }
   table.test(matmul_case(2, 9, 16, 600, true, false));  // k is split
@@ -74,6 +75,8 @@ void add_product_cases(CaseTable& table) {
   table.test(linear_case(131, 136, 120, Residual::same_type));
   table.test(linear_case(171, 189, 67, Residual::same_type));  // large enough to be padded on CUDA
   table.test(linear_case(217, 64, 154));
+  table.test(linear_case(37, 330, 1101, Residual::same_type, Activation::relu));  // several of the CPU's blocks
+  table.test(linear_case(34, 30, 2200, Residual::same_type, Activation::relu));   // its threads share the depth
   table.test(linear_case(45, 72, 40, Residual::f32));
   table.test(linear_case(45, 35, 19, Residual::same_type, Activation::relu));
   table.test(linear_case(70, 48, 64, Residual::none, Activation::relu));
