@@ -6,6 +6,7 @@
 #include "engine/core/layout.h"
 #include "engine/core/precision.h"
 #include "engine/ops/epilogue.h"
+#include "engine/ops/filter.h"
 #include "kernels/resample/resample.h"
 
 namespace kinema {
@@ -129,7 +130,8 @@ Tensor convolution(const char* op, Direction direction, const Tensor& x, const T
     return linear(x.movedim(1, -1), weight.flatten(1), {options.bias, added, options.activation}).movedim(-1, 1);
   }
 
-  const Tensor in = channels_last(x, dtype), filter = channels_last(weight, dtype);
+  const Tensor in = channels_last(x, dtype),
+               filter = channels_last(weight, is_read_unrounded(weight) ? DType::f32 : dtype);
   const Tensor out = empty_channels_last(shape, dtype, device);
   const Tensor bias = checked_bias(op, options.bias, shape[1], dtype);
   const kernels::ConvGeometry geometry = sliding.geometry();

@@ -193,8 +193,11 @@ struct Convolution {
   Layout x, y, filter;
   dnnl::memory::dims stride, before, after;
 
-  Convolution(const View& input, const View& output, const View& weights, const ConvGeometry& geometry)
-      : x(tensor(input, Tag::ndhwc)), y(tensor(output, Tag::ndhwc)), filter(tensor(weights, Tag::any)) {
+  Convolution(const View& input, const View& output, const View& weights, DType filter_type,
+              const ConvGeometry& geometry)
+      : x(tensor(input, Tag::ndhwc)),
+        y(tensor(output, Tag::ndhwc)),
+        filter(tensor({nullptr, filter_type, weights.sizes}, Tag::any)) {
     for (int axis = 0; axis < 3; ++axis) {
       stride.push_back(geometry.stride[axis]);
       before.push_back(geometry.padding[axis]);
@@ -239,7 +242,7 @@ void run(const Context& context, const ConvForward& call) {
   const View& bias = call.epilogue.bias;
   const Key key(call.y, call.x, call.filter, call.geometry, call.epilogue);
   run_cached(context, call, key, {call.y.data, call.x.data, call.filter.data, bias.data}, [&] {
-    const Convolution conv(call.x, call.y, call.filter, call.geometry);
+    const Convolution conv(call.x, call.y, call.filter, call.x.dtype, call.geometry);
     const Layout row = bias_layout(bias, {call.y.size(4)});
     return Plan(conv.forward(attributes_for(call.epilogue), row), {{DNNL_ARG_DST, conv.y},
                                                                    {DNNL_ARG_SRC, conv.x},
@@ -251,7 +254,7 @@ void run(const Context& context, const ConvForward& call) {
 void run(const Context& context, const ConvDataGradient& call) {
   const Key key(call.dx, call.dy, call.filter, call.geometry);
   run_cached(context, call, key, {call.dx.data, call.dy.data, call.filter.data}, [&] {
-    const Convolution conv(call.dx, call.dy, call.filter, call.geometry);
+    const Convolution conv(call.dx, call.dy, call.filter, call.dy.dtype, call.geometry);
     const dnnl::primitive_attr plain = attributes_for({});
     return Plan(
         describe<dnnl::convolution_backward_data>(plain, Convolution::kDirect, conv.x, conv.filter, conv.y, conv.stride,
@@ -263,8 +266,8 @@ void run(const Context& context, const ConvDataGradient& call) {
 void run(const Context& context, const ConvFilterGradient& call) {
   const Key key(call.dfilter, call.x, call.dy, call.geometry);
   run_cached(context, call, key, {call.dfilter.data, call.x.data, call.dy.data}, [&] {
-    const Convolution conv(call.x, call.dy, call.dfilter, call.geometry);
-    const Convolution hint(call.x, call.dy, {nullptr, call.x.dtype, call.dfilter.sizes}, call.geometry);
+    const Convolution conv(call.x, call.dy, call.dfilter, DType::f32, call.geometry);
+    const Convolution hint(call.x, call.dy, call.dfilter, call.x.dtype, call.geometry);
     const dnnl::primitive_attr plain = attributes_for({});
     return Plan(
         describe<dnnl::convolution_backward_weights>(plain, Convolution::kDirect, conv.x, conv.filter, conv.y,

@@ -1,9 +1,9 @@
 // Convolution in three directions. One and two dimensions are three with sizes of 1.
 //
 // Activations are dense [n, d, h, w, channels], and filters dense [out channels, kd, kh, kw, in channels]. Inputs have
-// one type, f32, bf16 or f16, and are accumulated in f32. Along each axis, output position o and tap k meet input
-// position o * stride + k - padding. Positions outside the input are zeros, so the output's size implies the padding
-// at the far end, which may be negative. The engine sends 1x1x1 filters of stride 1 to the GEMM.
+// one type, f32, bf16 or f16 (the CPU also takes an f32 filter), and are summed in f32. Along each axis, output o and
+// tap k meet input o * stride + k - padding. Positions outside the input are zeros, so the output's size implies the
+// padding at the far end, which may be negative. The engine sends 1x1x1 filters of stride 1 to the GEMM.
 #pragma once
 
 #include <array>

@@ -12,7 +12,7 @@
 #include "kernels/conv/cpu_winograd_images.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace kinema::kernels::cpu::HWY_NAMESPACE {
+namespace kinema::kernels::cpu::winograd::HWY_NAMESPACE {
 namespace {
 
 /// A run of slabs, which are tiles along the depth: four frames of output, or one output channel's three of filter.
@@ -147,22 +147,23 @@ void filter_gradient(const Context& context, const ConvFilterGradient& call) {
 }
 
 }  // namespace
-}  // namespace kinema::kernels::cpu::HWY_NAMESPACE
+}  // namespace kinema::kernels::cpu::winograd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
-namespace kinema::kernels::cpu {
+namespace kinema::kernels::cpu::winograd {
 
 HWY_EXPORT(convolve);
 HWY_EXPORT(filter_gradient);
 
-bool winograd::suits(const View& x, const View& y, const View& filter, const ConvGeometry& geometry) {
+bool suits(const View& x, const View& y, const View& filter, const ConvGeometry& geometry) {
   constexpr int64_t kWidestVector = 16;
   const int64_t in = x.size(4), out = y.size(4);
   const bool flat = filter.size(1) == 1 && x.size(1) == y.size(1) && geometry.padding[0] == 0;
   const bool square = filter.size(2) == 3 && filter.size(3) == 3 && filter.stride(2) == 3 * in;
   if (!square || !(flat || filter.size(1) == 3) || geometry.stride != std::array{1, 1, 1}) return false;
   if (in % kWidestVector != 0 || out % kWidestVector != 0) return false;
+  if (x.dtype == DType::bf16 && onednn::has_amx()) return false;
 
   // Times, in f32 multiplications for each pair of channels. Transforming a channel costs about as much as
   // multiplying it by kTransform others.
@@ -175,11 +176,9 @@ bool winograd::suits(const View& x, const View& y, const View& filter, const Con
   return ours < (x.dtype == DType::bf16 && onednn::has_bf16() ? direct / 2 : direct);
 }
 
-void winograd::run(const Context& context, const ConvForward& call) {
-  HWY_DYNAMIC_DISPATCH(convolve)(context, call, false);
-}
+void run(const Context& context, const ConvForward& call) { HWY_DYNAMIC_DISPATCH(convolve)(context, call, false); }
 
-void winograd::run(const Context& context, const ConvDataGradient& call) {
+void run(const Context& context, const ConvDataGradient& call) {
   ConvGeometry mirrored;
   for (int axis = 0; axis < 3; ++axis) {
     mirrored.padding[axis] = static_cast<int>(call.filter.size(axis + 1)) - 1 - call.geometry.padding[axis];
@@ -187,9 +186,9 @@ void winograd::run(const Context& context, const ConvDataGradient& call) {
   HWY_DYNAMIC_DISPATCH(convolve)(context, {call.dx, call.dy, call.filter, mirrored, call.epilogue}, true);
 }
 
-void winograd::run(const Context& context, const ConvFilterGradient& call) {
+void run(const Context& context, const ConvFilterGradient& call) {
   HWY_DYNAMIC_DISPATCH(filter_gradient)(context, call);
 }
 
-}  // namespace kinema::kernels::cpu
+}  // namespace kinema::kernels::cpu::winograd
 #endif

@@ -1,7 +1,7 @@
 // Winograd's minimal filtering, for 3x3 and 3x3x3 filters of stride 1: a quarter and an eighth of the multiplications.
 //
 // It works in f32 whatever the tensors' type. Its transforms magnify rounding errors too much for 16 bits, and at half
-// of bf16's rate it is still the faster.
+// of bf16's rate it is still the faster, unless the processor has matrix units.
 #pragma once
 
 #include "kernels/backend/backend.h"

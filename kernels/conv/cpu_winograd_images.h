@@ -15,7 +15,7 @@
 #include "kernels/conv/cpu_winograd_points.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace kinema::kernels::cpu::HWY_NAMESPACE {
+namespace kinema::kernels::cpu::winograd::HWY_NAMESPACE {
 
 inline constexpr int kSquarePoints = kPoints * kPoints, kSquareTaps = kTaps * kTaps;
 inline constexpr int kLineFloats = 16;  ///< in a cache line
@@ -384,7 +384,7 @@ class ImageFilterGradient {
   float *own_, *left_;
 };
 
-}  // namespace kinema::kernels::cpu::HWY_NAMESPACE
+}  // namespace kinema::kernels::cpu::winograd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -14,7 +14,9 @@
 #include "kernels/common/simd.h"
 
 HWY_BEFORE_NAMESPACE();
-namespace kinema::kernels::cpu::HWY_NAMESPACE {
+namespace kinema::kernels::cpu::winograd::HWY_NAMESPACE {
+
+using namespace cpu::HWY_NAMESPACE;
 
 inline constexpr int kPoints = 6, kTaps = 3, kOutputs = 4;
 
@@ -135,7 +137,7 @@ HWY_INLINE void gather_square(const float* from, int64_t stride, const Write& wr
   }
 }
 
-}  // namespace kinema::kernels::cpu::HWY_NAMESPACE
+}  // namespace kinema::kernels::cpu::winograd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif
