@@ -18,3 +18,7 @@ set_tests_properties(bench.unknown_filter PROPERTIES PASS_REGULAR_EXPRESSION "no
 
 add_executable(kinema-bench-motion loader/motion.cpp)
 target_link_libraries(kinema-bench-motion PRIVATE kinema::data)
+
+find_package(Python3 REQUIRED COMPONENTS Interpreter)
+add_test(NAME bench.compare COMMAND Python3::Interpreter -B -m compare.compare_test $<TARGET_FILE_DIR:kinema-vqvae>
+         WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})

@@ -214,6 +214,15 @@ TEST_F(Programs, BenchCountsTheFlopsThatDescribeDoes) {
   const std::string described = run("vqvae describe configs/vqvae/tiny.toml").out;
   EXPECT_NEAR(result["flops_per_step"] / 1e12 / std::atof(described.c_str() + described.rfind("fp32: ") + 6), 1, 1e-3);
   EXPECT_GT(result["seconds_per_step"] * result["peak_bytes"], 0);
+  const double parameters = std::atof(described.c_str() + described.rfind("parameters: ") + 12);
+  EXPECT_NEAR(result["state_bytes"] / parameters, 17, 1);  // four copies in f32, with buffers and padding
+  EXPECT_GT(result["peak_resident_bytes"], result["peak_bytes"]);
+  EXPECT_GT(result["seconds_to_first_step_end"], result["first_step_seconds"]);
+}
+
+TEST_F(Programs, BenchTimesTheSamplers) {
+  EXPECT_EQ(run("videogpt bench configs/videogpt/tiny.toml --sampler --steps 0 --batch 2 --json")["tokens"], 2 * 256);
+  EXPECT_EQ(attempt("vqvae bench configs/vqvae/tiny.toml --sampler").status, 2);
 }
 
 TEST_F(Programs, DivergenceStopsTheRunWithFiniteWeights) {

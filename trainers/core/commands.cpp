@@ -10,6 +10,7 @@
 #include "trainers/core/evaluate.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
+#include "trainers/core/provenance.h"
 #include "trainers/core/restored.h"
 #include "trainers/core/stepper.h"
 
@@ -31,6 +32,23 @@ double seconds_for(Device device, const Work& work) {
   work();
   synchronize(device);
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+double median_seconds(Device device, int64_t repeats, const std::function<void()>& work) {
+  std::vector<double> times;
+  while (std::ssize(times) < repeats) times.push_back(seconds_for(device, work));
+  std::sort(times.begin(), times.end());
+  return (times[(repeats - 1) / 2] + times[repeats / 2]) / 2;
+}
+
+/// What any trainer must hold beside the weights: gradients, two moments and any average. Rounded copies are not that.
+int64_t optimizer_bytes(const Stepper& stepper) {
+  int64_t bytes = 0;
+  for (const Stepper::Learner& learner : stepper.learners()) {
+    const int copies = learner.optimizer.options().average_decay > 0 ? 4 : 3;
+    for (const auto& [name, parameter] : learner.optimizer.parameters()) bytes += copies * parameter.nbytes();
+  }
+  return bytes;
 }
 
 StateDict random_batch(const Recipe& recipe) {
@@ -107,19 +125,24 @@ void run_bench(Recipe& recipe, const Invocation& invocation, int64_t steps) {
   const Device device = job.device;
   const int ranks = dist::current_group().size();
   recipe.build({.device = device, .synthetic = true});
+  const int64_t weight_bytes = memory_stats(device).live_bytes;
   Stepper stepper(recipe);
   const StateDict batch = random_batch(recipe);
-  const double flops = ranks * flops_of_step(stepper, batch);  // also the warm-up
+  double flops = 0;
+  const double first = seconds_for(device, [&] { flops = ranks * flops_of_step(stepper, batch); });
+  const double age = process_age();
   reset_peak_memory(device);
-  std::vector<double> times;
-  while (std::ssize(times) < steps) times.push_back(seconds_for(device, [&] { stepper.step(batch); }));
-  std::sort(times.begin(), times.end());
-  const double seconds = times[times.size() / 2], peak = static_cast<double>(memory_stats(device).peak_bytes);
+  const double seconds = steps > 0 ? median_seconds(device, steps, [&] { stepper.step(batch); }) : first;
+  const auto peak = static_cast<double>(memory_stats(device).peak_bytes);
 
   if (!is_first_rank()) return;
 
   Metrics figures{{"seconds_per_step", seconds},
+                  {"first_step_seconds", first},
+                  {"seconds_to_first_step_end", age},
                   {"peak_bytes", peak},
+                  {"peak_resident_bytes", peak_resident_bytes()},
+                  {"state_bytes", weight_bytes + optimizer_bytes(stepper)},
                   {"flops_per_step", flops},
                   {"batch_size", recipe.loop.batch_size},
                   {"ranks", ranks}};
@@ -134,9 +157,33 @@ void run_bench(Recipe& recipe, const Invocation& invocation, int64_t steps) {
   }
   if (invocation.json) return fmt::print("{}\n", to_json(figures));
   fmt::print("{} at batch {} in {} on {} x {}, deterministic, median of {} steps\n", recipe.name,
-             recipe.loop.batch_size, to_string(stepper.precision()), ranks, device_name(device), steps);
+             recipe.loop.batch_size, to_string(stepper.precision()), ranks, device_name(device),
+             std::max<int64_t>(steps, 1));
   fmt::print("{:.4g} s a step, {:.1f} GFLOP/s{}, peak memory {}\n", seconds, flops / seconds / 1e9, against_ceiling,
              format_bytes(peak));
+}
+
+void run_bench_sampler(Recipe& recipe, const Invocation& invocation, int64_t steps) {
+  recipe.settings.apply(invocation.settings);
+  const Job job(recipe.loop);
+  recipe.build({.device = job.device, .synthetic = true});
+  const StateDict batch = random_batch(recipe);
+  const Precision precision = recipe.loop.precision_on(job.device);
+  int64_t tokens = 0;
+  const auto generate = [&] { without_training(recipe, precision, [&] { tokens = recipe.generate_like(batch); }); };
+  const double first = seconds_for(job.device, generate);
+  const double seconds = steps > 0 ? median_seconds(job.device, steps, generate) : first;
+
+  if (!is_first_rank()) return;
+  if (invocation.json) {
+    return fmt::print("{}\n", to_json({{"seconds_per_step", seconds},
+                                       {"tokens", tokens},
+                                       {"peak_resident_bytes", peak_resident_bytes()},
+                                       {"batch_size", recipe.loop.batch_size}}));
+  }
+  fmt::print("{} samples a batch of {} in {} on {} in {:.4g} s: {:.1f} tokens a second\n", recipe.name,
+             recipe.loop.batch_size, to_string(precision), device_name(job.device), seconds,
+             static_cast<double>(tokens) / seconds);
 }
 
 std::string weights_tsv(const std::vector<nn::Weight>& weights) {

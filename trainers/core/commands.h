@@ -16,7 +16,9 @@ struct Invocation {
 void run_eval(Recipe& recipe, const Invocation& invocation);
 void run_sample(Recipe& recipe, const Invocation& invocation);
 void run_export(Recipe& recipe, const Invocation& invocation);
+/// These time `steps` repeats after a first that warms up or, if there are none, that first.
 void run_bench(Recipe& recipe, const Invocation& invocation, int64_t steps);
+void run_bench_sampler(Recipe& recipe, const Invocation& invocation, int64_t steps);
 
 enum class Description { summary, tsv, keys };
 void run_describe(Recipe& recipe, const Invocation& invocation, Description description);

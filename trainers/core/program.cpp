@@ -73,7 +73,7 @@ struct Arguments {
   std::vector<std::string> words;
   Assignments flags;                           ///< those that stand for keys
   std::map<std::string, std::string> targets;  ///< the others
-  bool resume = false, json = false, tsv = false, keys = false;
+  bool resume = false, json = false, tsv = false, keys = false, sampler = false;
   int64_t bench_steps = 5;
   int devices = 0;
   std::string network;
@@ -147,7 +147,10 @@ void declare_commands(CLI::App& app, const Program& program, const Settings& set
       command.add_option("--devices", arguments.devices, "Run as this many ranks on this machine")
           ->check(CLI::Range(1, 1024));
     if (id == Alias::eval || id == Alias::bench) command.add_flag("--json", arguments.json, "Print one JSON object");
-    if (id == Alias::bench) command.add_option("--steps", arguments.bench_steps, "Steps to time, after one to warm up");
+    if (id == Alias::bench) {
+      command.add_option("--steps", arguments.bench_steps, "Steps to time, after one to warm up; 0: time that one");
+      command.add_flag("--sampler", arguments.sampler, "Time what `sample` runs instead, on random weights");
+    }
     if (id != Alias::describe) continue;
     command.add_flag("--tsv", arguments.tsv, "Print only each weight's key, shape and role");
     command.add_flag("--keys", arguments.keys, "Print every configuration key, with its value and help");
@@ -263,13 +266,14 @@ void dispatch(const Program& program, Recipe& recipe, const Arguments& arguments
   const Invocation invocation = invocation_of(arguments, program);
   require(!invocation.out.empty() || (arguments.command & (Alias::exporting | Alias::replay)) == 0,
           "this command needs --out FILE");
-  require(arguments.bench_steps > 0, "--steps must be at least 1, got ", arguments.bench_steps);
+  require(arguments.bench_steps >= 0, "--steps must be at least 0, got ", arguments.bench_steps);
   switch (arguments.command) {
     case Alias::train: return run_train(recipe, arguments, invocation);
     case Alias::eval: return run_eval(recipe, invocation);
     case Alias::sample: return run_sample(recipe, invocation);
     case Alias::exporting: return run_export(recipe, invocation);
-    case Alias::bench: return run_bench(recipe, invocation, arguments.bench_steps);
+    case Alias::bench:
+      return (arguments.sampler ? run_bench_sampler : run_bench)(recipe, invocation, arguments.bench_steps);
     case Alias::replay: return program.replay(invocation);
     case Alias::own: return arguments.own->run(recipe, invocation);
     case Alias::describe:

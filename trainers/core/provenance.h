@@ -15,5 +15,9 @@ bool was_started_like_this(const std::filesystem::path& folder);
 
 /// This process's resident memory now.
 int64_t resident_bytes();
+/// The most that it has been.
+int64_t peak_resident_bytes();
+/// Seconds since the system started this process, so with the loading of its libraries. Exact to a clock tick.
+double process_age();
 
 }  // namespace kinema::trainers

@@ -94,6 +94,10 @@ const Phase& Recipe::phase_at(int64_t done) const {
                               [&](const Phase& p) { return p.first_step <= done; })[-1];
 }
 
+int64_t Recipe::generate_like(const StateDict& /*batch*/) {
+  fail("--sampler times the samplers of kinema-videogpt and kinema-egoallo, not kinema-", name);
+}
+
 void Recipe::export_safetensors(const std::filesystem::path& file) const {
   io::write_safetensors(file, model().state_dict(), {{"format", "pt"}});
 }

@@ -130,6 +130,9 @@ class Recipe {
 
   /// Writes something that a person can look at, and returns the file to open first.
   virtual std::filesystem::path sample(const SampleRequest& request) = 0;
+  /// For `bench --sampler`: the networks' part of `sample`, for each sample of a `random_batch`. Returns how many
+  /// tokens it made, which are codes or frames.
+  virtual int64_t generate_like(const StateDict& batch);
 
   /// What the authors' checkpoints hold, for `describe --tsv`.
   virtual std::vector<nn::Weight> listed_weights() const { return model().all(); }

@@ -7,6 +7,7 @@
 #include "data/video.h"
 #include "data/video_dataset.h"
 #include "engine/core/random.h"
+#include "engine/ops/index.h"
 #include "kernels/backend/backend.h"
 #include "models/egoallo/guidance.h"
 #include "models/geometry/tensors.h"
@@ -221,6 +222,17 @@ StateDict EgoAlloRecipe::random_batch(int64_t size) const {
   if (config.windows.strategy == Strategy::random_variable_len)
     batch.set("mask", ones({size, config.windows.length}, DType::boolean, model().device()));
   return batch;
+}
+
+int64_t EgoAlloRecipe::generate_like(const StateDict& batch) {
+  const Tensor poses = batch.at("T_world_cpf").to(Device::cpu());
+  Paths paths;
+  for (int64_t i = 0; i < poses.size(0); ++i) {
+    std::vector<Pose>& path = paths.emplace_back(unpack<Pose>(cat({poses[i].narrow(0, 0, 1), poses[i]}, 0)));
+    for (Pose& pose : path) pose.rotation = normalized(pose.rotation);
+  }
+  config.generic_body = config.body_path.empty();  // guidance needs some body
+  return generate(paths, 0).select(2, 0).numel();
 }
 
 Tensor EgoAlloRecipe::generate(const Paths& paths, double floor_z) {

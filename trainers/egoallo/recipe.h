@@ -17,6 +17,7 @@ class EgoAlloRecipe : public Recipe {
   void build(const Setup& setup) override;
   std::shared_ptr<const data::Dataset> dataset(data::Split split) override;
   StateDict random_batch(int64_t size) const override;
+  int64_t generate_like(const StateDict& batch) override;
   StateDict forward(const StateDict& batch) const override { return loss_.value()(denoiser(), batch); }
 
   // In score.cpp and sample.cpp.

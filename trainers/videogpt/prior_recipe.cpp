@@ -198,6 +198,10 @@ Tensor PriorRecipe::generate_all(const StateDict& given) const {
   });
 }
 
+int64_t PriorRecipe::generate_like(const StateDict& batch) {
+  return generate(batch.at("video").size(0), batch).at("encodings").numel();
+}
+
 fs::path PriorRecipe::sample(const SampleRequest& request) {
   // Only given frames need the data: without them the classes simply take turns.
   const int64_t count = begin_sampling(request);

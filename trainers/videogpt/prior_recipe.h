@@ -16,6 +16,7 @@ class PriorRecipe : public VideoRecipe {
   StateDict forward(const StateDict& batch) const override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
+  int64_t generate_like(const StateDict& batch) override;
   Checkpoint import_checkpoint(const std::filesystem::path& file) const override;
   void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const override;
 

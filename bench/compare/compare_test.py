@@ -1,0 +1,91 @@
+"""python3 -m compare.compare_test PROGRAMS, from bench/. It needs no PyTorch."""
+
+import contextlib
+import io
+import json
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+from .__main__ import main
+from .parts import find_data
+from .report import GIB, bend, markdown
+from .results import Failure, Results, output_of
+
+PROGRAMS = sys.argv.pop(1)
+
+
+def step(seconds, resident, **more):
+    sizes = {"peak_resident_bytes": resident * GIB, "state_bytes": GIB}
+    return {"seconds_per_step": seconds, "seconds_to_first_step_end": seconds + 2, **sizes, **more}
+
+
+def report_of(eager, compiled):
+    ours = step(2, 2, batch_size=1, flops_per_step=140e9, gemm_flops_per_second=100e9)
+    sides = {"kinema": ours, "eager": eager, "compiled": compiled}
+    return markdown(Results({}, {f"step/dcae/bf16/{side}": figures for side, figures in sides.items()}))
+
+
+class Report(unittest.TestCase):
+    def test_the_faster_and_the_leaner_peer_count(self):
+        text = report_of(step(5, 3), step(3.2, 9))
+        self.assertIn("| 2 | 5 | 3.2 | 1.60× bar | 1.50×, 2.00× | 70% bar | 65%, 80% | 44% |", text)
+        self.assertIn("| 2.00 | 3.00 | 1.00 | 2.00 | 0.50× bar | 2.0 s bar |", text)
+
+    def test_the_bar_is_lower_only_against_a_peer_near_the_gemm_rate(self):
+        self.assertIn("1.25× bar | 1.20×, 2.00×", report_of(step(2.5, 3), {}))
+        self.assertIn("1.30× **missed** | 1.50×, 2.00×", report_of(step(2.6, 3), {}))
+
+    def test_a_side_that_failed_gives_no_ratio(self):
+        text = report_of({"failure": "out of memory"}, {"failure": "failed: no compiler"})
+        self.assertIn("| 2 | out of memory | failed | – |", text)
+        self.assertIn("| step/dcae/bf16/compiled | failed: no compiler |", text)
+
+    def test_only_growth_that_is_faster_than_linear_bends(self):
+        self.assertAlmostEqual(bend({n: 5 + 2 * n for n in (1, 4, 10)}), 0)
+        self.assertAlmostEqual(bend({n: n * n for n in (1, 4, 10)}), 1 - 16 / 34)
+
+    def test_curves_are_judged_by_their_largest_gap(self):
+        curves = {"curves/vpp/fp32": {"losses": [2, 1, 1]}, "curves/vpp/bf16": {"losses": [2, 0.97, 1]}}
+        self.assertIn("3.0% **missed**", markdown(Results({}, curves)))
+
+
+class Driver(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def bench(self, *arguments):
+        common = ["--size", "tiny", "--sides", "kinema", "--parts", "steps", "--precisions", "fp32", "--threads", "1"]
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            return main([*common, "--out", str(self.folder), "--programs", PROGRAMS, *arguments])
+
+    def test_failures_are_named(self):
+        for script, limit, reason in (
+            ("sleep 60", 0.1, "over the time limit"),
+            ("kill -KILL $$", 60, "lack of memory"),
+            ("echo CUDA out of memory >&2; exit 1", 60, "^out of memory"),
+            ("echo first >&2; echo last >&2; exit 2", 60, "failed: last"),
+        ):
+            with self.assertRaisesRegex(Failure, reason):
+                output_of(["sh", "-c", script], limit, self.folder / "log.txt")
+
+    def test_runs_add_to_their_results_unless_the_setting_differs(self):
+        self.assertEqual(self.bench("--models", "vqvae"), 0)
+        self.assertEqual(self.bench("--models", "dcae", "--programs", str(self.folder)), 1)
+        self.assertEqual(self.bench("--models", "vqvae", "--threads", "2"), 2)
+        kept = json.loads((self.folder / "results.json").read_text())["measurements"]
+        self.assertGreater(kept["step/vqvae/fp32/kinema"]["seconds_per_step"], 0)
+        self.assertIn("cannot start", kept["step/dcae/fp32/kinema"]["failure"])
+        self.assertRegex((self.folder / "report.md").read_text(), r"\| vqvae \| fp32 \| 1 \| \d")
+
+    def test_each_model_finds_its_kind_of_data(self):
+        for name in ("clips/a/1.mp4", "clips/b/2.avi", "motion/1.bvh"):
+            (self.folder / name).parent.mkdir(parents=True)
+            (self.folder / name).touch()
+        found = [find_data([self.folder], model) for model in ("vqvae", "egoallo", "vpp")]
+        self.assertEqual(found, [self.folder / "clips", self.folder / "motion", None])
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,222 @@
+"""What is measured: one method for each part of the benchmark."""
+
+import argparse
+import ctypes.util
+import json
+import math
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from .report import write_report
+from .results import Failure, Figures, Results, output_of
+
+ROOT = Path(__file__).resolve().parents[2]
+ALLOCATOR = ctypes.util.find_library("tcmalloc_minimal")
+SCALING_BATCHES = (1, 4, 10)
+CURVE_STEPS, CURVE_WINDOW = 200, 20
+# A compiled step that takes this many times the eager one will not count, so it is timed only once.
+HOPELESS = 1.1
+
+VIDEOS, MOTION, CALVIN = ("*.mp4", "*.avi", "*.mkv", "*.webm"), ("*.bvh",), ("ep_start_end_ids.npy",)
+
+
+@dataclass(frozen=True)
+class Model:
+    batch: int
+    steps: int  # to time, after the warm-up
+    files: tuple[str, ...]  # of its real data
+    for_real_data: tuple[str, ...] = ()  # settings with which it needs no other file
+    published: str = "published"
+
+
+MODELS = {
+    "vqvae": Model(1, 3, VIDEOS),
+    "videogpt": Model(1, 2, VIDEOS),
+    "egoallo": Model(8, 5, MOTION),
+    "dcae": Model(1, 3, VIDEOS, ("loss.perceptual_weight=0", "metrics.names=psnr")),
+    "genmo": Model(8, 2, MOTION, ("body.model=simple", "data.train_sets=own", "data.test_sets=own"), "gem_smpl"),
+    "vpp": Model(1, 2, CALVIN, ("pretrained.random=true",)),
+}
+# For each sampler, how many calls to time after a warm-up, and its settings. One clip is thousands of tokens, so there
+# the first call is timed.
+SAMPLERS = {"videogpt": (0, []), "egoallo": (3, ["sample.guidance_mode=off"])}
+
+
+def find_data(folders: list[Path], model: str) -> Path | None:
+    """The smallest folder that holds all the files of a model's kind, in the first of `folders` that has any."""
+    for folder in folders:
+        if found := [file.parent for pattern in MODELS[model].files for file in folder.rglob(pattern)]:
+            return Path(os.path.commonpath(found))
+    return None
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace, results: Results) -> None:
+        self.options, self.results = options, results
+        self.out: Path = options.out
+        self.scratch = self.out / ".bench-scratch"
+        self.precision: str = options.precisions[0]  # of the parts that are taken in one
+        self.machine = ["--device", options.device, "--threads", options.threads]
+
+    def record(self, key: str, measure: Callable[[], Figures]) -> Figures:
+        print(f"{key:<40}", end="", flush=True)
+        start = time.monotonic()
+        try:
+            figures = measure() | ({} if self.options.device == "cpu" else {"on_gpu": True})
+        except Failure as failure:
+            figures = {"failure": str(failure)}
+        self.results.measurements[key] = figures
+        self.results.save(self.out / "results.json")
+        write_report(self.results, self.out / "report.md")
+        shown = (
+            f"{figures['seconds_per_step']:.4g} s" if "seconds_per_step" in figures else figures.get("failure", "done")
+        )
+        print(f"{shown:<12} (took {time.monotonic() - start:.0f} s)", flush=True)
+        return figures
+
+    def run(self, *command: object, environment: dict[str, str] | None = None) -> str:
+        return output_of(command, self.options.time_limit, self.out / "log.txt", environment)
+
+    def kinema(self, model: str, command: str, *arguments: object) -> str:
+        return self.run(self.options.programs / f"kinema-{model}", command, *arguments, *self.machine)
+
+    def peer(self, *arguments: object) -> Figures:
+        environment = {"PYTHONPATH": str(ROOT / "bench")}
+        if ALLOCATOR:
+            environment |= {"LD_PRELOAD": ALLOCATOR, "TCMALLOC_RELEASE_RATE": "0"}
+        out = self.run(sys.executable, "-m", "peers", *arguments, *self.machine, environment=environment)
+        return dict(json.loads(out.splitlines()[-1]))
+
+    def config(self, model: str, size: str) -> Path:
+        path = ROOT / "configs" / model / f"{MODELS[model].published if size == 'published' else size}.toml"
+        return path if path.exists() else path.with_stem("tiny")
+
+    def settings(self, model: str, precision: str, batch: int) -> list[object]:
+        frozen = [f"pretrained.precision={precision}"] if model == "vpp" else []
+        return [self.config(model, self.options.size), "--precision", precision, "--batch", batch, *frozen]
+
+    def time_kinema(self, model: str, settings: list[object], *flags: object) -> Figures:
+        return dict(json.loads(self.kinema(model, "bench", *settings, *flags, "--json")))
+
+    def time_peer(self, model: str, settings: list[object], *flags: object) -> Figures:
+        if not self.passes_cases(model):
+            raise Failure("not timed, since it did not pass its reference cases")
+        # Kinema fills in the defaults, so that both sides read the same sizes.
+        config = self.scratch / f"{model}.toml"
+        config.write_text(self.kinema(model, "describe", *settings, "--keys"))
+        return self.peer("bench", model, config, *flags)
+
+    def both_sides(self, key: str, model: str, settings: list[object], *flags: object) -> None:
+        best = math.inf
+        for side in self.options.sides:
+            if side == "kinema":
+                self.record(f"{key}/{side}", partial(self.time_kinema, model, settings, *flags))
+                continue
+            compiled = ["--compile", "--give-up-above", HOPELESS * best] if side == "compiled" else []
+            figures = self.record(f"{key}/{side}", partial(self.time_peer, model, settings, *flags, *compiled))
+            best = min(best, figures.get("seconds_per_step", math.inf))
+
+    def passes_cases(self, model: str) -> bool:
+        return bool(self.results.figures("cases", model))
+
+    def check_peers(self) -> None:
+        for model in self.options.models:
+            if not self.passes_cases(model):
+                self.record(f"cases/{model}", partial(self.peer, "check", "--models", model))
+
+    def steps(self) -> None:
+        for precision in self.options.precisions:
+            for model in self.options.models:
+                settings, steps = (
+                    self.settings(model, precision, MODELS[model].batch),
+                    self.options.steps or MODELS[model].steps,
+                )
+                self.both_sides(f"step/{model}/{precision}", model, settings, "--steps", steps)
+
+    def sampling(self) -> None:
+        for model, (calls, overrides) in SAMPLERS.items():
+            if model in self.options.models:
+                settings = [*self.settings(model, self.precision, self.options.sample_batch), *overrides]
+                self.both_sides(f"sampling/{model}/{self.precision}", model, settings, "--sampler", "--steps", calls)
+
+    def scaling(self) -> None:
+        for model in self.options.models:
+            for batch in SCALING_BATCHES:
+                measure = partial(self.time_kinema, model, self.settings(model, self.precision, batch), "--steps", 1)
+                self.record(f"scaling/{model}/{self.precision}/{batch}", measure)
+
+    def train(self, model: str, settings: Callable[[str], list[object]], part: str) -> list[Figures]:
+        """The lines of a short run's log. `settings` are a model's, so that the prior can have a VQ-VAE made first."""
+
+        def into(folder: Path, name: str, *more: object) -> None:
+            self.kinema(name, "train", *settings(name), "--out", folder, "eval.every=0", "sample.every=0", *more)
+
+        folder, first_stage = self.scratch / "run", self.scratch / f"{part}-vqvae"
+        try:
+            if model == "videogpt" and not first_stage.exists():
+                into(first_stage, "vqvae", "train.minutes=0.05" if part == "data" else "train.precision=fp32")
+            into(folder, model, *(["--vqvae_ckpt", first_stage] if model == "videogpt" else []))
+            return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def waiting_share(self, model: str, data: Path) -> Figures:
+        def settings(name: str) -> list[object]:
+            published = MODELS[name].for_real_data if self.options.size == "published" else ()
+            length = ["--steps", 100, "train.minutes=0.3", "train.log_every=1"]
+            return [*self.settings(name, self.precision, MODELS[name].batch), "--data", data, *length, *published]
+
+        lines = self.train(model, settings, "data")[1:]  # the first batch is waited for by any loader
+        if not lines:
+            raise Failure("the first step outlasted the run")
+        seconds = [1 / line["steps_per_second"] for line in lines]
+        waited = sum(line["data_wait"] * step for line, step in zip(lines, seconds, strict=True))
+        return {"share": waited / sum(seconds), "steps": len(lines)}
+
+    def data(self) -> None:
+        for model in self.options.models:
+            if folder := find_data(self.options.data, model):
+                self.record(f"data/{model}/{self.precision}", partial(self.waiting_share, model, folder))
+
+    def curve(self, model: str, precision: str) -> Figures:
+        def settings(name: str) -> list[object]:
+            config, data = self.config(name, self.options.curve_size), find_data(self.options.data, name)
+            given = ["--data", data] if data and config.stem == "small" else []
+            frozen = [f"pretrained.precision={precision}"] if name == "vpp" else []
+            length = ["--steps", CURVE_STEPS, f"train.log_every={CURVE_WINDOW}"]
+            return [config, "--precision", precision, *length, *given, *frozen]
+
+        losses = [line["loss"] for line in self.train(model, settings, "curves") if line["step"] % CURVE_WINDOW == 0]
+        if len(losses) != CURVE_STEPS // CURVE_WINDOW or None in losses:
+            raise Failure("the run stopped early, or its loss was not finite")
+        return {"config": self.config(model, self.options.curve_size).name, "losses": losses}
+
+    def curves(self) -> None:
+        for model in self.options.models:
+            for precision in ("fp32", "bf16"):
+                self.record(f"curves/{model}/{precision}", partial(self.curve, model, precision))
+
+    def kernels(self) -> None:
+        listing, key = self.scratch / "kernels.json", f"kernels/{self.precision}"
+
+        def ours() -> Figures:
+            flags = ["--precision", self.precision, "--seconds", 0.15, "--json", *self.machine]
+            for name, values in (("--filter", self.options.filter), ("--shape", self.options.shape)):
+                flags += [name, *values] if values else []
+            listing.write_text(self.run(self.options.programs / "kinema-bench", *flags))
+            return dict(json.loads(listing.read_text()))
+
+        if "failure" not in self.record(f"{key}/kinema", ours) and "eager" in self.options.sides:
+            self.record(f"{key}/eager", lambda: self.peer("kernels", listing))
+
+
+PARTS = {
+    part.__name__: part
+    for part in (Bench.steps, Bench.sampling, Bench.kernels, Bench.data, Bench.curves, Bench.scaling)
+}

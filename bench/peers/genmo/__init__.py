@@ -1,0 +1,1 @@
+"""GENMO: its network, body model, made-up observations and loss."""
