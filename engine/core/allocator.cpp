@@ -7,6 +7,13 @@ namespace kinema {
 namespace {
 
 constexpr int64_t kGranule = 256;
+constexpr int64_t kLargeBlock = int64_t{256} << 10, kLeastSegment = int64_t{2} << 20;
+
+/// The host's pages cost nothing until they are touched, so its segments grow with the total, up to this size.
+constexpr int64_t kRoomySegment = int64_t{1} << 30;
+
+/// Follows each large block on the host. Arrays a power of two apart would fight over the same sets of the caches.
+constexpr int64_t kStagger = 37 * kGranule;
 
 bool caching_wanted() {
   const char* setting = std::getenv("KINEMA_ALLOCATOR");
@@ -22,77 +29,102 @@ CachingAllocator::CachingAllocator(Device device, kernels::Runtime* runtime)
 
 CachingAllocator::Block CachingAllocator::allocate(int64_t bytes, kernels::StreamHandle stream) {
   const std::lock_guard lock(mutex_);
-  Block block{nullptr, caching_ ? round_up(bytes, kGranule) : bytes, stream};
-  if (runtime_ != nullptr) {
-    const Block cached = take_cached(block.bytes, stream);
-    block = cached.data != nullptr ? cached : take_from_system(block.bytes, stream);
+  Block block{nullptr, bytes, stream};
+  if (caching_) {
+    const Pool pool{stream, bytes >= kLargeBlock};
+    if (bytes > INT64_MAX / 2) refuse(bytes);
+    block.bytes = round_up(bytes, kGranule) + (pool.second && device_ == Device::cpu() ? kStagger : 0);
+    while ((block.data = take_cached(block.bytes, pool)) == nullptr) add_segment(block.bytes, pool);
+  } else if (runtime_ != nullptr && (block.data = take_from_system(bytes)) == nullptr) {
+    refuse(bytes);
   }
   stats_.live_bytes += block.bytes;
   stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.live_bytes);
-  most_needed_ = std::max(most_needed_, stats_.live_bytes);
   return block;
 }
 
-CachingAllocator::Block CachingAllocator::take_cached(int64_t bytes, kernels::StreamHandle stream) {
-  const auto best = cache_.lower_bound({stream, bytes});
-  if (best == cache_.end() || best->first.first != stream || best->first.second > bytes + bytes / 4) return {};
-  const Block block{best->second, best->first.second, stream};
-  cache_.erase(best);
-  return block;
+void* CachingAllocator::take_cached(int64_t bytes, const Pool& pool) {
+  const auto best = gaps_.lower_bound({pool, bytes, nullptr});
+  if (best == gaps_.end() || std::get<Pool>(*best) != pool) return nullptr;
+  auto& [data, piece] = *pieces_.find(std::get<char*>(*best));
+  gaps_.erase(best);
+  if (piece.bytes > bytes) list_gap(pieces_.emplace(data + bytes, Piece{piece.bytes - bytes, pool, true, false}).first);
+  piece.bytes = bytes;
+  piece.is_free = false;
+  return data;
 }
 
-CachingAllocator::Block CachingAllocator::take_from_system(int64_t bytes, kernels::StreamHandle stream) {
+void CachingAllocator::add_segment(int64_t bytes, const Pool& pool) {
+  int64_t size = std::max(bytes, kLeastSegment);
+  // Returning memory makes a GPU wait, so there it is the last resort.
+  if (device_ == Device::cpu() && pool.second) {
+    return_free_segments();
+    size = std::max(size, std::min(4 * (stats_.reserved_bytes + bytes), kRoomySegment));
+  }
+  void* data = take_from_system(size);
+  if (data == nullptr) {
+    return_free_segments();
+    data = take_from_system(size = bytes);
+  }
+  if (data == nullptr) refuse(bytes);
+  list_gap(pieces_.emplace(static_cast<char*>(data), Piece{size, pool, true, true}).first);
+}
+
+void* CachingAllocator::take_from_system(int64_t bytes) {
   runtime_->select(device_.index);
-  if (device_ == Device::cpu()) trim_cache(bytes);
   void* data = runtime_->allocate(bytes);
-  if (data == nullptr) {
-    empty_cache();
-    data = runtime_->allocate(bytes);
-  }
-  if (data == nullptr) {
-    fail<OutOfMemory>("out of memory on ", device_, ": ", format_bytes(static_cast<double>(bytes)),
-                      " more is needed with ", format_bytes(static_cast<double>(stats_.live_bytes)), " in use, of ",
-                      format_bytes(static_cast<double>(runtime_->info(device_.index).total_bytes)),
-                      ". Use a smaller batch, a 16-bit precision or activation recomputation");
-  }
-  stats_.reserved_bytes += bytes;
-  ++stats_.system_allocations;
-  return {data, bytes, stream};
+  if (data != nullptr) stats_.reserved_bytes += bytes, ++stats_.system_allocations;
+  return data;
+}
+
+void CachingAllocator::refuse(int64_t bytes) const {
+  fail<OutOfMemory>("out of memory on ", device_, ": ", format_bytes(static_cast<double>(bytes)),
+                    " more is needed with ", format_bytes(static_cast<double>(stats_.live_bytes)), " in use, of ",
+                    format_bytes(static_cast<double>(runtime_->info(device_.index).total_bytes)),
+                    ". Use a smaller batch, a 16-bit precision or activation recomputation");
 }
 
 void CachingAllocator::release(const Block& block) noexcept {
   const std::lock_guard lock(mutex_);
   stats_.live_bytes -= block.bytes;
   if (runtime_ == nullptr) return;
-  if (!caching_) return return_to_system(block);
-  // Ahead of its equals: the block freed last is the likeliest to be in the processor's cache.
-  const std::pair key{block.stream, block.bytes};
-  cache_.emplace_hint(cache_.lower_bound(key), key, block.data);
+  if (!caching_) return return_to_system(block.data, block.bytes);
+
+  auto gap = pieces_.find(static_cast<char*>(block.data));
+  gap->second.is_free = true;
+  const auto absorb_next = [&] {
+    gap->second.bytes += std::next(gap)->second.bytes;
+    pieces_.erase(std::next(gap));
+  };
+  if (!ends_segment(gap) && std::next(gap)->second.is_free) {
+    unlist_gap(std::next(gap));
+    absorb_next();
+  }
+  if (!gap->second.starts_segment && std::prev(gap)->second.is_free) {
+    unlist_gap(--gap);
+    absorb_next();
+  }
+  list_gap(gap);
 }
 
-void CachingAllocator::return_to_system(const Block& block) noexcept {
-  runtime_->release(block.data, block.bytes);
-  stats_.reserved_bytes -= block.bytes;
+void CachingAllocator::return_to_system(void* data, int64_t bytes) noexcept {
+  runtime_->release(data, bytes);
+  stats_.reserved_bytes -= bytes;
 }
 
-void CachingAllocator::empty_cache() {
-  for (const auto& [key, data] : cache_) return_to_system({data, key.second, key.first});
-  cache_.clear();
-}
-
-void CachingAllocator::trim_cache(int64_t incoming_bytes) {
-  constexpr int64_t kSlack = int64_t{384} << 20, kHarmless = int64_t{2} << 30;
-  const int64_t limit = std::max(std::max(most_needed_, stats_.live_bytes + incoming_bytes) + kSlack, kHarmless);
-  while (!cache_.empty() && stats_.reserved_bytes + incoming_bytes > limit) {
-    const auto largest = cache_.extract(std::prev(cache_.end()));
-    return_to_system({largest.mapped(), largest.key().second, largest.key().first});
+void CachingAllocator::return_free_segments() {
+  for (auto next = pieces_.begin(); next != pieces_.end();) {
+    const auto piece = next++;
+    if (!piece->second.is_free || !piece->second.starts_segment || !ends_segment(piece)) continue;
+    unlist_gap(piece);
+    return_to_system(piece->first, piece->second.bytes);
+    pieces_.erase(piece);
   }
 }
 
 void CachingAllocator::release_cache() {
   const std::lock_guard lock(mutex_);
-  empty_cache();
-  most_needed_ = stats_.live_bytes;
+  return_free_segments();
 }
 
 MemoryStats CachingAllocator::stats() const {

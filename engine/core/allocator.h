@@ -2,19 +2,22 @@
 
 #include <map>
 #include <mutex>
+#include <set>
+#include <tuple>
 
 #include "engine/core/device.h"
 #include "kernels/backend/backend.h"
 
 namespace kinema {
 
-/// Keeps freed blocks for reuse, so that a steady training step never calls the system.
+/// Keeps freed memory for reuse, so that a steady training step never calls the system.
 ///
-/// A block belongs to the stream that asked for it, and only that stream gets it again. It can therefore be freed
+/// Blocks are cut from segments by best fit, and join their free neighbours when they return, so what is held stays
+/// near the most that was ever in use. Small blocks have segments of their own, since a lasting one would split a large
+/// gap.
+///
+/// A segment belongs to the stream that asked for it, and only that stream gets its blocks. One can therefore be freed
 /// while kernels that use it are still queued: whatever takes it next is queued behind them.
-///
-/// A GPU's cache is emptied when memory runs out. The host's would only grow, so it is kept near the most that was ever
-/// in use.
 ///
 /// KINEMA_ALLOCATOR=direct turns the cache off, so that memory checkers see each tensor's own bounds.
 class CachingAllocator {
@@ -36,19 +39,34 @@ class CachingAllocator {
   void reset_peak();
 
  private:
-  Block take_cached(int64_t bytes, kernels::StreamHandle stream);
-  Block take_from_system(int64_t bytes, kernels::StreamHandle stream);
-  void return_to_system(const Block& block) noexcept;
-  void empty_cache();
-  void trim_cache(int64_t incoming_bytes);
+  using Pool = std::pair<kernels::StreamHandle, bool>;  ///< a stream's large blocks, or its small ones
+
+  /// A block or a gap.
+  struct Piece {
+    int64_t bytes;
+    Pool pool;
+    bool is_free, starts_segment;
+  };
+  using Pieces = std::map<char*, Piece>;
+
+  void* take_cached(int64_t bytes, const Pool& pool);
+  void add_segment(int64_t bytes, const Pool& pool);
+  void* take_from_system(int64_t bytes);
+  void return_to_system(void* data, int64_t bytes) noexcept;
+  void return_free_segments();
+  [[noreturn]] void refuse(int64_t bytes) const;
+
+  void list_gap(Pieces::iterator gap) { gaps_.emplace(gap->second.pool, gap->second.bytes, gap->first); }
+  void unlist_gap(Pieces::iterator gap) { gaps_.erase({gap->second.pool, gap->second.bytes, gap->first}); }
+  bool ends_segment(Pieces::iterator piece) { return ++piece == pieces_.end() || piece->second.starts_segment; }
 
   Device device_;
   kernels::Runtime* runtime_;
   bool caching_;
   mutable std::mutex mutex_;
-  std::multimap<std::pair<kernels::StreamHandle, int64_t>, void*> cache_;
+  Pieces pieces_;
+  std::set<std::tuple<Pool, int64_t, char*>> gaps_;
   MemoryStats stats_;
-  int64_t most_needed_ = 0;  ///< a peak that only `release_cache` resets
 };
 
 }  // namespace kinema

@@ -20,10 +20,6 @@ namespace {
 constexpr int64_t kAlignment = 256;
 constexpr int64_t kHugePage = int64_t{2} << 20;
 
-/// Huge pages line large arrays up in the caches, where equal indices would fight over one set. So each starts at
-/// the next of these offsets.
-constexpr int64_t kColours = 16, kColourStep = 8192 + 5 * kAlignment;
-
 /// The rest of the first line of `file` that holds `marker`, or nothing.
 std::string text_after(const char* file, std::string_view marker) {
   std::ifstream stream(file);
@@ -79,12 +75,11 @@ class CpuRuntime final : public Runtime {
       memory = bytes >= kHugePage ? map_huge_pages(size) : std::aligned_alloc(kAlignment, size);
     }
     if (memory == nullptr) held_ -= size;
-    if (memory == nullptr || bytes < kHugePage) return memory;
-    return static_cast<char*>(memory) + next_colour_++ % kColours * kColourStep;
+    return memory;
   }
   void release(void* memory, int64_t bytes) noexcept override {
     if (bytes >= kHugePage) {
-      munmap(static_cast<char*>(memory) - reinterpret_cast<uintptr_t>(memory) % kHugePage, reserved(bytes));
+      munmap(memory, reserved(bytes));
     } else {
       std::free(memory);
     }
@@ -102,13 +97,13 @@ class CpuRuntime final : public Runtime {
 
  private:
   int64_t reserved(int64_t bytes) const {
-    if (bytes >= kHugePage) return round_up(bytes + kColours * kColourStep, page_);
+    if (bytes >= kHugePage) return round_up(bytes, page_);
     return round_up(std::max<int64_t>(bytes, 1), kAlignment);
   }
 
   const int64_t limit_ = memory_limit();
   const int64_t page_ = sysconf(_SC_PAGESIZE);
-  std::atomic<int64_t> held_ = 0, next_colour_ = 0;
+  std::atomic<int64_t> held_ = 0;
 };
 
 }  // namespace

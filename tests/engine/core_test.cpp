@@ -112,6 +112,19 @@ TEST(Memory, TheHostsCacheStaysNearWhatWasNeeded) {
   release_cached_memory(Device::cpu());
 }
 
+TEST(Memory, FreedNeighboursServeALargerTensor) {
+  release_cached_memory(test_device());
+  empty({96 << 20}, DType::u8, test_device());
+  const MemoryStats before = memory_stats(test_device());
+  if (before.reserved_bytes == before.live_bytes) GTEST_SKIP() << "the cache is off";
+  std::vector<Tensor> parts(9);
+  for (Tensor& part : parts) part = empty({10 << 20}, DType::u8, test_device());
+  for (size_t i : {1, 3, 2, 0, 8, 6, 4, 5, 7}) parts[i] = {};
+  empty({95 << 20}, DType::u8, test_device());
+  EXPECT_EQ(memory_stats(test_device()).system_allocations, before.system_allocations);
+  EXPECT_EQ(memory_stats(test_device()).live_bytes, before.live_bytes);
+}
+
 TEST(Memory, RunningOutIsAnErrorThatSaysWhatToDo) {
   EXPECT_REFUSED(empty({1 << 22, 1 << 22}, DType::f32, test_device()), "64.0 TiB more is needed");
   EXPECT_EQ(sum(ones({3}, DType::f32, test_device())).item(), 3);
