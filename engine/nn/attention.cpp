@@ -37,18 +37,22 @@ Tensor Attention::along(int axis, const Tensor& x, const Tensor& residual) const
 
 KeyValueCache Attention::empty_cache(int64_t batch, int64_t length) const {
   const auto room = [&](const Linear& projection) {
-    return empty({batch, length, projection.output_count}, dtype_of(current_precision()), projection.weight.device());
+    return empty({batch, heads, length, projection.output_count / heads}, dtype_of(current_precision()), projection.weight.device());
   };
   return {room(key), room(value)};
+}
+
+KeyValueCache Attention::cache_of(const Tensor& context) const {
+  return {split(key(context), heads).contiguous(), split(value(context), heads).contiguous()};
 }
 
 Tensor Attention::decode(const Tensor& x, const KeyValueCache& cache, const Tensor& position,
                          const BlockMask& blocks) const {
   if (position.defined()) {
-    index_copy_(cache.keys, 1, position, key(x));
-    index_copy_(cache.values, 1, position, value(x));
+    index_copy_(cache.keys, 2, position, split(key(x), heads));
+    index_copy_(cache.values, 2, position, split(value(x), heads));
   }
-  return out(merge(attention_decode(split(query(x), heads), split(cache.keys, heads), split(cache.values, heads),
+  return out(merge(attention_decode(split(query(x), heads), cache.keys, cache.values,
                                     position, blocks)));
 }
 

@@ -5,7 +5,7 @@
 
 namespace kinema::nn {
 
-/// Keys and values kept between the steps of decoding, each [batch, length, heads * head size].
+/// Keys and values kept between the steps of decoding, each [batch, heads, length, head size].
 struct KeyValueCache {
   Tensor keys, values;
 };
@@ -27,7 +27,7 @@ struct Attention {
   /// Room for decoding self-attention, in the current precision.
   KeyValueCache empty_cache(int64_t batch, int64_t length) const;
   /// The keys and values of a context that does not change while decoding.
-  KeyValueCache cache_of(const Tensor& context) const { return {key(context), value(context)}; }
+  KeyValueCache cache_of(const Tensor& context) const;
 
   /// Decodes the token x [batch, 1, width]: stores its key and value at `position`, then attends causally.
   Tensor decode(const Tensor& x, const KeyValueCache& cache, const Tensor& position,
