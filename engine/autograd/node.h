@@ -8,13 +8,18 @@
 
 namespace kinema {
 
+struct Remake;
+
 /// A tensor kept for backward, with the version that it must still have then.
-struct SavedTensor {
+class SavedTensor {
+ public:
   explicit SavedTensor(const Tensor& value);
   const Tensor& checked(const char* op) const;
 
-  Tensor tensor;
-  uint64_t version;
+ private:
+  std::shared_ptr<Remake> remake_;  ///< with one, the tensor has no storage until it is asked for
+  mutable Tensor tensor_;
+  mutable uint64_t version_ = 0;
 };
 
 /// The nodes recorded inside one recompute() call get their saved tensors from here.

@@ -46,15 +46,6 @@ NoGrad::NoGrad() : enabled_(grad_switch(), false) {}
 ObserverScope::ObserverScope(OpObserver* value) : observer_(observer, value) {}
 OpObserver* current_observer() { return observer; }
 
-SavedTensor::SavedTensor(const Tensor& value)
-    : tensor(value.detach()), version(value.defined() ? value.storage()->version() : 0) {}
-
-const Tensor& SavedTensor::checked(const char* op) const {
-  require(!tensor.defined() || tensor.storage()->version() == version, "backward: ", op, " saved ", tensor,
-          ", which has been changed in place since. Change a clone() instead");
-  return tensor;
-}
-
 Tensor leaf(const Tensor& tensor) {
   require(is_floating(tensor.dtype()), "leaf: only floating-point tensors have gradients, got ", tensor);
   Tensor result = tensor.detach();

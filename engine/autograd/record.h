@@ -58,4 +58,11 @@ Tensor record(const char* op, Tensor output, std::initializer_list<Tensor> input
   return output;
 }
 
+using RemakeFunction = std::function<Tensor(std::span<const Tensor> sources)>;
+
+/// Says that a recorded op's output is `function(sources)`, to the bit and in layout: one cheap pass over what the op
+/// has saved anyway. Later ops that save the output then keep only that recipe.
+void offer_remake(const Tensor& output, std::initializer_list<Tensor> sources, RemakeFunction function);
+bool can_be_remade(const Tensor& tensor);
+
 }  // namespace kinema

@@ -1,6 +1,7 @@
 #include "engine/core/random.h"
 
 #include "engine/core/launch.h"
+#include "engine/core/map.h"
 #include "kernels/random/random.h"
 
 namespace kinema {
@@ -25,12 +26,15 @@ Tensor supplied(const std::string& name, const Dims& shape, DType dtype) {
   return given.to(clock_device(name)).to(dtype);
 }
 
-Tensor random_floats(kernels::Distribution distribution, const std::string& name, const Dims& shape, Per per) {
-  if (state.supplied.contains(name)) return supplied(name, shape, DType::f32);
+Tensor random_floats(kernels::Distribution distribution, const std::string& name, const Dims& shape, Per per,
+                     double scale = 1, double shift = 0) {
+  if (state.supplied.contains(name))
+    return map<fn::Add>("random", map<fn::Multiply>("random", supplied(name, shape, DType::f32), scale), shift);
   Tensor out = empty(shape, DType::f32, clock_device(name));
   if (out.numel() == 0) return out;
   const int64_t per_sample = per == Per::sample && !shape.empty() ? out.numel() / shape[0] : 0;
-  launch(out.device(), kernels::RandomFill{out.reshape({-1}), distribution, next_draw(name, per_sample)});
+  launch(out.device(), kernels::RandomFill{out.reshape({-1}), distribution, next_draw(name, per_sample),
+                                           static_cast<float>(scale), static_cast<float>(shift)});
   return out;
 }
 
@@ -48,6 +52,14 @@ Tensor random_uniform(const std::string& name, const Dims& shape, Per per) {
 
 Tensor random_normal(const std::string& name, const Dims& shape, Per per) {
   return random_floats(kernels::Distribution::normal, name, shape, per);
+}
+
+Tensor random_uniform_within(double bound, const std::string& name, const Dims& shape) {
+  return random_floats(kernels::Distribution::uniform, name, shape, Per::sample, 2 * bound, -bound);
+}
+
+Tensor random_normal_with(double deviation, const std::string& name, const Dims& shape) {
+  return random_floats(kernels::Distribution::normal, name, shape, Per::sample, deviation);
 }
 
 Tensor random_rows(const std::string& name, int64_t groups, int64_t count, int64_t population) {

@@ -40,6 +40,10 @@ enum class Per { sample, batch };
 Tensor random_uniform(const std::string& name, const Dims& shape, Per per = Per::sample);
 Tensor random_normal(const std::string& name, const Dims& shape, Per per = Per::sample);
 
+/// The same draws, in [-bound, bound) and with this deviation, in one pass.
+Tensor random_uniform_within(double bound, const std::string& name, const Dims& shape);
+Tensor random_normal_with(double deviation, const std::string& name, const Dims& shape);
+
 /// i64 [groups, count]: for each group, the first `count` entries of a permutation of [0, population).
 Tensor random_rows(const std::string& name, int64_t groups, int64_t count, int64_t population);
 

@@ -9,6 +9,8 @@
 
 namespace kinema {
 
+struct Remake;
+
 /// The bytes behind one or more tensors.
 class Storage {
  public:
@@ -44,6 +46,9 @@ class Storage {
   };
   /// Engaged for weights, which are used many times between changes.
   std::optional<Rounded> rounded;
+
+  /// How to get these contents back; see offer_remake.
+  std::shared_ptr<Remake> remake;
 
  private:
   void release() noexcept;

@@ -31,14 +31,12 @@ Init constant(double value) {
 }
 
 Init normal(double deviation) {
-  return [=](const std::string& name, const Dims& shape, Device) { return random_normal(name, shape) * deviation; };
+  return [=](const std::string& name, const Dims& shape, Device) { return random_normal_with(deviation, name, shape); };
 }
 
 Init fan_in_uniform(int64_t fan_in) {
   const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
-  return [=](const std::string& name, const Dims& shape, Device) {
-    return lerp(-bound, bound, random_uniform(name, shape));
-  };
+  return [=](const std::string& name, const Dims& shape, Device) { return random_uniform_within(bound, name, shape); };
 }
 
 Init pretrained(StateDict state, std::string source) {
@@ -141,8 +139,13 @@ Tensor Scope::parameter(std::string_view name, const Dims& shape, const Init& in
     const DType dtype = shape.size() > 1 ? options.matrix_type : DType::f32;
     return add(name, laid_out(options.source(key, shape, device()), strides, dtype).to(device()), Role::frozen);
   }
-  const Tensor value = empty_strided(shape, strides, DType::f32, device());
-  value.copy_(init(key, shape, device()));
+  Tensor value = init(key, shape, device());
+  const bool is_own = value.storage().use_count() == 1 && value.storage()->owns_memory() && !value.requires_grad() &&
+                      value.storage()->bytes() == value.nbytes() && value.device() == device();
+  if (!is_own || value.dtype() != DType::f32 || value.shape() != shape || value.strides() != strides) {
+    const Tensor first_values = std::exchange(value, empty_strided(shape, strides, DType::f32, device()));
+    value.copy_(first_values);
+  }
   value.storage()->rounded = Storage::Rounded{};
   const bool trained = !options.frozen && (!options.trains || options.trains(key));
   return trained ? add(name, leaf(value), Role::trained) : add(name, value, Role::frozen);

@@ -28,10 +28,13 @@ Tensor dropout(const Tensor& x, const DropoutOptions& options, const Tensor& res
 
   const DType dtype = residual.defined() ? promote(x.dtype(), residual.dtype()) : x.dtype();
   require(dtype == DType::f32 || is_half(dtype), "dropout: expected f32, bf16 or f16, got ", dtype);
-  return record("dropout", apply(mask, x, residual, dtype), {x, residual}, {}, [mask](Backward& b) {
+  Tensor y = record("dropout", apply(mask, x, residual, dtype), {x, residual}, {}, [mask](Backward& b) {
     if (b.needs(0)) b.give(0, apply(mask, b.upstream(), {}, b.dtype(0)));
     b.give(1, b.upstream());
   });
+  if (!residual.defined() && can_be_remade(x))
+    offer_remake(y, {x}, [=](std::span<const Tensor> kept) { return apply(mask, kept[0], {}, dtype); });
+  return y;
 }
 
 }  // namespace kinema

@@ -79,6 +79,25 @@ SumAndNorm fused_layer_norm(const Tensor& residual, const Tensor& x, const Dropo
         back.give(0, own_dx ? dx : ds.tensor);
         back.give(3, ds.tensor);
       });
+  if (!skip.defined()) {
+    offer_remake(outputs[0], {sum, g, b}, [=, dtype = outputs[0].dtype()](std::span<const Tensor> kept) {
+      const Tensor moments = empty({2, rows[0], rows[1]}, DType::f32, device);
+      Tensor y = empty(kept[0].shape(), dtype, device);
+      launch(device, kernels::LayerNormForward{as(rows, y),
+                                               {},
+                                               moments[0],
+                                               moments[1],
+                                               as(rows, kept[0]),
+                                               {},
+                                               as(affine, kept[1]),
+                                               as(affine, kept[2]),
+                                               epsilon,
+                                               {},
+                                               activation,
+                                               centres});
+      return y;
+    });
+  }
   return {outputs[1], outputs[0]};
 }
 

@@ -27,10 +27,13 @@ Tensor unary(const char* op, const Tensor& x, Keep keep, Tensor (*derivative)(co
                 [derivative](Backward& b) { b.give(0, derivative(b.upstream(), b.saved(0))); });
 }
 
-/// Backward recomputes the sigmoid, so only the input stays alive.
-Tensor swish(const char* op, const Tensor& x, double slope) {
-  return record(op, map<fn::Swish>(op, x, slope), {x}, {x},
-                [op, slope](Backward& b) { b.give(0, map<fn::SwishBackward>(op, b.upstream(), b.saved(0), slope)); });
+/// y = F(x, numbers...), whose backward is Gradient(upstream, x, numbers...). Only the input stays alive.
+template <class F, class Gradient, class... Numbers>
+Tensor activation(const char* op, const Tensor& x, Numbers... numbers) {
+  Tensor y = record(op, map<F>(op, x, numbers...), {x}, {x},
+                    [=](Backward& b) { b.give(0, map<Gradient>(op, b.upstream(), b.saved(0), numbers...)); });
+  offer_remake(y, {x}, [=](std::span<const Tensor> kept) { return map<F>(op, kept[0], numbers...); });
+  return y;
 }
 
 template <class Unit, class GateBackward>
@@ -39,12 +42,15 @@ Tensor gated(const char* op, const Tensor& x) {
   const auto half = [width = x.size(-1) / 2](const Tensor& whole, int which) {
     return whole.detach().narrow(-1, which * width, width);
   };
-  return record(op, map<Unit>(op, half(x, 0), half(x, 1)), {x}, {x}, [half](Backward& b) {
+  const auto forward = [=](std::span<const Tensor> in) { return map<Unit>(op, half(in[0], 0), half(in[0], 1)); };
+  Tensor y = record(op, forward({&x, 1}), {x}, {x}, [half](Backward& b) {
     const Tensor value = half(b.saved(0), 0), gate = half(b.saved(0), 1), dx = empty_like(b.saved(0));
     map_into<Unit>(half(dx, 0), b.upstream(), gate);
     map_into<GateBackward>(half(dx, 1), b.upstream(), value, gate);
     b.give(0, dx);
   });
+  offer_remake(y, {x}, forward);
+  return y;
 }
 
 }  // namespace
@@ -176,18 +182,11 @@ Tensor sigmoid(const Tensor& x) {
                             [](const Tensor& g, const Tensor& y) { return g * y * (1 - y); });
 }
 
-Tensor gelu(const Tensor& x) {
-  return unary<fn::Gelu>("gelu", x, Keep::input,
-                         [](const Tensor& g, const Tensor& x) { return map<fn::GeluBackward>("gelu", g, x); });
-}
-
-Tensor silu(const Tensor& x) { return swish("silu", x, 1); }
-Tensor gelu_sigmoid(const Tensor& x) { return swish("gelu_sigmoid", x, 1.702); }
-
-Tensor mish(const Tensor& x) {
-  return unary<fn::Mish>("mish", x, Keep::input,
-                         [](const Tensor& g, const Tensor& x) { return map<fn::MishBackward>("mish", g, x); });
-}
+Tensor gelu(const Tensor& x) { return activation<fn::Gelu, fn::GeluBackward>("gelu", x); }
+Tensor gelu_tanh(const Tensor& x) { return activation<fn::GeluTanh, fn::GeluTanhBackward>("gelu_tanh", x); }
+Tensor gelu_sigmoid(const Tensor& x) { return activation<fn::Swish, fn::SwishBackward>("gelu_sigmoid", x, 1.702); }
+Tensor silu(const Tensor& x) { return activation<fn::Swish, fn::SwishBackward>("silu", x, 1.0); }
+Tensor mish(const Tensor& x) { return activation<fn::Mish, fn::MishBackward>("mish", x); }
 
 Tensor leaky_relu(const Tensor& x, double slope) {
   return record("leaky_relu", map<fn::Leak>("leaky_relu", x, x, slope), {x}, {x},

@@ -38,6 +38,8 @@ Tensor sigmoid(const Tensor& x);
 Tensor silu(const Tensor& x);
 /// The exact one, with erf.
 Tensor gelu(const Tensor& x);
+/// Its approximation by tanh.
+Tensor gelu_tanh(const Tensor& x);
 /// x * sigmoid(1.702 x)
 Tensor gelu_sigmoid(const Tensor& x);
 

@@ -48,6 +48,11 @@ AdamW::AdamW(StateDict parameters, const Options& options) : parameters_(std::mo
   owners.resize(round_up(std::ssize(owners), ranks), owners.back());
   const Dims flat{std::ssize(owners) * kChunk};
   weights_ = zeros(flat, DType::f32, device);
+  size_t i = 0;
+  for (const auto& [name, parameter] : parameters_) {  // first, so that the memory they leave can serve again
+    part(weights_, i).copy_(parameter);
+    parameter.storage()->move_into(weights_.storage(), offsets_[i++] * size_of(DType::f32));
+  }
   gradients_ = zeros(flat, DType::f32, device);
 
   options_.shard_state = options.shard_state && ranks > 1;
@@ -72,10 +77,8 @@ AdamW::AdamW(StateDict parameters, const Options& options) : parameters_(std::mo
   const DType low = dtype_of(options.precision);
   if (is_half(low) && !options_.shard_state && 2 * unrounded < flat[0]) rounded_ = zeros(flat, low, device);
 
-  size_t i = 0;
+  i = 0;
   for (const auto& [name, parameter] : parameters_) {
-    part(weights_, i).copy_(parameter);
-    parameter.storage()->move_into(weights_.storage(), offsets_[i] * size_of(DType::f32));
     set_gradient_buffer(parameter, part(gradients_, i));
     if (rounded_.defined()) {
       const Tensor copy = part(rounded_, i);

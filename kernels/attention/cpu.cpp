@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "kernels/attention/cpu.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/common/simd_dropout.h"
+#include "kernels/common/simd_random.h"
 #include "kernels/common/simd_tile.h"
 
 HWY_BEFORE_NAMESPACE();

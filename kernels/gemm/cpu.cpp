@@ -97,7 +97,10 @@ class Blocking {
       for (int64_t column = 0; column < b.lines; column += columns_) {
         const Lines block = b.part(column, columns_, first, depth_);
         P::pack_right(right, block);
-        P::multiply(step.at(0, column), left, right, block.lines, block.depth);
+        const Upcoming next = column + columns_ < b.lines ? Upcoming(b.part(column + columns_, columns_, first, depth_))
+                              : first + depth_ < a.depth  ? Upcoming(b.part(0, columns_, first + depth_, depth_))
+                                                          : Upcoming();
+        P::multiply(step.at(0, column), left, right, block.lines, block.depth, next);
       }
     }
   }

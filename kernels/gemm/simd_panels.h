@@ -29,6 +29,34 @@ struct Lines {
   }
 };
 
+/// Memory that will be packed next, fetched a little at a time while the multipliers work.
+class Upcoming {
+ public:
+  Upcoming() = default;
+  explicit Upcoming(const Lines& next) : start_(static_cast<const char*>(next.data.data())) {
+    const int64_t size = size_of(next.data.dtype());
+    const bool by_lines = next.depth_stride == 1;
+    runs_ = by_lines ? next.lines : next.depth;
+    run_bytes_ = (by_lines ? next.depth : next.lines) * size;
+    stride_ = (by_lines ? next.line_stride : next.depth_stride) * size;
+  }
+
+  int64_t cache_lines() const { return runs_ * ceil_div(run_bytes_, kLine); }
+
+  HWY_INLINE void fetch(int64_t count) {
+    for (; count > 0 && runs_ > 0; --count) {
+      __builtin_prefetch(start_ + done_, 0, 2);
+      if ((done_ += kLine) >= run_bytes_) done_ = 0, start_ += stride_, --runs_;
+    }
+  }
+
+ private:
+  static constexpr int64_t kLine = 64;
+
+  const char* start_ = nullptr;
+  int64_t runs_ = 0, run_bytes_ = 0, stride_ = 0, done_ = 0;
+};
+
 /// out = activation(sums + bias + addend), for a part of a matrix.
 struct Destination {
   Span out;
@@ -101,11 +129,15 @@ class Panels {
   }
 
   /// The product of `left` and `columns` packed columns, over `depth` elements.
-  static void multiply(const Destination& to, const Left& left, const float* right, int64_t columns, int64_t depth) {
+  static void multiply(const Destination& to, const Left& left, const float* right, int64_t columns, int64_t depth,
+                       Upcoming upcoming = {}) {
+    const int64_t tiles = ceil_div(left.rows, kPanelRows) * ceil_div(columns, kPanelColumns);
+    const int64_t share = ceil_div(upcoming.cache_lines(), tiles);
     for (int64_t row = 0; row < left.rows; row += kPanelRows) {
       const Left rows{left.data + row * left.stride, left.stride, std::min<int64_t>(kPanelRows, left.rows - row)};
       const float* panel = right;
       for (int64_t column = 0; column < columns; column += kPanelColumns, panel += panel_size(depth)) {
+        upcoming.fetch(share);
         multiply_tile<kPanelVectors>(to.at(row, column), rows, panel,
                                      std::min<int64_t>(kPanelColumns, columns - column), words(depth));
       }

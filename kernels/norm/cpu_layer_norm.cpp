@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "kernels/norm/cpu_layer_norm.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/common/simd_dropout.h"
+#include "kernels/common/simd_random.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kinema::kernels::cpu::HWY_NAMESPACE {

@@ -4,21 +4,37 @@
 #define HWY_TARGET_INCLUDE "kernels/random/cpu.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/common/simd_dropout.h"
+#include "kernels/common/simd_random.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kinema::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
+/// `variate` for the kLanes words at `bits`.
+HWY_INLINE Floats variates(Distribution distribution, const uint32_t* bits) {
+  const auto top = hn::BitCast(IntTag(), hn::ShiftRight<8>(hn::LoadU(WordTag(), bits)));
+  const Floats unit = Floats(hn::ConvertTo(FloatTag(), top)) * 0x1p-24F;
+  if (distribution == Distribution::uniform) return unit;
+  const Floats radius = sqrt(log(Floats(1.0F) - hn::DupEven(unit.raw)) * -2.0F);
+  const Floats angle = Floats(hn::DupOdd(unit.raw)) * 6.2831853F;
+  return radius * hn::OddEven(hn::Sin(FloatTag(), angle.raw), hn::Cos(FloatTag(), angle.raw));
+}
+
 void random_fill(const Context&, const RandomFill& call) {
-  const Philox generator = call.draw.generator();
-  parallel_for(call.out.numel(), 16, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end;) {
-      const int64_t element = call.draw.offset + i;
-      const RandomBits bits = generator(element / 4);
-      for (auto word = static_cast<int>(element % 4); word < 4 && i < end; ++word) {
-        call.out.as<float>()[i++] = variate(call.distribution, bits, word);
+  constexpr int64_t kRun = int64_t{4} * kLanes;
+  const PhiloxLanes philox(call.draw.generator());
+  const int64_t skipped = call.draw.offset % 4, n = call.out.numel();
+  parallel_for(ceil_div(skipped + n, kRun), 4 * kRun, [&](int64_t begin, int64_t end) HWY_ATTR {
+    for (int64_t run = begin; run < end; ++run) {
+      alignas(64) uint32_t bits[kRun];
+      alignas(64) float spare[kRun];
+      philox.write(bits, call.draw.offset / 4 + run * kLanes);
+      const int64_t first = run * kRun - skipped, from = std::max<int64_t>(first, 0), to = std::min(first + kRun, n);
+      float* values = to - from == kRun ? call.out.as<float>() + first : spare;
+      for (int64_t i = 0; i < kRun; i += kLanes) {
+        store(values + i, multiply_add(variates(call.distribution, bits + i), call.scale, call.shift));
       }
+      if (values == spare) std::copy(spare + (from - first), spare + (to - first), call.out.as<float>() + from);
     }
   });
 }

@@ -7,20 +7,20 @@ namespace {
 
 /// A thread for each block of the draw that the call touches.
 __global__ void __launch_bounds__(kBlock)
-    random_fill_kernel(float* out, int64_t n, Distribution distribution, Draw draw) {
+    random_fill_kernel(float* out, int64_t n, Distribution distribution, Draw draw, float scale, float shift) {
   const int64_t block = draw.offset / 4 + thread_index();
   const RandomBits bits = draw.generator()(block);
 #pragma unroll 1
   for (int word = 0; word < 4; ++word) {
     const int64_t i = 4 * block + word - draw.offset;
-    if (i >= 0 && i < n) out[i] = variate(distribution, bits, word);
+    if (i >= 0 && i < n) out[i] = fmaf(variate(distribution, bits, word), scale, shift);
   }
 }
 
 void random_fill(const Context& context, const RandomFill& call) {
   const int64_t n = call.out.numel();
   launch(context, random_fill_kernel, grid_for(ceil_div(call.draw.offset % 4 + n, 4)), call.out.as<float>(), n,
-         call.distribution, call.draw);
+         call.distribution, call.draw, call.scale, call.shift);
 }
 
 __global__ void __launch_bounds__(kBlock)

@@ -19,11 +19,13 @@ KINEMA_HOST_DEVICE float variate(Distribution distribution, const RandomBits& bi
   return radius * (word % 2 == 0 ? cosf(angle) : sinf(angle));
 }
 
+/// out = shift + scale * variate.
 struct RandomFill {
   static constexpr std::string_view kName = "random_fill";
   View out;  ///< f32 [n]
   Distribution distribution;
   Draw draw;
+  float scale = 1, shift = 0;
 };
 
 /// The permutation of group g is keyed by `generator` with g added to its key.

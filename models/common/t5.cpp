@@ -2,7 +2,6 @@
 
 #include <cmath>
 
-#include "engine/ops/gelu_tanh.h"
 #include "engine/ops/ops.h"
 
 namespace kinema {

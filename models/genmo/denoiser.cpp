@@ -2,7 +2,6 @@
 
 #include <charconv>
 
-#include "engine/ops/gelu_tanh.h"
 #include "engine/ops/ops.h"
 #include "models/genmo/statistics.h"
 

@@ -204,6 +204,25 @@ TEST(AdamW, AnAbsentGradientIsNotAZeroOne) {
   EXPECT_EQ(optimizer.state_dict().at("down.bias.step").item(), 2);
 }
 
+TEST(Remaking, KeepsOnlyTheInputsOfCheapOpsAndChangesNoGradient) {
+  const RandomScope setup(0, 0, Device::cpu());
+  const Tensor x = leaf(random_normal("x", {512, 256})), w = leaf(random_normal("w", {1, 256}));
+  const Tensor gain = leaf(random_normal("gain", {256})), bias = leaf(random_normal("bias", {256}));
+  const auto run = [&](bool hold) {
+    const RandomScope draws(0, 1, Device::cpu());
+    const int64_t before = memory_stats(Device::cpu()).live_bytes;
+    Tensor hidden = dropout(gelu(layer_norm(silu(x), gain, bias)), {0.25});
+    const Tensor loss = sum(linear(hidden, w));
+    if (!hold) hidden = {};
+    const int64_t kept = (memory_stats(Device::cpu()).live_bytes - before) / x.nbytes();
+    return std::pair(kept, values_of(grad(loss, {w})[0]));
+  };
+  const auto held = run(true), remade = run(false);
+  EXPECT_EQ(held.first, 1);
+  EXPECT_EQ(remade.first, 0);
+  EXPECT_EQ(remade.second, held.second);
+}
+
 TEST(AdamW, AGradientThatIsNotFiniteLeavesNoTrace) {
   const Mlp mlp;
   optim::AdamW optimizer(mlp.weights.trained(), {.precision = Precision::fp16});

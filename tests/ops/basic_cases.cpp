@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "engine/core/layout.h"
-#include "engine/ops/gelu_tanh.h"
 #include "tests/ops/op_case.h"
 
 namespace kinema::testing {

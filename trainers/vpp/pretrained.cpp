@@ -109,7 +109,7 @@ void FrozenSources::make_up_the_rest() {
   const nn::Init random = [](const std::string& name, const Dims& shape, Device device) {
     if (shape.size() < 2) return full(shape, name.ends_with("weight") ? 1 : 0, DType::f32, device);
     const double gain = std::sqrt(3.0) * (name == "quant_conv.weight" ? kLatentDeviation : 1);
-    return nn::fan_in_uniform(shape.product() / shape[0])(name, shape, device) * gain;
+    return random_uniform_within(gain / std::sqrt(shape.slice(1, shape.size()).product()), name, shape);
   };
   for (nn::Init* source : {&vae, &unet, &context, &goal}) {
     if (!*source) *source = random;
