@@ -25,19 +25,33 @@ struct Slabs {
   Dims images(const View& volume) const { return volume.sizes.with(0, count).with(1, 1); }
 };
 
-/// A weighted sum of arrays.
+/// A weighted sum of up to four arrays, which is as many as a row of any matrix has.
 struct Blend {
-  const void* arrays[kPoints];
-  float weights[kPoints];
+  static constexpr int kMost = 4;
+  const void* arrays[kMost] = {};
+  float weights[kMost] = {};
   int count = 0;
 
   void add(float weight, const void* array) {
     if (weight != 0) arrays[count] = array, weights[count++] = weight;
   }
-  HWY_INLINE Floats load(DType dtype, int64_t i) const {
-    Floats sum = 0.0F;
-    for (int term = 0; term < count; ++term) sum = multiply_add(Span(arrays[term], dtype).load(i), weights[term], sum);
-    return sum;
+
+  template <int kTerms = kMost>
+  void write(float* to, DType dtype, int64_t length) const {
+    if constexpr (kTerms > 0) {
+      if (count < kTerms) return write<kTerms - 1>(to, dtype, length);
+    }
+    const Blend own = *this;
+    for_each_vector(length / kLanes * kLanes, dtype == DType::bf16, [&](int64_t i, int) KINEMA_INLINE {
+      Floats sum = 0.0F;
+#pragma GCC unroll 4
+      for (int term = 0; term < kTerms; ++term) {
+        const Span array(own.arrays[term], dtype);
+        array.prefetch(i);
+        sum = multiply_add(array.load(i), own.weights[term], sum);
+      }
+      store(to + i, sum);
+    });
   }
 };
 
@@ -46,7 +60,6 @@ View spread_depth(float* to, const View& volume, const Slabs& slabs, std::span<c
                   bool backwards = false) {
   const int64_t height = volume.size(2), length = volume.stride(2), frames = std::ssize(weights);
   parallel_for(slabs.count * height, frames * length, [&](int64_t begin, int64_t end) HWY_ATTR {
-    const DType dtype = volume.dtype;
     for (int64_t line = begin; line < end; ++line) {
       const int64_t slab = line / height, start = slabs.item(slab) * volume.stride(0) + line % height * length;
       Blend blend;
@@ -55,8 +68,7 @@ View spread_depth(float* to, const View& volume, const Slabs& slabs, std::span<c
         if (frame >= 0 && frame < volume.size(1))
           blend.add(weights[i], address(volume, start + frame * volume.stride(1)));
       }
-      float* const out = to + line * length;
-      for (int64_t i = 0, count = length; i < count; i += kLanes) store(out + i, blend.load(dtype, i));
+      blend.write(to + line * length, volume.dtype, length);
     }
   });
   return dense_view(to, DType::f32, slabs.images(volume));
@@ -80,7 +92,7 @@ void gather_depth(const View& volume, const Epilogue& epilogue, const Slabs& sla
         gather<kMatrix>(values, out);
 #pragma GCC unroll 4
         for (int i = 0; i < kSide<kMatrix>; ++i) {
-          if (i < frames) to.write(start + i * frame_stride, c, out[i]);
+          if (i < frames) to.write(start + i * frame_stride, c, out[i], channels);
         }
       }
     }

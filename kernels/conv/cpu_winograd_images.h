@@ -27,6 +27,11 @@ inline constexpr int kPanelWidth = kPanelVectors * kLanes;
 /// From one point's matrix to the next. An odd number of lines puts the 36 in different sets of the cache.
 constexpr int64_t point_stride(int64_t floats) { return round_up(floats, 2 * kLineFloats) + kLineFloats; }
 
+/// How far ahead of their use a filter's rows and a pixel's channels are fetched.
+inline constexpr int64_t kRowsAhead = 3, kChannelsAhead = 64;
+
+HWY_INLINE void fetch(Span at) { __builtin_prefetch(at.data()); }
+
 /// A result, and its epilogue.
 struct Destination {
   Span out, addend;
@@ -39,7 +44,10 @@ struct Destination {
         bias(epilogue.bias.as<float>()),
         rectify(epilogue.activation == Activation::relu) {}
 
-  HWY_INLINE void write(int64_t position, int64_t channel, Floats value) const {
+  /// Meanwhile it asks for the position `ahead` of this one.
+  HWY_INLINE void write(int64_t position, int64_t channel, Floats value, int64_t ahead) const {
+    fetch(out + (position + channel + ahead));
+    if (addend) fetch(addend + (position + channel + ahead));
     if (bias != nullptr) value += load(bias + channel);
     if (addend) value += addend.load(position + channel);
     out.store(position + channel, rectify ? relu(value) : value);
@@ -59,26 +67,29 @@ struct Tiling {
 /// The pixels of `images` that one tile meets. A tile past the last meets none.
 template <const auto& kMatrix>
 struct Patch {
-  static constexpr int64_t kOutside = -1;
-  int64_t at[kSide<kMatrix>][kSide<kMatrix>];
+  static constexpr int64_t kOutside = INT64_MIN / 2;
+  int64_t rows[kSide<kMatrix>], columns[kSide<kMatrix>];
 
   Patch(const Tiling& tiling, int64_t tile, const View& images, const ConvGeometry& geometry = {}) {
     const int64_t height = images.size(2), width = images.size(3), channels = images.size(4);
-    const int64_t image = tile / (tiling.down * tiling.across);
-    const int64_t top = tile / tiling.across % tiling.down * kOutputs - geometry.padding[1];
-    const int64_t left = tile % tiling.across * kOutputs - geometry.padding[2];
-    for (int64_t h = top; h < top + kSide<kMatrix>; ++h) {
-      const bool inside = tile < tiling.count && h >= 0 && h < height;
-      for (int64_t w = left; w < left + kSide<kMatrix>; ++w) {
-        at[h - top][w - left] =
-            inside && w >= 0 && w < width ? ((image * height + h) * width + w) * channels : kOutside;
-      }
+    const int64_t line = tile / tiling.across, image = line / tiling.down;
+    int64_t h = line % tiling.down * kOutputs - geometry.padding[1];
+    int64_t w = tile % tiling.across * kOutputs - geometry.padding[2];
+    for (int i = 0; i < kSide<kMatrix>; ++i, ++h, ++w) {
+      rows[i] = tile < tiling.count && h >= 0 && h < height ? (image * height + h) * width * channels : kOutside;
+      columns[i] = w >= 0 && w < width ? w * channels : kOutside;
     }
   }
 
-  HWY_INLINE void spread(float* to, int64_t stride, Span images, int64_t channel) const {
+  /// Negative outside the image.
+  HWY_INLINE int64_t at(int i, int j) const { return rows[i] + columns[j]; }
+
+  /// Meanwhile it asks for the elements `ahead` of those that it reads.
+  HWY_INLINE void spread(float* to, int64_t stride, Span images, int64_t ahead) const {
     spread_square<kMatrix>(to, stride, [&](int i, int j) KINEMA_INLINE {
-      return at[i][j] == kOutside ? Floats(0.0F) : images.load(at[i][j] + channel);
+      if (at(i, j) < 0) return Floats(0.0F);
+      fetch(images + (at(i, j) + ahead));
+      return images.load(at(i, j));
     });
   }
 };
@@ -96,15 +107,16 @@ struct FilterPart {
         outs(outs),
         ins(ins) {}
 
-  HWY_INLINE Floats load(int64_t out, int tap, int64_t in) const {
-    return data.load(out * out_stride + tap * tap_stride + in);
+  HWY_INLINE Span at(int64_t out, int tap, int64_t in) const {
+    return data + (out * out_stride + tap * tap_stride + in);
   }
 
-  /// Asks for one point's share of it. The hardware cannot foresee short rows that lie far apart.
+  /// Asks for one point's share of it, into the outer caches. The hardware cannot foresee short rows that lie far
+  /// apart.
   HWY_INLINE void prefetch(int point) const {
     const int64_t bytes = ins * size_of(data.dtype());
     for (int64_t out = point / kSquareTaps; out < outs; out += kSquarePoints / kSquareTaps) {
-      const auto* row = static_cast<const char*>((data + (out * out_stride + point % kSquareTaps * tap_stride)).data());
+      const auto* row = static_cast<const char*>(at(out, point % kSquareTaps, 0).data());
       for (int64_t byte = 0; byte < bytes; byte += kLineFloats * sizeof(float)) __builtin_prefetch(row + byte, 0, 2);
     }
   }
@@ -202,7 +214,10 @@ class ImageConvolution {
  public:
   ImageConvolution(const Context& context, Team team, const Dims& outputs, int64_t in_channels, bool transposed)
       : team_(team), transposed_(transposed), in_channels_(in_channels) {
-    const int64_t tiles = Tiling(outputs).count, blocks = ceil_div(tiles, kMostTiles);
+    // The filter is transformed again for each block, so blocks are large where the cache and the threads allow.
+    const int64_t tiles = Tiling(outputs).count;
+    const bool large = tiles >= team.size * kMostTiles && kSquarePoints * kMostTiles * in_channels <= kSharedFloats;
+    const int64_t blocks = ceil_div(tiles, large ? kMostTiles : kMostTiles / 2);
     rows_ = round_up(ceil_div(tiles, blocks), kRows);
     left_stride_ = point_stride(rows_ * kDepth);
     block_floats_ = ceil_div(in_channels, kDepth) * kSquarePoints * left_stride_;
@@ -227,30 +242,30 @@ class ImageConvolution {
         const Matrices sums = multiply(own_ + member * kOwnFloats, block, rows, call.filter, panels, panel);
         for (int64_t row = 0; row < rows; ++row) {
           gather_tile({call.y, call.epilogue}, {tiling, first + block * rows_ + row, call.y}, sums, row,
-                      panels.first(panel), panels.width(panel));
+                      panels.first(panel), panels.width(panel), 2 * kOutputs * call.y.size(4));
         }
       });
     }
   }
 
  private:
-  static constexpr int64_t kMostTiles = 64;  ///< in a block, for each of which the filter is transformed again
-  static constexpr int kDepth = 64;          ///< input channels at a time
+  static constexpr int64_t kMostTiles = 128;                            ///< in a block
+  static constexpr int kDepth = 64;                                     ///< input channels at a time
   static constexpr int64_t kSharedFloats = (10 << 20) / sizeof(float);  ///< of left operands, unless threads would idle
   static constexpr int64_t kRightStride = point_stride(kDepth * kPanelWidth);
   static constexpr int64_t kOwnFloats = kSquarePoints * (kRightStride + point_stride(kMostTiles * kPanelWidth));
 
   HWY_NOINLINE void spread_tile(float* to, const Patch<kOfInput>& patch, Span x) const {
     for (int64_t c = 0; c < in_channels_; c += kLanes) {
-      patch.spread(to + c / kDepth * kSquarePoints * left_stride_ + c % kDepth, left_stride_, x, c);
+      patch.spread(to + c / kDepth * kSquarePoints * left_stride_ + c % kDepth, left_stride_, x + c, kChannelsAhead);
     }
   }
 
   HWY_NOINLINE static void gather_tile(const Destination y, const Patch<kOfOutput>& patch, Matrices sums, int64_t row,
-                                       int64_t first, int64_t width) {
+                                       int64_t first, int64_t width, int64_t ahead) {
     for (int64_t c = 0; c < width; c += kLanes) {
       gather_square<kOfOutput>(sums.data + row * width + c, sums.stride, [&](int i, int j, Floats value) KINEMA_INLINE {
-        if (patch.at[i][j] != patch.kOutside) y.write(patch.at[i][j], first + c, value);
+        if (patch.at(i, j) >= 0) y.write(patch.at(i, j), first + c, value, ahead);
       });
     }
   }
@@ -263,14 +278,17 @@ class ImageConvolution {
         for (int tap = 0; tap < kSquareTaps; ++tap) {
           Floats square[kLanes];
 #pragma GCC unroll 16
-          for (int i = 0; i < kLanes; ++i) square[i] = part.load(out + i, tap, in);
+          for (int i = 0; i < kLanes; ++i) square[i] = part.at(out + i, tap, in).load(0);
           transpose(square);
 #pragma GCC unroll 16
           for (int i = 0; i < kLanes; ++i) taps[tap][i] = square[i];
         }
+        const int64_t next = in + kLanes < part.ins ? kLanes : kLanes * part.out_stride - in;
         for (int lane = 0; lane < kLanes; ++lane) {
-          spread_square<kOfFilter>(to + (in + lane) * part.outs + out, kRightStride,
-                                   [&](int i, int j) KINEMA_INLINE { return taps[i * kTaps + j][lane]; });
+          spread_square<kOfFilter>(to + (in + lane) * part.outs + out, kRightStride, [&](int i, int j) KINEMA_INLINE {
+            fetch(part.at(out + lane, i * kTaps + j, in) + next);
+            return taps[i * kTaps + j][lane];
+          });
         }
       }
     }
@@ -281,7 +299,9 @@ class ImageConvolution {
     for (int64_t out = 0; out < part.outs; ++out) {
       for (int64_t in = 0; in < part.ins; in += kLanes, to += kLanes) {
         spread_square<kOfFilter>(to, kRightStride, [&](int i, int j) KINEMA_INLINE {
-          return part.load(out, kSquareTaps - 1 - i * kTaps - j, in);
+          const Span tap = part.at(out, kSquareTaps - 1 - i * kTaps - j, in);
+          fetch(tap + kRowsAhead * part.out_stride);
+          return tap.load(0);
         });
       }
     }
@@ -341,7 +361,7 @@ class ImageFilterGradient {
         const Matrices right{own_ + member * own_floats_, right_stride_}, sums{right[kSquarePoints], kSumsStride};
         for (int64_t tile = 0; tile < tiles; ++tile) {
           spread_input(right.data + tile * width, {tiling, first + tile, call.x, call.geometry}, Span(call.x) + in,
-                       width);
+                       width, kOutputs * call.x.size(4));
         }
         for (int64_t band = bands * cut / cuts; band < bands * (cut + 1) / cuts; ++band) {
           const Matrices left{left_ + band * kSquarePoints * left_stride_, left_stride_};
@@ -360,12 +380,12 @@ class ImageFilterGradient {
   /// to[band of channels][point][tile][channel].
   HWY_NOINLINE void spread_upstream(float* to, const Patch<kOfOutput>& patch, Span dy, int64_t bands) const {
     for (int64_t band = 0; band < bands; ++band) {
-      patch.spread(to + band * kSquarePoints * left_stride_, left_stride_, dy, band * kLanes);
+      patch.spread(to + band * kSquarePoints * left_stride_, left_stride_, dy + band * kLanes, kChannelsAhead);
     }
   }
 
-  HWY_NOINLINE void spread_input(float* to, const Patch<kOfInput>& patch, Span x, int64_t width) const {
-    for (int64_t c = 0; c < width; c += kLanes) patch.spread(to + c, right_stride_, x, c);
+  HWY_NOINLINE void spread_input(float* to, const Patch<kOfInput>& patch, Span x, int64_t width, int64_t ahead) const {
+    for (int64_t c = 0; c < width; c += kLanes) patch.spread(to + c, right_stride_, x + c, ahead);
   }
 
   HWY_NOINLINE static void gather_filter(const Destination dfilter, int64_t start, const FilterPart part,
@@ -373,7 +393,7 @@ class ImageFilterGradient {
     for (int64_t out = 0; out < part.outs; ++out, start += part.out_stride) {
       for (int64_t in = 0; in < part.ins; in += kLanes, sums += kLanes) {
         gather_square<kOfFilter>(sums, kSumsStride, [&](int i, int j, Floats value) KINEMA_INLINE {
-          dfilter.write(start + (i * kTaps + j) * part.tap_stride, in, value);
+          dfilter.write(start + (i * kTaps + j) * part.tap_stride, in, value, kRowsAhead * part.out_stride);
         });
       }
     }
