@@ -154,10 +154,14 @@ BatchNormResult batch_norm(const Tensor& x, const Tensor& gain, const Tensor& bi
   if (pools) pool_moments(*group, mean, variance);
   const auto epsilon = static_cast<float>(options.epsilon);
   const Activation activation = options.activation;
-  const Tensor y = empty_strided(x.shape(), strides, dtype, device);
-  const Tensor skip = skips ? laid_out(options.skip, strides, options.skip.dtype()) : Tensor();
-  launch(device, kernels::BatchNormForward{
-                     as(rows, y), as(rows, in), {mean, variance, g, b, epsilon, activation}, as(rows, skip)});
+  const auto normalised = [=](std::span<const Tensor> from, const Tensor& skip = {}) {
+    Tensor y = empty_strided(from[0].shape(), strides, dtype, device);
+    const kernels::BatchNormTransform transform{from[1], from[2], from[3], from[4], epsilon, activation};
+    launch(device, kernels::BatchNormForward{as(rows, y), as(rows, from[0]), transform, as(rows, skip)});
+    return y;
+  };
+  const std::initializer_list<Tensor> kept{in, mean, variance, g, b};
+  const Tensor y = normalised(kept, skips ? laid_out(options.skip, strides, options.skip.dtype()) : Tensor());
 
   const auto backward = [=](Backward& back) {
     const kernels::BatchNormTransform transform{back.saved(1), back.saved(2), back.saved(3),
@@ -178,7 +182,9 @@ BatchNormResult batch_norm(const Tensor& x, const Tensor& gain, const Tensor& bi
     back.give(2, dbias);
     back.give(3, dy);
   };
-  return {record("batch_norm", y, {x, gain, bias, options.skip}, {in, mean, variance, g, b}, backward), mean, variance};
+  const Tensor recorded = record("batch_norm", y, {x, gain, bias, options.skip}, kept, backward);
+  if (!skips) offer_remake(recorded, kept, normalised);
+  return {recorded, mean, variance};
 }
 
 }  // namespace kinema

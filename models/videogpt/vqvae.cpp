@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "engine/autograd/record.h"
 #include "engine/ops/ops.h"
 
 namespace kinema::videogpt {
@@ -46,6 +47,15 @@ class AxialAttention {
   nn::Attention axes_[3];
 };
 
+/// `normed` can be made again in backward, and every block has the same `positions`, so the sum need not be kept.
+Tensor with_positions(const Tensor& normed, const Tensor& positions) {
+  const auto add = [](std::span<const Tensor> terms) { return terms[0] + terms[1].to(terms[0].dtype()); };
+  const std::initializer_list<Tensor> terms{normed, positions};
+  Tensor sum = add(terms);
+  offer_remake(sum, terms, add);
+  return sum;
+}
+
 struct ResidualBlock {
   nn::BatchNorm norm1;
   nn::Conv narrow;
@@ -68,7 +78,7 @@ struct ResidualBlock {
     Tensor h = widen(norm2(narrow(norm1(x, Activation::relu)), Activation::relu));
     if (!attend) return x + h;
     h = (*norm3)(h, Activation::relu).movedim(1, -1);
-    if (positions.defined()) h = h + positions.to(h.dtype());
+    if (positions.defined()) h = with_positions(h, positions);
     return (*attend)(h, x.movedim(1, -1)).movedim(-1, 1);
   }
 };
