@@ -56,6 +56,11 @@ using Layout = Descriptor<cublasLtMatrixLayout_t, cublasLtMatrixLayoutCreate, cu
 using Preference = Descriptor<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceCreate,
                               cublasLtMatmulPreferenceSetAttribute, cublasLtMatmulPreferenceDestroy>;
 
+/// The largest power of two, up to 256, that divides the address and the step.
+uint32_t alignment_of(const void* address, int64_t step = 0) {
+  return 1U << std::countr_zero(reinterpret_cast<uintptr_t>(address) | static_cast<uintptr_t>(step) | 256);
+}
+
 /// All that cuBLASLt is told about a batch of matrices, but their address.
 struct Matrices {
   cudaDataType type;
@@ -71,8 +76,7 @@ struct Matrices {
         length(view.size(2)),
         batch_stride(batch > 1 ? view.stride(0) : 0),
         run_stride(view.stride(1)),
-        alignment(1U << std::countr_zero(reinterpret_cast<uintptr_t>(view.data) |
-                                         static_cast<uintptr_t>(batch_stride * size_of(view.dtype)) | 256)) {}
+        alignment(alignment_of(view.data, batch_stride * size_of(view.dtype))) {}
 
   auto operator<=>(const Matrices&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
 };
@@ -89,7 +93,8 @@ struct MatricesLayout : Layout {
 struct Problem {
   int device;
   Matrices a, b, addend, out;
-  bool a_transposed, b_transposed, tf32, has_bias, rectify;
+  bool a_transposed, b_transposed, tf32, rectify;
+  uint32_t bias_alignment;  ///< which the heuristic reads off the bias's address; 0 without a bias
 
   auto operator<=>(const Problem&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
 };
@@ -106,7 +111,7 @@ class Plan {
     operation_.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, problem.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     const auto with_bias = problem.rectify ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
     const auto without_bias = problem.rectify ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
-    operation_.set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, problem.has_bias ? with_bias : without_bias);
+    operation_.set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, bias != nullptr ? with_bias : without_bias);
     set_bias(bias);
 
     Preference preference;
@@ -175,6 +180,7 @@ bool vendor_gemm(const Context& context, const Gemm& call) {
   if (call.a.dtype == DType::f64 || overlaps(a.view) || overlaps(b.view)) return false;
 
   const auto dense = [&](const View& view) { return Matrices(dense_view(view.data, view.dtype, call.out.sizes)); };
+  const void* bias = vendor_bias(context, call);
   const Problem problem{.device = context.device,
                         .a = Matrices(a.view),
                         .b = Matrices(b.view),
@@ -183,9 +189,8 @@ bool vendor_gemm(const Context& context, const Gemm& call) {
                         .a_transposed = a.is_transposed,
                         .b_transposed = b.is_transposed,
                         .tf32 = context.tf32 && call.a.dtype == DType::f32,
-                        .has_bias = static_cast<bool>(call.epilogue.bias),
-                        .rectify = call.epilogue.activation == Activation::relu};
-  const void* bias = vendor_bias(context, call);
+                        .rectify = call.epilogue.activation == Activation::relu,
+                        .bias_alignment = bias != nullptr ? alignment_of(bias) : 0};
 
   // A plan holds the bias's address while it runs, so each host thread has its own.
   constexpr size_t kMostPlans = 4096;
