@@ -29,6 +29,19 @@ function(kinema_test_on_each_device name)
   endif()
 endfunction()
 
+# kinema_instrument(PROGRAM SANITIZERS STEM...): compiles the product's STEM.cpp files into the program again, under
+# those sanitizers. The linker takes them before their namesakes in the libraries, which supply all the rest.
+function(kinema_instrument name sanitizers)
+  list(TRANSFORM ARGN REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1.cpp" OUTPUT_VARIABLE sources)
+  target_sources(${name} PRIVATE ${sources})
+  target_include_directories(${name} PRIVATE $<TARGET_PROPERTY:kinema_engine,INCLUDE_DIRECTORIES>
+                                             $<TARGET_PROPERTY:kinema_data,INCLUDE_DIRECTORIES>)
+  target_compile_options(${name} PRIVATE -O1 -g1 -fsanitize=${sanitizers} -fno-sanitize-recover=all)
+  target_link_options(${name} PRIVATE -fsanitize=${sanitizers})
+  target_link_libraries(${name} PRIVATE kinema::trainers)
+  set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+endfunction()
+
 # process_test(FILE CLASS [LABEL...] [RECIPE name]): runs a class of FILE_test.py, whose tests start real processes.
 function(process_test file class)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" RECIPE "")

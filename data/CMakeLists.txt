@@ -29,4 +29,4 @@ function(kinema_optional name packages)
 endfunction()
 
 kinema_optional(ffmpeg "libavformat-dev and libswscale-dev" libavformat libavcodec libswscale libavutil)
-kinema_optional(hdf5 "libhdf5-dev" hdf5)
+kinema_optional(hdf5 "libhdf5-dev and liblzf-dev" hdf5 liblzf)

@@ -16,6 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kMostMerges = 48'894;
+constexpr size_t kLongestTable = 8 << 20, kLongestText = 10'000;  // bytes
 constexpr std::u32string_view kStart = U"<|startoftext|>", kEnd = U"<|endoftext|>";
 
 bool is_visible(int byte) { return (byte >= 33 && byte <= 126) || (byte >= 161 && byte != 173); }
@@ -56,12 +57,14 @@ fs::path merges_file(const fs::path& path) {
 std::string text_of(const fs::path& path) {
   io::Reader(path).reject_placeholder();
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
-  std::string text(8 << 20, '\0');
-  const int size = file != nullptr ? gzread(file.get(), text.data(), text.size()) : -1;
+  std::string text;
+  int size = file != nullptr ? 1 : -1;
+  for (char block[1 << 16]; size > 0 && text.size() < kLongestTable;)
+    if ((size = gzread(file.get(), block, sizeof block)) > 0) text.append(block, size);
   int status = Z_OK;
   if (size >= 0) gzerror(file.get(), &status);
   require(size >= 0 && status == Z_OK, path, " is damaged or cut short; download it again");
-  text.resize(size);
+  require(text.substr(0, 256).find('\0') == text.npos, path, " is binary or UTF-16, expected UTF-8 text");
   return text;
 }
 
@@ -99,6 +102,8 @@ ClipTokenizer::ClipTokenizer(const fs::path& path) {
     merges_[{tokens[left], tokens[right]}] = token;
     tokens[left + right] = token;
   }
+  require(merge_count_ == kMostMerges || text.size() < kLongestTable, file,
+          " is not CLIP's table of merges: it has only ", merge_count_, " in ", kLongestTable, " bytes");
 }
 
 void ClipTokenizer::append_word(std::vector<int64_t>& tokens, std::string_view word) const {
@@ -120,6 +125,7 @@ void ClipTokenizer::append_word(std::vector<int64_t>& tokens, std::string_view w
 }
 
 std::vector<int64_t> ClipTokenizer::encode(std::string_view text, Dialect dialect) const {
+  require(text.size() <= kLongestText, "a text has ", text.size(), " bytes, and at most ", kLongestText, " are taken");
   const std::u32string repaired = repair(decode_utf8(text));
   const std::u32string clean = lower(dialect == Dialect::openai ? unescape_html(unescape_html(repaired)) : repaired);
   std::vector<int64_t> tokens{start_token()};

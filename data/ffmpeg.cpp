@@ -10,12 +10,15 @@ extern "C" {
 #include <cstring>
 #include <mutex>
 
+#include "data/container.h"
 #include "data/media.h"
 #include "data/video.h"
 #include "engine/io/file.h"
 
 namespace kinema::data {
 namespace {
+
+constexpr int64_t kLongestSide = 16'384;
 
 struct Free {
   void operator()(AVFormatContext* input) const { avformat_close_input(&input); }
@@ -73,10 +76,10 @@ class Demuxer {
     const char* image = is_image_file(path) ? image_format(path) : nullptr;
     // Containers that hold their own data, from local files: a playlist could name any file or host.
     AVDictionary* options = nullptr;
-    av_dict_set(&options, "protocol_whitelist", "file", 0);
-    av_dict_set(&options, "format_whitelist",
-                image != nullptr ? image : "mov,avi,matroska,mpeg,mpegts,mpegvideo,m4v,flv,ogg,asf,gif,yuv4mpegpipe",
-                0);
+    const std::string allowed =
+        concat("protocol_whitelist=file:format_whitelist=",
+               image != nullptr ? image : "mov,avi,matroska,mpeg,mpegts,mpegvideo,m4v,flv,ogg,asf,gif,yuv4mpegpipe");
+    check(av_dict_parse_string(&options, allowed.c_str(), "=", ":", 0), "read ", path);
     AVFormatContext* input = nullptr;
     const int status = avformat_open_input(&input, ("file:" + path).c_str(),
                                            image != nullptr ? av_find_input_format(image) : nullptr, &options);
@@ -166,6 +169,7 @@ class Decoder {
     codec_ = own(avcodec_alloc_context3(codec));
     check(avcodec_parameters_to_context(codec_.get(), parameters), "decode ", path);
     codec_->thread_count = 1;  // the loader's threads are the parallelism
+    codec_->max_pixels = kLongestSide * kLongestSide;
     codec_->pkt_timebase = input_.stream().time_base;
     check(avcodec_open2(codec_.get(), codec, nullptr), "decode ", path);
   }
@@ -185,6 +189,8 @@ class Decoder {
 
   /// Converts by the picture's own matrix and range, and to `rgb`'s size should the stream's have changed.
   void to_rgb(const AVFrame& picture, AVFrame& rgb) {
+    // A decoder paints over what it cannot read, and says so only here.
+    require(picture.decode_error_flags == 0, path_, " is damaged: a frame can be decoded only in part");
     const std::array<int, 5> kind{picture.width, picture.height, picture.format, picture.colorspace,
                                   picture.color_range};
     if (!converter_ || kind != converted_kind_) {
@@ -193,10 +199,14 @@ class Decoder {
                                       rgb.width, rgb.height, AV_PIX_FMT_RGB24, SWS_BILINEAR, nullptr, nullptr,
                                       nullptr));
       require(converter_ != nullptr, "cannot convert the pixels of ", path_, " to RGB");
-      const int* matrix = sws_getCoefficients(picture.colorspace);
-      constexpr int kUnit = 1 << 16;
-      sws_setColorspaceDetails(converter_.get(), matrix, picture.color_range == AVCOL_RANGE_JPEG, matrix, 1, 0, kUnit,
-                               kUnit);
+      // Where the picture does not say, its format decides: grey and JPEG's formats have the full range.
+      int *from = nullptr, *to = nullptr, is_full = 0, to_full = 0, brightness = 0, contrast = 0, saturation = 0;
+      if (sws_getColorspaceDetails(converter_.get(), &from, &is_full, &to, &to_full, &brightness, &contrast,
+                                   &saturation) >= 0) {
+        if (picture.color_range != AVCOL_RANGE_UNSPECIFIED) is_full = picture.color_range == AVCOL_RANGE_JPEG;
+        const int* matrix = sws_getCoefficients(picture.colorspace);
+        sws_setColorspaceDetails(converter_.get(), matrix, is_full, matrix, 1, brightness, contrast, saturation);
+      }
     }
     check(sws_scale(converter_.get(), picture.data, picture.linesize, 0, picture.height, rgb.data, rgb.linesize),
           "convert the pixels of ", path_);
@@ -221,6 +231,9 @@ class EncodedVideo : public Video {
     orientation_ = Orientation::of(input.stream());
     width = input.stream().codecpar->width;
     height = input.stream().codecpar->height;
+    require(std::min(width, height) > 0, path, " is damaged: none of its frames can be decoded");
+    require(std::max(width, height) <= kLongestSide, path, " has frames of ", width, 'x', height, ", and at most ",
+            kLongestSide, " a side are read");
     if (orientation_.transposed) std::swap(width, height);
 
     for (; input.packet() != nullptr; input.advance()) {
@@ -359,7 +372,9 @@ bool has_ffmpeg() { return true; }
 
 std::shared_ptr<const Video> open_with_ffmpeg(const std::filesystem::path& path) {
   silence_log();
-  io::Reader(path).reject_placeholder();
+  const io::Reader file(path);
+  file.reject_placeholder();
+  require_whole_container(file);
   return std::make_shared<EncodedVideo>(path);
 }
 

@@ -1,8 +1,10 @@
 #include "data/hdf5.h"
 
 #include <hdf5.h>
+#include <lzf.h>
 
 #include <mutex>
+#include <utility>
 
 #include "data/media.h"
 #include "data/video.h"
@@ -10,6 +12,20 @@
 
 namespace kinema::data {
 namespace {
+
+/// h5py's own filter, whose third parameter is the size of a chunk. Returns that size, or 0 for a failure.
+size_t unpack_lzf(unsigned flags, size_t count, const unsigned parameters[], size_t size, size_t* capacity,
+                  void** buffer) {
+  if ((flags & H5Z_FLAG_REVERSE) == 0 || count < 3 || size == 0 || size > UINT32_MAX) return 0;
+  const unsigned whole = parameters[2];
+  void* unpacked = H5allocate_memory(whole, false);
+  if (unpacked == nullptr) return 0;
+  const bool is_sound = lzf_decompress(*buffer, size, unpacked, whole) == whole;
+  H5free_memory(is_sound ? std::exchange(*buffer, unpacked) : unpacked);
+  return is_sound ? *capacity = whole : 0;
+}
+
+constexpr H5Z_class2_t kLzf{H5Z_CLASS_T_VERS, 32000, 0, 1, "lzf", nullptr, nullptr, unpack_lzf};
 
 /// The library is usually built without thread safety, so every call is made under this lock.
 class Lock {
@@ -41,6 +57,7 @@ class Handle {
 hid_t open_file(const io::Reader& file) {
   const Lock lock;
   file.reject_placeholder();
+  [[maybe_unused]] static const herr_t lzf = H5Zregister(&kLzf);  // without it, such arrays are refused
   const hid_t id = H5Fopen(file.path().c_str(), H5F_ACC_RDONLY, H5P_DEFAULT);
   file.require(id >= 0, "not an HDF5 file, or one that is cut short or still being written");
   return id;
@@ -77,9 +94,11 @@ class Array {
     hsize_t sizes[H5S_MAX_RANK];
     const int rank = H5Sget_simple_extent_dims(space, sizes, nullptr);
     const H5T_class_t kind = H5Tget_class(type);
-    reader_.require(rank >= 0 && (kind == H5T_INTEGER || (allows_floats && kind == H5T_FLOAT)), name, " must hold ",
-                    allows_floats ? "numbers" : "integers");
+    reader_.require(rank >= 0 && (kind == H5T_INTEGER || (allows_floats && (kind == H5T_FLOAT || kind == H5T_ENUM))),
+                    name, " must hold ", allows_floats ? "numbers" : "integers");
     shape = reader_.shape(std::vector<int64_t>(sizes, sizes + rank));
+    reader_.require(H5Sget_simple_extent_type(space) != H5S_NULL, name, " has neither a shape nor a value");
+    check_storage(static_cast<double>(shape.product()) * static_cast<double>(H5Tget_size(type)));
     holds_bytes = H5Tget_size(type) == 1 && H5Tget_sign(type) == H5T_SGN_NONE;
   }
 
@@ -95,10 +114,10 @@ class Array {
     const Lock lock;
     const Handle in_file(H5Dget_space(array_)), in_memory(H5Screate_simple(sizes.size(), count.data(), nullptr));
     const hid_t type = std::same_as<T, float> ? H5T_NATIVE_FLOAT : sizeof(T) == 1 ? H5T_NATIVE_UINT8 : H5T_NATIVE_INT64;
-    reader_.require(H5Sselect_hyperslab(in_file, H5S_SELECT_SET, offset.data(), nullptr, count.data(), nullptr) >= 0 &&
-                        H5Dread(array_, type, in_memory, in_file, H5P_DEFAULT, values.data()) >= 0,
-                    "cannot read ", name_, " at ", start,
-                    ": it is damaged, or compressed with a filter that HDF5 lacks");
+    const bool is_chosen = sizes.empty() || H5Sselect_hyperslab(in_file, H5S_SELECT_SET, offset.data(), nullptr,
+                                                                count.data(), nullptr) >= 0;
+    reader_.require(is_chosen && H5Dread(array_, type, in_memory, in_file, H5P_DEFAULT, values.data()) >= 0,
+                    "cannot read ", name_, " at ", start, ": it is damaged");
     return values;
   }
 
@@ -106,6 +125,22 @@ class Array {
   bool holds_bytes = false;
 
  private:
+  void check_storage(double bytes) const {
+    const Handle layout(H5Dget_create_plist(array_)), home(H5Iget_file_id(array_));
+    for (int i = 0; i < H5Pget_nfilters(layout); ++i) {
+      const H5Z_filter_t filter = H5Pget_filter2(layout, i, nullptr, nullptr, nullptr, 0, nullptr, nullptr);
+      reader_.require(H5Zfilter_avail(filter) > 0, name_, " is compressed with filter ", filter,
+                      ", which HDF5 lacks; put its plug-in on HDF5_PLUGIN_PATH, or save it with gzip or LZF");
+    }
+    // HDF5 reads what was never written as zeros. No filter comes near this ratio on real data.
+    constexpr double kBestRatio = 10'000;
+    hsize_t stored = 0;
+    const bool lies_elsewhere = H5Pget_layout(layout) == H5D_VIRTUAL || H5Pget_external_count(layout) > 0;
+    reader_.require(
+        lies_elsewhere || H5Fget_filesize(home, &stored) < 0 || bytes <= kBestRatio * static_cast<double>(stored),
+        name_, shape, " is far larger than its file: it was made, but not filled");
+  }
+
   std::shared_ptr<const Hdf5File::Open> file_;
   const io::Reader& reader_;
   std::string name_;
@@ -132,7 +167,7 @@ struct FrameRange : Video {
   }
 };
 
-constexpr int64_t kMostVideos = 100'000'000;
+constexpr int64_t kMostVideos = 10'000'000;
 
 }  // namespace
 
@@ -182,8 +217,9 @@ bool hdf5_has(const std::filesystem::path& path, const std::string& name) {
 Videos open_bair_hdf5(const std::filesystem::path& path) {
   const auto array = std::make_shared<const Array>(path, "frames");
   const Dims& shape = array->shape;
-  require(array->holds_bytes && shape.size() == 5 && shape[1] == 3 && shape[0] <= kMostVideos, path,
+  require(array->holds_bytes && shape.size() == 5 && shape[1] == 3, path,
           ": frames must be uint8 [videos, 3, frames, height, width]; its shape is ", shape);
+  require(shape[0] <= kMostVideos, path, " has ", shape[0], " videos, and at most ", kMostVideos, " are read");
   Videos videos;
   for (int64_t i = 0; i < shape[0]; ++i) {
     auto video = std::make_shared<Trajectory>();
@@ -205,7 +241,7 @@ Videos open_concatenated_hdf5(const std::filesystem::path& path, const std::stri
           "_data must be uint8 [frames, height, width, 3]; its shape is ", shape);
   const Array index(path, split + "_idx");
   require(index.shape.size() == 1 && index.shape[0] <= kMostVideos, path, ": ", split,
-          "_idx must list the first frame of each video; its shape is ", index.shape);
+          "_idx must list the first frame of each of at most ", kMostVideos, " videos; its shape is ", index.shape);
   std::vector<int64_t> starts = index.read<int64_t>({0}, index.shape);
   starts.push_back(shape[0]);
 

@@ -94,6 +94,15 @@ bool meets_cased(Iterator from, Iterator to) {
 
 }  // namespace
 
+bool is_utf8(std::string_view text) {
+  for (utf8proc_int32_t c = 0; !text.empty();) {
+    const auto length = utf8proc_iterate(reinterpret_cast<const uint8_t*>(text.data()), std::ssize(text), &c);
+    if (length <= 0) return false;
+    text.remove_prefix(length);
+  }
+  return true;
+}
+
 std::u32string decode_utf8(std::string_view text) {
   std::u32string decoded;
   for (size_t at = 0; at < text.size();) {

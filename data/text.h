@@ -6,6 +6,7 @@
 
 namespace kinema::data {
 
+bool is_utf8(std::string_view text);
 /// An error if `text` is not UTF-8.
 std::u32string decode_utf8(std::string_view text);
 std::string encode_utf8(std::u32string_view text);

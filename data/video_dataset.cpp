@@ -6,10 +6,9 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <sstream>
 
 #include "data/clips.h"
-#include "engine/io/file.h"
+#include "data/motion/text_file.h"
 #include "kernels/common/philox.h"
 
 namespace kinema::data {
@@ -87,25 +86,20 @@ ClipSource ucf101(const fs::path& videos, const fs::path& lists, const VideoOpti
   for (const fs::path& folder : fs::directory_iterator(videos))
     if (fs::is_directory(folder) && !is_hidden(folder)) classes.insert(folder.filename());
 
-  const io::Reader list(lists / (split == Split::train ? "trainlist01.txt" : "testlist01.txt"));
+  const fs::path list = lists / (split == Split::train ? "trainlist01.txt" : "testlist01.txt");
   std::set<fs::path> listed;
-  std::string text(list.bytes());
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);  // a byte-order mark
-  std::replace(text.begin(), text.end(), '\r', '\n');
-  std::replace(text.begin(), text.end(), '\\', '/');
-  std::istringstream lines(text);
-  for (std::string name, rest; lines >> name; std::getline(lines, rest)) {
-    list.require(classes.contains(fs::path(name).parent_path()), name, " is not in a class's folder under ", videos);
+  for (TextFile lines(list); const auto line = lines.line();) {
+    const std::string name = with_forward_slashes(line->substr(0, line->find_first_of(" \t")));
+    lines.require(classes.contains(fs::path(name).parent_path()), name, " is not in a class's folder under ", videos);
     listed.insert(videos / name);
   }
-  list.require(!listed.empty(), "it lists no videos: expected one Class/name.avi a line");
+  require(!listed.empty(), list, ": it lists no videos: expected one Class/name.avi a line");
   Paths present;
   std::copy_if(listed.begin(), listed.end(), std::back_inserter(present), [](auto& path) { return fs::exists(path); });
 
   ClipSource source{.layout = "UCF-101", .augments = true};
   if (present.size() < listed.size())
-    source.warnings.push_back(
-        concat(listed.size() - present.size(), " of the videos in ", list.path(), " are missing"));
+    source.warnings.push_back(concat(listed.size() - present.size(), " of the videos in ", list, " are missing"));
   add_files(source, present, classes, options);
   return source;
 }

@@ -1,8 +1,10 @@
 #include "data/video_list.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 
+#include "data/motion/text_file.h"
 #include "data/resizer.h"
 #include "engine/io/json.h"
 #include "engine/io/npy.h"
@@ -19,13 +21,23 @@ struct Entry {
   std::optional<int64_t> label;
 };
 
+/// A class's name is no number, but 3.0 and "3" are.
+std::optional<int64_t> number_of(const io::Object& label) {
+  using Kind = io::Object::Kind;
+  if (label.kind() == Kind::integer || label.kind() == Kind::real) return label.as_int();
+  const std::string_view text = label.kind() == Kind::string ? label.as_string() : std::string_view();
+  int64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+}
+
 std::vector<Entry> read_entries(const fs::path& list) {
   std::vector<Entry> entries;
   for (const io::Object& given : io::read_json(list).elements()) {
     const auto optional = [&](const char* key) { return given.find(key).value_or(io::Object()); };
     const io::Object actions = optional("action_path"), label = optional("label");
-    entries.push_back({given["video_path"].as_string(), actions.is_none() ? "" : actions.as_string(),
-                       label.kind() == io::Object::Kind::integer ? std::optional(label.as_int()) : std::nullopt});
+    entries.push_back({with_forward_slashes(given["video_path"].as_string()),
+                       actions.is_none() ? "" : with_forward_slashes(actions.as_string()), number_of(label)});
   }
   require(!entries.empty(), list, " lists no videos");
 

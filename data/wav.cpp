@@ -2,6 +2,7 @@
 
 #include <soxr.h>
 
+#include <cmath>
 #include <optional>
 
 #include "engine/io/file.h"
@@ -22,7 +23,7 @@ struct Format {
     }
     chunk.require(encoding == kIntegers ? bits > 0 && bits <= 32 : encoding == kFloats && (bits == 32 || bits == 64),
                   "its samples have encoding ", encoding, " and ", bits, " bits; convert it to PCM or to floats");
-    chunk.require(channels > 0 && rate >= 100, "it has ", channels, " channels at ", rate, " Hz");
+    chunk.require(channels > 0 && rate >= 100 && rate <= 1'000'000, "it has ", channels, " channels at ", rate, " Hz");
     width = (bits + 7) / 8;
   }
 
@@ -72,6 +73,7 @@ Tensor read_wav(const std::filesystem::path& path, int64_t rate) {
     for (float& sample : mono) {
       for (int channel = 0; channel < format->channels; ++channel) sample += format->next(chunk);
       sample /= static_cast<float>(format->channels);
+      file.require(std::isfinite(sample), "a sample is not a finite number");
     }
     return resample(mono, format->rate, rate);
   }

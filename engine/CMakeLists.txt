@@ -9,6 +9,9 @@ kinema_layer(engine ${sources})
 target_link_libraries(kinema_engine PUBLIC kinema::kernels PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB PkgConfig::YAML
                       ${CMAKE_DL_LIBS})
 set_source_files_properties(core/device.cpp PROPERTIES COMPILE_DEFINITIONS KINEMA_HAS_CUDA=$<BOOL:${KINEMA_HAS_CUDA}>)
+if(KINEMA_SANITIZE MATCHES address)
+  set_source_files_properties(io/file.cpp PROPERTIES COMPILE_DEFINITIONS KINEMA_ASAN)
+endif()
 
 if(KINEMA_MPI)
   find_package(MPI QUIET COMPONENTS C)

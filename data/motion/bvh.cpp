@@ -14,6 +14,7 @@ namespace {
 using namespace geometry;
 
 constexpr double kDegree = std::numbers::pi / 180;
+constexpr size_t kMostJoints = 10'000;
 constexpr std::string_view kChannels[] = {"Xposition", "Yposition", "Zposition", "Xrotation", "Yrotation", "Zrotation"};
 
 bool is(std::string_view word, std::string_view keyword) {
@@ -35,7 +36,7 @@ double labelled(TextFile& file, std::string_view label) {
 
 std::vector<int> read_channels(TextFile& file) {
   const double count = file.number(file.word());
-  file.require(count >= 0 && count <= 6, "a joint has at most 6 channels, not ", count);
+  file.require(count >= 0 && count <= 6 && count == std::floor(count), "a joint has at most 6 channels, not ", count);
   std::vector<int> channels(static_cast<size_t>(count));
   for (int& channel : channels) {
     const std::string_view word = file.word();
@@ -55,8 +56,10 @@ std::vector<Bvh::Joint> read_hierarchy(TextFile& file) {
       std::string name;  // which may hold spaces
       for (std::string_view part = file.word(); part != "{"; part = file.word()) {
         file.require(!part.empty(), "the file ends inside its hierarchy");
+        file.require(part.find('{') == part.npos, "expected a space before the { of '", part.substr(0, 40), "'");
         name += concat(name.empty() ? "" : " ", part);
       }
+      file.require(joints.size() < kMostJoints, "it has over ", kMostJoints, " joints");
       expect(file, "OFFSET");
       const Vec3 offset{file.number(file.word()), file.number(file.word()), file.number(file.word())};
       joints.push_back({is(word, "End") ? "" : name, open, offset});
@@ -139,11 +142,12 @@ Bvh read_bvh(const std::filesystem::path& path) {
   for (const Bvh::Joint& joint : bvh.joints) width += joint.channels.size();
   expect(file, "MOTION");
   const double count = labelled(file, "Frames"), fps = 1 / labelled(file, "Frame Time");
-  file.require(fps > 0 && fps < 1e5, "the frame time must be a positive number of seconds");
+  file.require(fps >= 1 && fps < 1e5, "the frame time must be in seconds, above 0.00001 and at most 1");
   bvh.fps = std::abs(std::round(fps) / fps - 1) < 5e-4 ? std::round(fps) : fps;  // 120 is written .0083333
 
   while (const auto line = file.line()) {
     std::vector<double>& frame = bvh.frames.emplace_back();
+    frame.reserve(width);
     for (std::string_view rest = *line; !rest.empty();) {
       const std::string_view word = rest.substr(0, rest.find_first_of(" \t"));
       frame.push_back(file.number(word));

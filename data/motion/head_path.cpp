@@ -5,6 +5,7 @@
 #include "data/motion/capture.h"
 #include "data/motion/motion_dataset.h"
 #include "data/motion/text_file.h"
+#include "data/video.h"
 #include "engine/io/npy.h"
 #include "models/geometry/tensors.h"
 
@@ -40,7 +41,7 @@ double HeadPath::fps() const {
 
 HeadPath read_head_poses(const std::filesystem::path& path) {
   Tensor poses, times;
-  if (path.extension() == ".npy") {
+  if (extension_of(path) == ".npy") {
     poses = io::read_npy(path);
   } else {
     const io::Npz file(path);
@@ -73,6 +74,7 @@ HeadPath read_aria_trajectory(const std::filesystem::path& path, const Pose& dev
   for (std::string_view name : {"tracking_timestamp_us", "qw_world_device", "qx_world_device", "qy_world_device",
                                 "qz_world_device", "tx_world_device", "ty_world_device", "tz_world_device"}) {
     columns.push_back(std::ranges::find(header, name) - header.begin());
+    file.require(std::ranges::count(header, name) < 2, "there are two columns named ", name);
     file.require(columns.back() < header.size(), "there is no column ", name,
                  ", as in Aria's closed_loop_trajectory.csv");
   }

@@ -57,11 +57,30 @@ std::string unmirrored(std::string clip) {
   return clip;
 }
 
-bool matches(const fs::path& clip, const std::string& pattern) {
-  return std::ranges::any_of(std::array{clip, clip.filename(), clip.stem()}, [&](const fs::path& name) {
-    return name == pattern || ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-  });
-}
+/// Finds clips by their name, file name or stem. Only a glob is tried on every clip.
+class Finder {
+ public:
+  explicit Finder(const MotionSet& set) {
+    for (const MotionClip& clip : set.clips) {
+      const fs::path path = clip.name;
+      for (const fs::path& name : {path, path.filename(), path.stem()}) clips_.emplace(name, clip.name);
+    }
+  }
+
+  Names operator()(const std::string& pattern) const {
+    const bool is_glob = pattern.find_first_of("*?[\\") != pattern.npos;
+    Names found;
+    for (auto [entry, end] = is_glob ? std::pair(clips_.begin(), clips_.end()) : clips_.equal_range(pattern);
+         entry != end; ++entry) {
+      if (entry->first == pattern || ::fnmatch(pattern.c_str(), entry->first.c_str(), 0) == 0)
+        found.push_back(entry->second);
+    }
+    return found;
+  }
+
+ private:
+  std::multimap<std::string, std::string> clips_;
+};
 
 template <class Predicate>
 MotionSet filtered(MotionSet set, Predicate keeps) {
@@ -113,7 +132,10 @@ MotionSet open_motion_hdf5(const fs::path& hdf5, const fs::path& list) {
   MotionSet set{hdf5};
   TextFile lines(list);
   while (const auto line = lines.line()) {
-    const std::string name(*line), where = concat(hdf5, ", clip ", name, ": ");
+    // A set that was prepared on Windows may have backslashes in its own names.
+    const bool is_verbatim = line->find('\\') == line->npos || file.shape(concat(*line, "/T_world_root"));
+    const std::string name = is_verbatim ? std::string(*line) : with_forward_slashes(*line),
+                      where = concat(hdf5, ", clip ", name, ": ");
     const std::optional<Dims> roots = file.shape(name + "/T_world_root");
     lines.require(roots && !roots->empty(), hdf5, " has no group '", name, "' with the array T_world_root");
     const auto read = [=, frames = (*roots)[0]](const std::string& array) {
@@ -135,10 +157,9 @@ MotionSet open_motion_hdf5(const fs::path& hdf5, const fs::path& list) {
 MotionSet matching(const MotionSet& set, const Names& patterns, bool with_mirror_images) {
   std::set<std::string> found;
   const auto key = [&](const std::string& clip) { return with_mirror_images ? unmirrored(clip) : clip; };
+  const Finder find(set);
   for (const std::string& pattern : patterns) {
-    for (const MotionClip& clip : set.clips) {
-      if (matches(clip.name, pattern)) found.insert(key(clip.name));
-    }
+    for (const std::string& clip : find(pattern)) found.insert(key(clip));
   }
   return filtered(set, [&](const std::string& clip) { return found.contains(key(clip)); });
 }
@@ -151,9 +172,10 @@ MotionSet clips_of(const MotionSet& set, const SplitRules& rules, Split split) {
   require(!set.clips.empty(), set.source, " has no clips");
   MotionSet chosen = held_out_clips(set, rules);
   if (split == Split::all) return chosen.clips.empty() ? set : chosen;
+  const Finder find(set);
   for (const std::string& pattern : rules.held_out) {
-    require(!matching(set, {pattern}, false).clips.empty(), "data.held_out: \"", pattern, "\" matches no clip of ",
-            set.source, "; give a name such as \"", fs::path(set.clips[0].name).stem(), "\" or a glob");
+    require(!find(pattern).empty(), "data.held_out: \"", pattern, "\" matches no clip of ", set.source,
+            "; give a name such as \"", fs::path(set.clips[0].name).stem(), "\" or a glob");
   }
   if (split == Split::train) {
     std::set<std::string> excluded;
@@ -177,8 +199,9 @@ Names choose_held_out(const MotionSet& set, int64_t frames) {
       recordings.insert(clip.name);
   }
   const int64_t all = std::ssize(recordings), count = all > 1 ? ceil_div(all, 10) : 0;
+  const Names sorted(recordings.begin(), recordings.end());
   Names chosen;
-  for (int64_t i = 0; i < count; ++i) chosen.push_back(*std::next(recordings.begin(), (2 * i + 1) * all / (2 * count)));
+  for (int64_t i = 0; i < count; ++i) chosen.push_back(sorted[(2 * i + 1) * all / (2 * count)]);
   return chosen;
 }
 

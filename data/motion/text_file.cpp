@@ -1,5 +1,6 @@
 #include "data/motion/text_file.h"
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <utility>
@@ -9,6 +10,12 @@ namespace kinema::data {
 std::string_view trimmed(std::string_view text, std::string_view junk) {
   const size_t first = text.find_first_not_of(junk);
   return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(junk) + 1 - first);
+}
+
+std::string with_forward_slashes(std::string_view path) {
+  std::string text(path);
+  std::replace(text.begin(), text.end(), '\\', '/');
+  return text;
 }
 
 TextFile::TextFile(const std::filesystem::path& path) : file_(path), unread_(file_.bytes()) {

@@ -1,4 +1,4 @@
-// Reading the text formats of motion, however an editor has saved them.
+// Reading lists and the text formats of motion, however an editor has saved them.
 #pragma once
 
 #include <optional>
@@ -32,5 +32,7 @@ class TextFile {
 };
 
 std::string_view trimmed(std::string_view text, std::string_view junk = " \t");
+/// A path from a list that was made on Windows.
+std::string with_forward_slashes(std::string_view path);
 
 }  // namespace kinema::data

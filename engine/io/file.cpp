@@ -11,6 +11,10 @@
 #include <cerrno>
 #include <system_error>
 
+#ifdef KINEMA_ASAN
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace kinema::io {
 namespace {
 
@@ -32,6 +36,14 @@ class Descriptor {
   int number_;
 };
 
+/// AddressSanitizer would not otherwise see a read between the end of a file and the end of its last page.
+void guard_tail([[maybe_unused]] void* pages, [[maybe_unused]] size_t size, [[maybe_unused]] bool is_mapped) {
+#ifdef KINEMA_ASAN
+  const auto mark = is_mapped ? __asan_poison_memory_region : __asan_unpoison_memory_region;
+  mark(static_cast<char*>(pages) + size, -size % ::sysconf(_SC_PAGESIZE));
+#endif
+}
+
 std::filesystem::path folder_of(const std::filesystem::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
@@ -48,7 +60,11 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
   if (size_ == 0) return;
   void* memory = ::mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file, 0);
   if (memory == MAP_FAILED) fail("cannot map ", path, " into memory: ", last_error());
-  memory_ = std::shared_ptr<void>(memory, [size = size_](void* pages) { ::munmap(pages, size); });
+  guard_tail(memory, size_, true);
+  memory_ = std::shared_ptr<void>(memory, [size = size_](void* pages) {
+    guard_tail(pages, size, false);
+    ::munmap(pages, size);
+  });
 }
 
 Reader::Reader(const std::filesystem::path& path) : path_(path) {
@@ -125,11 +141,13 @@ void Reader::reject_placeholder() const {
   require(!bytes_.empty(), "the file is empty");
   require(!bytes_.starts_with("version https://git-lfs"),
           "this is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`");
-  std::string start(bytes_.substr(0, 64));
-  start.erase(0, start.find_first_not_of(" \t\r\n"));
+  std::string start(bytes_.substr(0, 256));
+  start.erase(0, start.find_first_not_of(" \t\r\n\xef\xbb\xbf"));
   for (char& c : start) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   require(!start.starts_with("<!doctype html") && !start.starts_with("<html"),
           "this is an HTML page, as a failed download leaves; download the file again");
+  require(!start.starts_with("<?xml") || start.find("<error>") == start.npos,
+          "this is a server's error message, as a failed download leaves; download the file again");
 }
 
 Writer::Writer(const std::filesystem::path& path, std::filesystem::path shown_as)

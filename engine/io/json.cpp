@@ -73,9 +73,15 @@ Object read_json(const std::filesystem::path& path) {
   file.reject_placeholder();
   file.require(!file.bytes().starts_with("\xff\xfe") && !file.bytes().starts_with("\xfe\xff"),
                "this is UTF-16; save the file as UTF-8");
-  Builder builder(file);
-  nlohmann::json::sax_parse(file.bytes(), &builder);
-  return builder.result().from(path.string());
+  return parse_json(file);
+}
+
+Object parse_json(const Reader& text) {
+  // The library would stop there, and call what came before it whole.
+  text.require(text.bytes().find('\0') == std::string_view::npos, "not valid JSON: it holds a zero byte");
+  Builder builder(text);
+  nlohmann::json::sax_parse(text.bytes(), &builder);
+  return builder.result().from(text.path());
 }
 
 }  // namespace kinema::io

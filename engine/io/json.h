@@ -6,7 +6,11 @@
 
 namespace kinema::io {
 
+class Reader;
+
 /// Objects keep the order of their keys. A key that is given twice is an error.
 Object read_json(const std::filesystem::path& path);
+/// The same for a part of a file.
+Object parse_json(const Reader& text);
 
 }  // namespace kinema::io

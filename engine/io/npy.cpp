@@ -2,8 +2,8 @@
 #include "engine/io/npy.h"
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
-#include <numeric>
 
 #include "engine/io/file.h"
 #include "engine/io/pickle.h"
@@ -27,23 +27,54 @@ std::string_view value_of(const Reader& file, std::string_view header, std::stri
   return skip(header.substr(position + key.size()), "'\": ");
 }
 
-template <class T>
-Tensor widened(Reader& file, const Dims& shape) {
-  Reader elements = file.section(file.multiply(shape.product(), sizeof(T)));
-  std::vector<int64_t> values(shape.product());
-  for (int64_t& value : values) value = static_cast<int64_t>(elements.read<T>());
-  return from_vector(values).reshape(shape);
+/// As NumPy spells it: "<f4" is a little-endian float of 4 bytes, and ">U3" a big-endian string of 3 characters.
+struct ElementType {
+  explicit ElementType(std::string_view spelling) : name(spelling), is_swapped(spelling.starts_with('>')) {
+    const std::string_view code = skip(spelling, "<>|=");
+    if (code.empty() || std::from_chars(code.begin() + 1, code.end(), width).ptr != code.end()) return;
+    kind = code[0];
+    for (const auto& [known, text] : kTypes)
+      if (text.substr(1) == code) dtype = known;
+  }
+
+  bool is_integer() const { return (kind == 'i' || kind == 'u') && width <= 8 && std::has_single_bit(width); }
+  bool is_text() const { return kind == 'S' || kind == 'U'; }
+  int64_t bytes() const { return int64_t{width} * (kind == 'U' ? 4 : 1); }
+
+  void require_number(const std::string& where) const {
+    require(dtype || is_integer(), where, ": the element type '", name,
+            "' is not supported; save floats, integers or bool");
+  }
+
+  std::string name;
+  bool is_swapped;
+  char kind = 0;
+  uint32_t width = 0;
+  std::optional<DType> dtype;  ///< if tensors have this type
+};
+
+/// A copy in this machine's byte order, with integers of a width that tensors lack as i64.
+Tensor converted(std::string_view bytes, const ElementType& type, const Dims& shape, const std::string& where) {
+  Tensor tensor = empty(shape, type.dtype.value_or(DType::i64));
+  const int64_t size = size_of(tensor.dtype()), unused_bits = 64 - 8 * type.bytes();
+  auto* out = static_cast<char*>(tensor.raw_data());
+  for (size_t at = 0; at < bytes.size(); at += type.width, out += size) {
+    uint64_t bits = 0;
+    std::memcpy(&bits, &bytes[at], type.width);
+    bits = type.is_swapped ? __builtin_bswap64(bits) : bits << unused_bits;
+    const int64_t value =
+        type.kind == 'i' ? static_cast<int64_t>(bits) >> unused_bits : static_cast<int64_t>(bits >> unused_bits);
+    require(type.kind != 'u' || value >= 0, where, ": ", bits, " is too large for an int64");
+    require(type.kind != 'b' || value <= 1, where, ": a bool is neither 0 nor 1");
+    std::memcpy(out, &value, size);
+  }
+  return tensor;
 }
 
-Tensor read_elements(Reader& file, std::string_view type, const Dims& shape) {
-  for (const auto& [dtype, name] : kTypes)
-    if (type == name) return file.tensor(shape, dtype);
-  if (type == "|i1") return widened<int8_t>(file, shape);
-  if (type == "<i2") return widened<int16_t>(file, shape);
-  if (type == "<u2") return widened<uint16_t>(file, shape);
-  if (type == "<u4") return widened<uint32_t>(file, shape);
-  if (type == "<u8") return widened<uint64_t>(file, shape);
-  file.fail("the element type '", type, "' is not supported; save little-endian floats, integers or bool");
+Tensor read_elements(Reader& file, const ElementType& type, const Dims& shape) {
+  type.require_number(file.path());
+  if (type.dtype && !type.is_swapped) return file.tensor(shape, *type.dtype);
+  return converted(file.take(file.multiply(shape.product(), type.bytes())), type, shape, file.path());
 }
 
 Dims parse_shape(const Reader& file, std::string_view text) {
@@ -60,7 +91,8 @@ Dims parse_shape(const Reader& file, std::string_view text) {
 /// Leaves `file` at the elements.
 std::string_view read_header(Reader& file) {
   file.reject_placeholder();
-  file.require(file.bytes().starts_with(kSignature), "not a NumPy .npy file");
+  file.require(file.bytes().starts_with(kSignature), "not a NumPy .npy file",
+               file.bytes().starts_with("PK") ? ", but a zip archive such as a .npz" : "");
   file.take(kSignature.size());
   const int version = file.read<uint16_t>() & 0xff;
   file.require(version >= 1 && version <= 3, "version ", version, " of the .npy format is not supported");
@@ -83,8 +115,10 @@ Tensor in_fortran_order(const Tensor& dense) {
 Tensor read_array(Reader file) {
   const std::string_view header = read_header(file);
   const Dims shape = parse_shape(file, value_of(file, header, "shape"));
-  const Tensor tensor = read_elements(file, type_in(file, header), shape);
-  return value_of(file, header, "fortran_order").starts_with("True") ? in_fortran_order(tensor) : tensor;
+  const std::string_view order = value_of(file, header, "fortran_order");
+  file.require(order.starts_with("True") || order.starts_with("False"), "fortran_order is neither True nor False");
+  const Tensor tensor = read_elements(file, ElementType(type_in(file, header)), shape);
+  return order.starts_with("True") ? in_fortran_order(tensor) : tensor;
 }
 
 Tensor storable(const std::filesystem::path& path, const Tensor& tensor) {
@@ -113,21 +147,46 @@ std::string header_of(const Tensor& tensor) {
   return header_of(std::find_if(std::begin(kTypes), std::end(kTypes), is_its_type)->second, tensor.shape());
 }
 
-/// Fixed-width UTF-32, padded with zeros, as UTF-8.
-Object strings_in(std::string_view bytes, size_t count) {
-  Object strings = Object::list();
-  for (size_t i = 0, width = count > 0 ? bytes.size() / count : 0; i < count; ++i) {
-    std::string text;
-    for (size_t at = i * width; at + 4 <= (i + 1) * width; at += 4) {
-      uint32_t c = 0;
-      std::memcpy(&c, &bytes[at], sizeof c);
-      int rest = c < 0x80 ? 0 : c < 0x800 ? 1 : c < 0x10000 ? 2 : 3;
-      if (c != 0) text += static_cast<char>((rest > 0 ? 0xff80 >> rest : 0) | c >> 6 * rest);
-      while (rest-- > 0) text += static_cast<char>(0x80 | (c >> 6 * rest & 0x3f));
-    }
-    strings.append(text);
+/// One element of bytes or of UTF-32, without the zeros that pad it, as UTF-8.
+std::string text_in(std::string_view bytes, const ElementType& type) {
+  if (type.kind == 'S') return std::string(bytes.substr(0, bytes.find_last_not_of('\0') + 1));
+  std::string text;
+  for (size_t at = 0; at < bytes.size(); at += 4) {
+    uint32_t c = 0;
+    std::memcpy(&c, &bytes[at], sizeof c);
+    if (type.is_swapped) c = __builtin_bswap32(c);
+    int rest = c < 0x80 ? 0 : c < 0x800 ? 1 : c < 0x10000 ? 2 : 3;
+    if (c != 0) text += static_cast<char>((rest > 0 ? 0xff80 >> rest : 0) | c >> 6 * rest);
+    while (rest-- > 0) text += static_cast<char>(0x80 | (c >> 6 * rest & 0x3f));
   }
-  return strings;
+  return text;
+}
+
+Object unpickled_array(const Object& array, const Object& contents, const Object& dtype, const Object& sizes,
+                       bool is_fortran) {
+  const std::string where = array.where(), &bytes = contents.as_string();
+  const ElementType type(dtype.state()[1].as_string() + Object::tuple(dtype.arguments()).from(where)[0].as_string());
+  if (!type.is_text()) type.require_number(where);
+
+  Dims shape;
+  int64_t reach = std::max<int64_t>(type.bytes(), 8);  // zeros are skipped, since an empty tensor has strides too
+  for (const int64_t size : sizes.as_ints()) {
+    require(shape.size() < Dims::kMax && size >= 0 && !__builtin_mul_overflow(reach, size > 0 ? size : 1, &reach),
+            where, ": the array's shape is impossible");
+    shape.push_back(size);
+  }
+  require(type.bytes() > 0 && shape.product() * type.bytes() == std::ssize(bytes), where,
+          ": the array's shape does not fit its contents");
+
+  if (type.is_text()) {
+    Object strings = Object::list();
+    for (size_t at = 0; at < bytes.size(); at += type.bytes())
+      strings.append(text_in(std::string_view(bytes).substr(at, type.bytes()), type));
+    return strings.from(where);
+  }
+  const bool is_plain = type.dtype && type.kind != 'b' && !type.is_swapped && !bytes.empty();
+  const Tensor tensor = is_plain ? from_host(bytes.data(), shape, *type.dtype) : converted(bytes, type, shape, where);
+  return Object(is_fortran ? in_fortran_order(tensor) : tensor).from(where);
 }
 
 }  // namespace
@@ -136,29 +195,16 @@ Tensor read_npy(const std::filesystem::path& path) { return read_array(Reader(pa
 
 Object from_numpy(const Object& object) {
   const std::string_view name = object.kind() == Object::Kind::instance ? object.class_name() : std::string_view();
+  if (name == "numpy.core.numeric._frombuffer") {  // as protocol 5 has it: (contents, dtype, shape, order)
+    const Object parts = Object::tuple(object.arguments()).from(object.where());
+    require(parts[3] == "C" || parts[3] == "F", object.where(), ": arrays of order ", parts[3],
+            " are not supported; save it contiguous");
+    return unpickled_array(object, parts[0], parts[1], parts[2], parts[3] == "F");
+  }
   if (name != "numpy.core.multiarray._reconstruct" && name != "numpy.ndarray") return object;
-  const Object state = object.state(), dtype = state[2],
-               contents = state[4];  // (version, shape, dtype, is Fortran, contents)
-  if (contents.is_sequence()) return contents;
-
-  const std::string type = dtype.state()[1].as_string() + dtype.arguments().at(0).as_string(),
-                    &bytes = contents.as_string();
-  const std::vector<int64_t> sizes = state[1].as_ints();
-  const double count = std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies());
-  require(sizes.size() <= Dims::kMax && count <= static_cast<double>(bytes.size()) &&
-              std::all_of(sizes.begin(), sizes.end(), [](int64_t size) { return size >= 0; }),
-          object.where(), ": the array's shape does not fit its contents");
-  if (type.starts_with("<U")) return strings_in(bytes, static_cast<size_t>(count)).from(object.where());
-  const auto* known =
-      std::find_if(std::begin(kTypes), std::end(kTypes), [&](const auto& entry) { return entry.second == type; });
-  require(known != std::end(kTypes), object.where(), ": arrays of '", type,
-          "' are not supported; save little-endian floats, int32, int64 or bool");
-  Dims shape;
-  for (const int64_t size : sizes) shape.push_back(size);
-  require(shape.product() * size_of(known->first) == std::ssize(bytes), object.where(),
-          ": the array's shape does not fit its contents");
-  const Tensor tensor = from_host(bytes.data(), shape, known->first);
-  return Object(state[3].as_int() != 0 ? in_fortran_order(tensor) : tensor).from(object.where());
+  const Object state = object.state();  // (version, shape, dtype, is Fortran, contents)
+  if (state[4].is_sequence()) return state[4];
+  return unpickled_array(object, state[4], state[2], state[1], state[3].as_int() != 0);
 }
 
 Object read_npy_object(const std::filesystem::path& path) {
@@ -201,12 +247,12 @@ Tensor Npz::operator[](const std::string& name) const { return read_array(open(n
 
 std::string Npz::text(const std::string& name) const {
   Reader file = open(name);
-  const std::string_view type = type_in(file, read_header(file));
-  file.require(type.starts_with("|S") || type.starts_with("<U"), name, " must be a string, but its type is '", type,
-               "'");
-  std::string text(file.take(file.remaining()));
-  std::erase(text, '\0');  // the padding, and UTF-32's high bytes
-  return text;
+  const std::string_view header = read_header(file);
+  const ElementType type(type_in(file, header));
+  file.require(type.is_text(), name, " must be a string, but its type is '", type.name, "'");
+  const Dims shape = parse_shape(file, value_of(file, header, "shape"));
+  file.require(shape.product() == 1, name, " must be one string, but its shape is ", shape);
+  return text_in(file.take(type.bytes()), type);
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor) {

@@ -7,8 +7,8 @@
 
 namespace kinema::io {
 
-/// NumPy's format, versions 1 to 3, in C or Fortran order. The result is mapped, not copied, unless it holds integers
-/// of a width that tensors lack, which become i64.
+/// NumPy's format, versions 1 to 3, in C or Fortran order. The result is mapped, not copied, unless it is big-endian
+/// or holds integers of a width that tensors lack, which become i64.
 Tensor read_npy(const std::filesystem::path& path);
 
 /// What `numpy.save` makes of a Python value: a pickle, which is read without executing anything.
@@ -27,7 +27,7 @@ class Npz {
   /// If there is no such array, the error lists those that there are.
   Tensor operator[](const std::string& name) const;
 
-  /// An array of one string, of bytes or of ASCII text.
+  /// An array of one string, of bytes or of text.
   std::string text(const std::string& name) const;
 
  private:

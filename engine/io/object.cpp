@@ -11,11 +11,38 @@ struct Object::Body {
   std::vector<Object> elements;  ///< or the arguments
   Items items;
   Object state;
+  /// Of the items, by their keys' hashes, once there are enough for a search to be slow.
+  std::unordered_multimap<size_t, size_t> places;
+
+  static size_t hash(const Object& key) {
+    size_t sum = key.integer_ + std::hash<double>()(key.real_);
+    if (key.body_ == nullptr) return sum;
+    for (const Object& element : key.body_->elements) sum = sum * 1'000'003 + hash(element);
+    return sum + std::hash<std::string>()(key.body_->text);
+  }
+
+  void index_new_items() {
+    constexpr size_t kFew = 16;
+    while (items.size() > kFew && places.size() < items.size())
+      places.emplace(hash(items[places.size()].first), places.size());
+  }
+
+  Object* value_of(const Object& key) {
+    if (places.empty()) {
+      const auto found = std::find_if(items.begin(), items.end(), [&](const auto& item) { return item.first == key; });
+      return found != items.end() ? &found->second : nullptr;
+    }
+    for (auto [place, end] = places.equal_range(hash(key)); place != end; ++place)
+      if (items[place->second].first == key) return &items[place->second].second;
+    return nullptr;
+  }
 };
 
 namespace {
 
 constexpr size_t kShown = 12;  // entries of a container, in messages
+
+bool is_whole(double value) { return value == std::trunc(value) && std::abs(value) < 0x1p63; }
 
 std::string join(const std::vector<Object>& elements) {
   std::string text;
@@ -33,7 +60,10 @@ std::string describe(const Object& object) {
 
 }  // namespace
 
-Object::Object(Kind kind, Body body) : kind_(kind), body_(std::make_shared<Body>(std::move(body))) {}
+Object::Object(Kind kind, Body body) : kind_(kind), body_(std::make_shared<Body>(std::move(body))) {
+  body_->index_new_items();
+}
+
 Object::Object(std::string text) : Object(Kind::string, {.text = std::move(text)}) {}
 
 Object::Object(Tensor tensor) {
@@ -65,8 +95,9 @@ int64_t Object::as_int() const {
   if (is_tensor() && body_->tensor.numel() == 1) {
     if (!is_floating(body_->tensor.dtype())) return body_->tensor.to_vector<int64_t>()[0];
     const double value = body_->tensor.item();
-    if (value == std::trunc(value) && std::abs(value) < 0x1p63) return static_cast<int64_t>(value);
+    if (is_whole(value)) return static_cast<int64_t>(value);
   }
+  if (kind_ == Kind::real && is_whole(real_)) return static_cast<int64_t>(real_);  // such as 1e5
   expect(kind_ == Kind::integer || kind_ == Kind::boolean, "an int");
   return integer_;
 }
@@ -107,8 +138,13 @@ size_t Object::size() const {
 
 Object Object::child(const Object& key, Object value) const {
   value.origin_ = origin_;
-  value.path_ = key.kind_ == Kind::string ? concat(path_, path_.empty() ? "" : ".", key.as_string())
-                                          : concat(path_, '[', key, ']');
+  // Every child holds a copy of its path, so no key may make that long.
+  constexpr size_t kLongestKey = 200;
+  if (key.kind_ == Kind::string) {
+    value.path_ = concat(path_, path_.empty() ? "" : ".", std::string_view(key.as_string()).substr(0, kLongestKey));
+  } else {
+    value.path_ = key.body_ == nullptr ? concat(path_, '[', key, ']') : path_ + "[...]";
+  }
   return value;
 }
 
@@ -132,9 +168,8 @@ std::optional<Object> Object::find(const Object& key) const {
     return child(key, body_->elements[key.integer_]);
   }
   expect(is_mapping(), key.kind_ == Kind::integer ? "a list, tuple or dict" : "a dict");
-  for (const auto& [candidate, value] : body_->items)
-    if (candidate == key) return child(key, value);
-  return {};
+  const Object* value = body_->value_of(key);
+  return value != nullptr ? std::optional(child(key, *value)) : std::nullopt;
 }
 
 Object Object::operator[](const Object& key) const {
@@ -167,12 +202,12 @@ Object::Body& Object::own_body() {
 
 Object& Object::set(const Object& key, Object value) {
   expect(kind_ == Kind::dict, "a dict");
-  Items& items = own_body().items;
-  const auto found = std::find_if(items.begin(), items.end(), [&](const auto& item) { return item.first == key; });
-  if (found == items.end()) {
-    items.emplace_back(key, std::move(value));
+  Body& body = own_body();
+  if (Object* old = body.value_of(key)) {
+    *old = std::move(value);
   } else {
-    found->second = std::move(value);
+    body.items.emplace_back(key, std::move(value));
+    body.index_new_items();
   }
   return *this;
 }
@@ -203,7 +238,10 @@ bool Object::operator==(const Object& other) const {
     return a.tensor.storage() == b.tensor.storage() && a.tensor.offset() == b.tensor.offset() &&
            a.tensor.shape() == b.tensor.shape() && a.tensor.strides() == b.tensor.strides();
   }
-  return a.text == b.text && a.elements == b.elements && a.items == b.items && a.state == b.state;
+  // A state that is a dict is among the items.
+  const bool states_listed = a.state.kind_ == Kind::dict && b.state.kind_ == Kind::dict;
+  return a.text == b.text && a.elements == b.elements && a.items == b.items &&
+         (states_listed ? a.state.size() == b.state.size() : a.state == b.state);
 }
 
 std::string to_string(const Object& object) {

@@ -50,7 +50,7 @@ class Object {
   // Checked reading. A value of another kind is an InputError that gives the file and the keys that led here.
 
   bool as_bool() const;
-  /// Also takes a bool, or a tensor of one whole number.
+  /// Also takes a bool, a whole float, or a tensor of one whole number.
   int64_t as_int() const;
   /// Also takes an int, or a tensor of one element.
   double as_double() const;

@@ -16,7 +16,7 @@ using Kind = Object::Kind;
 enum class Op : uint8_t {
   mark = '(', stop = '.', pop = '0', pop_mark = '1', dup = '2', proto = 0x80, frame = 0x95,
   none = 'N', true_value = 0x88, false_value = 0x89, float64 = 'G',
-  int32 = 'J', uint8 = 'K', uint16 = 'M', long8 = 0x8a,
+  int32 = 'J', uint8 = 'K', uint16 = 'M', long8 = 0x8a, long32 = 0x8b,
   string8 = 'U', string32 = 'T', unicode8 = 0x8c, unicode32 = 'X', unicode64 = 0x8d,
   bytes8 = 'C', bytes32 = 'B', bytes64 = 0x8e, bytearray64 = 0x96,
   empty_tuple = ')', tuple = 't', tuple1 = 0x85, tuple2 = 0x86, tuple3 = 0x87,
@@ -47,6 +47,8 @@ class Unpickler {
 
  private:
   static constexpr int kMaxDepth = 100;
+  static constexpr int64_t kMostRepeats = int64_t{1}
+                                          << 28;  ///< elements by which an expanded tensor outgrows its storage
 
   struct Value {
     Kind kind = Kind::none;
@@ -75,6 +77,7 @@ class Unpickler {
       case Op::uint16: return push(leaf(file_.read<uint16_t>()));
       case Op::int32: return push(leaf(file_.read<int32_t>()));
       case Op::long8: return push(leaf(integer(sized<uint8_t>(), true)));
+      case Op::long32: return push(leaf(integer(sized<uint32_t>(), true)));
       case Op::float64: return push(leaf(std::bit_cast<double>(__builtin_bswap64(file_.read<uint64_t>()))));
       case Op::string8:
       case Op::unicode8: return push(leaf(sized<uint8_t>()));
@@ -132,7 +135,7 @@ class Unpickler {
         if (top()->kind == Kind::instance) top()->state = state;  // a state dict's `_metadata` is dropped
         return;
       }
-      case Op::persistent_id: return push(leaf(storage(freeze(pop()))));
+      case Op::persistent_id: return push(persistent(pop()));
     }
     file_.fail("the pickle is damaged, or of a protocol below 2: it has the opcode ", static_cast<int>(op));
   }
@@ -182,6 +185,7 @@ class Unpickler {
     if (module == "__builtin__") module = "builtins";
     if (module == "copy_reg") module = "copyreg";
     if (module == "numpy._core.multiarray") module = "numpy.core.multiarray";
+    if (module == "numpy._core.numeric") module = "numpy.core.numeric";
     file_.require(module.size() + name.size() < 1000, "the pickle is damaged: a class has an endless name");
     return &values_.emplace_back(Value{Kind::instance, concat(module, '.', name)});
   }
@@ -265,14 +269,15 @@ class Unpickler {
     return bytes;
   }
 
-  /// From (dtype, bytes), if it is a little-endian number.
+  /// From (dtype, bytes), if it is a number.
   static std::optional<Object> numpy_scalar(const Object& arguments) {
     const std::vector<Object> type = arguments[0].arguments();
-    if (type.empty() || arguments.size() != 2 || arguments[0].state()[1] == ">") return {};
+    if (type.empty() || arguments.size() != 2) return {};
     const std::string code = type[0].as_string();
     if (code.size() != 2 || code.find_first_of("biuf") != 0) return {};
-    const std::string bytes = arguments[1].as_string();
-    if (std::ssize(bytes) != code[1] - '0') return {};
+    if (std::ssize(arguments[1].as_string()) != code[1] - '0') return {};
+    std::string bytes = arguments[1].as_string();
+    if (arguments[0].state()[1] == ">") std::reverse(bytes.begin(), bytes.end());
     const auto as = [&](auto value) {
       std::memcpy(&value, bytes.data(), sizeof value);
       return static_cast<double>(value);
@@ -285,10 +290,14 @@ class Unpickler {
     return {};
   }
 
-  /// From ("storage", class, key, device, numel), and in the older format a sixth element.
-  Object storage(const Object& id) {
+  Value* persistent(const Value* id) {
     // The older format records the source of each module's class this way too.
-    if (id[0] == "module") return id[1];
+    const bool is_class = id->elements.size() > 1 && id->elements[0]->leaf == "module";
+    return is_class ? id->elements[1] : leaf(storage(freeze(id)));
+  }
+
+  /// From ("storage", class, key, device, numel), and in the older format a sixth element.
+  Tensor storage(const Object& id) {
     check(id[0] == "storage");
     file_.require(id.size() == 5 || id[5].is_none(),
                   "storage views are not supported; save it again with PyTorch 1.0+");
@@ -306,6 +315,8 @@ class Unpickler {
     const std::vector<int64_t> strides = arguments[3].as_ints();
     check(storage.rank() == 1 && storage.is_contiguous() && std::ssize(strides) == shape.size());
     if (shape.product() == 0) return empty(shape, storage.dtype());
+    file_.require(shape.product() - storage.numel() <= kMostRepeats, "a tensor of shape ", shape, " repeats the ",
+                  storage.numel(), " elements of its storage too often; save it contiguous");
     Dims steps;
     int64_t end = file_.add(offset, 1);
     for (int axis = 0; axis < shape.size(); ++axis) {

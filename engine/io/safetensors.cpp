@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/io/file.h"
+#include "engine/io/json.h"
 
 namespace kinema::io {
 namespace {
@@ -13,25 +14,32 @@ using Json = nlohmann::json;
 
 constexpr std::string_view kTypeNames[] = {"F32", "BF16", "F16", "F64", "I64", "I32", "U8", "BOOL"};  // as in DType
 constexpr std::string_view kMetadata = "__metadata__";
+constexpr uint64_t kLongestHeader = 100'000'000;  // as in the format's own library
 
-Tensor read_entry(Reader& data, const std::string& name, const Json& entry) {
-  const auto type_name = entry.at("dtype").get<std::string>();
+struct Entry {
+  std::string name;
+  DType dtype;
+  Dims shape;
+  int64_t begin, end;
+};
+
+Entry read_entry(const Reader& file, const std::string& name, const Object& entry) {
+  const std::string type_name = entry["dtype"].as_string();
   const auto* type = std::find(std::begin(kTypeNames), std::end(kTypeNames), type_name);
-  data.require(type != std::end(kTypeNames), name, " has the unsupported type ", type_name);
+  file.require(type != std::end(kTypeNames), name, " has the unsupported type ", type_name);
   const auto dtype = static_cast<DType>(type - kTypeNames);
 
-  const auto integers = [&](const char* field) {
-    const Json& list = entry.at(field);
-    data.require(list.is_array() && std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_number_unsigned)),
-                 "the ", field, " of ", name, " is not a list of sizes");
-    return list.get<std::vector<int64_t>>();
+  const auto sizes = [&](const char* field) {
+    std::vector<int64_t> list = entry[field].as_ints();
+    file.require(std::ranges::all_of(list, [](int64_t size) { return size >= 0; }), "the ", field, " of ", name,
+                 " is not a list of sizes");
+    return list;
   };
-  const Dims shape = data.shape(integers("shape"));
-  const std::vector<int64_t> range = integers("data_offsets");
-  data.require(range.size() == 2 && range[1] == data.add(range[0], shape.product() * size_of(dtype)),
+  const Dims shape = file.shape(sizes("shape"));
+  const std::vector<int64_t> range = sizes("data_offsets");
+  file.require(range.size() == 2 && range[1] == file.add(range[0], shape.product() * size_of(dtype)),
                "the data_offsets of ", name, " do not fit its type and shape, ", dtype, shape);
-  data.seek(range[0]);
-  return data.tensor(shape, dtype);
+  return {name, dtype, shape, range[0], range[1]};
 }
 
 std::string json_string(const std::filesystem::path& path, const std::string& text) {
@@ -48,29 +56,30 @@ TensorFile read_safetensors(const std::filesystem::path& path) {
   Reader file(path);
   file.reject_placeholder();
   file.require(file.size() > 8 && file.bytes()[8] == '{', "not a safetensors file");
-  const std::string_view text = file.take(file.read<uint64_t>());
+  const auto length = file.read<uint64_t>();
+  file.require(length <= kLongestHeader, "the header has ", length, " bytes, and at most ", kLongestHeader,
+               " are read");
+  const Object header = parse_json(file.section(length));
   Reader data = file.section(file.remaining());
 
   TensorFile result;
-  try {
-    std::vector<std::string> names;  // Json sorts its keys
-    const Json header = Json::parse(text, [&](int depth, Json::parse_event_t event, const Json& value) {
-      file.require(depth <= 4, "the header is nested too deeply");
-      if (depth == 1 && event == Json::parse_event_t::key) names.push_back(value.get<std::string>());
-      return true;
-    });
-    file.require(names.size() == header.size(), "the header has a name twice");
-    for (const std::string& name : names) {
-      const Json& entry = header.at(name);
-      if (name != kMetadata) {
-        result.tensors.set(name, read_entry(data, name, entry));
-      } else if (!entry.is_null()) {
-        entry.get_to(result.metadata);
-      }
+  std::vector<Entry> entries;
+  for (const auto& [key, value] : header.items()) {
+    if (key.as_string() != kMetadata) {
+      entries.push_back(read_entry(file, key.as_string(), value));
+      result.tensors.set(key.as_string(), {});  // keeps its place in the header's order
+    } else if (!value.is_none()) {
+      for (const auto& [name, text] : value.items()) result.metadata[name.as_string()] = text.as_string();
     }
-  } catch (const Json::exception& error) {
-    file.fail("the header is damaged: ", error.what());
   }
+  std::sort(entries.begin(), entries.end(),
+            [](const Entry& a, const Entry& b) { return std::pair(a.begin, a.end) < std::pair(b.begin, b.end); });
+  for (const Entry& entry : entries) {
+    data.require(std::cmp_equal(entry.begin, data.position()), "the header is damaged: ", entry.name,
+                 " overlaps the tensor before it, or leaves a gap");
+    result.tensors.set(entry.name, data.tensor(entry.shape, entry.dtype));
+  }
+  data.require(data.remaining() == 0, "the file is damaged: ", data.remaining(), " bytes follow its last tensor");
   return result;
 }
 

@@ -20,6 +20,7 @@ StorageLoader sharing(const Reader& file, StateDict& storages, StorageLoader loa
 
 /// A TorchScript module's attributes are its tensors, its submodules and plain values.
 void collect_tensors(const Object& module, const std::string& prefix, Object::Items& tensors) {
+  require(prefix.size() < 1000, module.where(), ": a module has an endless name");
   for (const auto& [name, value] : module.items()) {
     if (value.is_tensor()) tensors.emplace_back(prefix + name.as_string(), value);
     if (value.kind() == Object::Kind::instance) collect_tensors(value, concat(prefix, name.as_string(), '.'), tensors);
@@ -89,6 +90,7 @@ Object read_torch(const std::filesystem::path& path) {
   Reader file(path);
   file.reject_placeholder();
   if (file.bytes().starts_with("PK")) return read_archive(file);
+  file.require(!file.bytes().starts_with("\x1f\x8b"), "this is a gzip archive; unpack it, and give the file inside");
   file.require(file.bytes().starts_with('\x80'), "not a file of torch.save: it is neither a zip archive nor a pickle");
   return read_legacy(file);
 }

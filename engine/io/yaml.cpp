@@ -7,18 +7,22 @@
 #include <limits>
 #include <map>
 
+#include "engine/core/scoped.h"
 #include "engine/io/file.h"
 
 namespace kinema::io {
 namespace {
 
 constexpr int kMaxDepth = 100;
-constexpr int64_t kMaxValues = 10'000'000;  // aliases of aliases can stand for far more than the file holds
+constexpr int64_t kMostRepeats = 1'000'000;  // values: aliases and references can stand for far more than a file holds
 constexpr std::string_view kOwnTag = "tag:yaml.org,2002:";
 
 bool among(std::string_view text, std::initializer_list<std::string_view> words) {
   return std::find(words.begin(), words.end(), text) != words.end();
 }
+
+/// What a string counts for, in values.
+int64_t weight_of(std::string_view text) { return std::ssize(text) / 100; }
 
 std::string text_of(const yaml_char_t* text) { return text == nullptr ? "" : reinterpret_cast<const char*>(text); }
 
@@ -85,10 +89,13 @@ class Parser {
     return root;
   }
 
+  std::map<std::string, int64_t> key_lines;
+
  private:
   struct Anchored {
     Object value;
     int64_t values;
+    int height;
   };
 
   template <class... Parts>
@@ -108,7 +115,7 @@ class Parser {
   /// The value that starts at the current event.
   Object value(int depth) {
     if (depth > kMaxDepth) refuse("nested more than ", kMaxDepth, " deep");
-    if (event_.type == YAML_ALIAS_EVENT) return alias();
+    if (event_.type == YAML_ALIAS_EVENT) return alias(depth);
 
     const auto names = [](const auto& node) { return std::pair(text_of(node.anchor), text_of(node.tag)); };
     const bool is_scalar = event_.type == YAML_SCALAR_EVENT, is_sequence = event_.type == YAML_SEQUENCE_START_EVENT;
@@ -118,22 +125,29 @@ class Parser {
     if (tag.starts_with(kOwnTag)) tag.erase(0, kOwnTag.size());
 
     const int64_t before = values_++;
+    const int deepest_before = std::exchange(deepest_, depth);
     Object result = is_scalar ? scalar(tag) : is_sequence ? sequence(tag, depth) : mapping(tag, depth);
-    if (!anchor.empty()) anchors_[anchor] = {result, values_ - before};
+    if (!anchor.empty()) anchors_[anchor] = {result, values_ - before, deepest_ - depth};
+    deepest_ = std::max(deepest_, deepest_before);
     return result;
   }
 
-  Object alias() {
+  Object alias(int depth) {
     const std::string name = text_of(event_.data.alias.anchor);
     const auto found = anchors_.find(name);
     if (found == anchors_.end()) refuse("*", name, " needs a complete &", name, " before it");
-    if ((values_ += found->second.values) > kMaxValues) refuse("the aliases stand for over ", kMaxValues, " values");
+    values_ += found->second.values;
+    repeats_ += found->second.values;
+    deepest_ = std::max(deepest_, depth + found->second.height);
+    if (repeats_ > kMostRepeats) refuse("the aliases stand for over ", kMostRepeats, " values");
+    if (deepest_ > kMaxDepth) refuse("nested more than ", kMaxDepth, " deep");
     return found->second.value;
   }
 
-  Object scalar(const std::string& tag) const {
+  Object scalar(const std::string& tag) {
     using Kind = Object::Kind;
     const std::string text(reinterpret_cast<const char*>(event_.data.scalar.value), event_.data.scalar.length);
+    values_ += weight_of(text);
     if (tag.empty() && event_.data.scalar.style == YAML_PLAIN_SCALAR_STYLE) return parse_plain(text);
     if (among(tag, {"", "!", "str"})) return text;
     if (!among(tag, {"null", "bool", "int", "float"})) return tagged(tag, text);
@@ -162,6 +176,10 @@ class Parser {
     while (advance() != YAML_MAPPING_END_EVENT) {
       const Object key = value(depth + 1);
       if (dict.contains(key)) refuse("the key ", key, " is given twice; remove one");
+      const bool is_named = key.kind() == Object::Kind::string && place_.size() + key.as_string().size() < 1000;
+      const Scoped<std::string> place(place_,
+                                      concat(place_, place_.empty() ? "" : ".", is_named ? key.as_string() : "?"));
+      key_lines.emplace(place_, event_.start_mark.line + 1);
       advance();
       const Object item = value(depth + 1);
       if (key != "<<") {
@@ -185,67 +203,97 @@ class Parser {
   yaml_parser_t parser_{};
   yaml_event_t event_{};
   std::map<std::string, Anchored> anchors_;
-  int64_t values_ = 0;
+  std::string place_;  ///< the keys that lead here
+  int64_t values_ = 0, repeats_ = 0;
+  int deepest_ = 0;  ///< within the value being read
 };
 
-Object resolve(const Object& value, const Object& root, int depth);
+class Resolver {
+ public:
+  explicit Resolver(const Object& root) : root_(root) {}
 
-/// The value at "a.b.0" or "a.b[0]".
-Object follow(std::string path, const Object& user, const Object& root, int depth) {
-  const std::string shown = concat(user.where(), ": ${", path, "}");
-  require(depth < kMaxDepth, shown, " refers to itself");
-  require(path.find(':') == std::string::npos, shown, " calls a resolver, which Kinema does not run; write its value");
-  std::replace(path.begin(), path.end(), '[', '.');
-  std::erase_if(path, [](char c) { return c == ']' || c == ' '; });
+  Object resolve(const Object& value, int depth) {
+    if (following_ > 0) spend(1, value);
+    if (value.kind() == Object::Kind::dict) {
+      Object::Items items = value.items();
+      for (auto& item : items) item.second = resolve(item.second, depth + 1);
+      return Object::dict(std::move(items));
+    }
+    if (value.kind() == Object::Kind::list) {
+      std::vector<Object> elements = value.elements();
+      for (Object& element : elements) element = resolve(element, depth + 1);
+      return Object::list(std::move(elements));
+    }
+    return value.kind() == Object::Kind::string ? interpolate(value, depth) : value;
+  }
 
-  Object place = root;
-  for (size_t start = 0, end = 0; start <= path.size(); start = end + 1) {
-    end = std::min(path.find('.', start), path.size());
-    const std::string part = path.substr(start, end - start);
-    const auto index = parse_whole<int64_t>(part);
-    const auto next = place.is_mapping()             ? place.find(part)
-                      : place.is_sequence() && index ? place.find(*index)
-                                                     : std::nullopt;
-    require(next.has_value(), shown, " leads nowhere: there is no '", part, "'");
-    place = next->is_mapping() && end < path.size() ? *next : resolve(*next, root, depth + 1);
+ private:
+  void spend(int64_t values, const Object& place) {
+    if ((repeats_ += values) > kMostRepeats)
+      fail(place.where(), ": the references stand for over ", kMostRepeats, " values");
   }
-  return place;
-}
 
-Object resolve(const Object& value, const Object& root, int depth) {
-  if (value.kind() == Object::Kind::dict) {
-    Object::Items items = value.items();
-    for (auto& item : items) item.second = resolve(item.second, root, depth);
-    return Object::dict(std::move(items));
+  Object interpolate(const Object& value, int depth) {
+    const std::string& text = value.as_string();
+    if (following_ > 0) spend(weight_of(text), value);
+    std::string result;
+    size_t done = 0;
+    for (size_t open = text.find("${"); open != std::string::npos; open = text.find("${", done)) {
+      const size_t close = text.find('}', open);
+      require(close != std::string::npos, value.where(), ": the ${ in ", value, " is never closed");
+      Object target = follow(text.substr(open + 2, close - open - 2), value, depth);
+      if (open == 0 && close + 1 == text.size()) return target;
+      const std::string inserted = target.kind() == Object::Kind::string ? target.as_string() : to_string(target);
+      spend(weight_of(inserted), value);
+      result += text.substr(done, open - done) + inserted;
+      done = close + 1;
+    }
+    return result + text.substr(done);
   }
-  if (value.kind() == Object::Kind::list) {
-    std::vector<Object> elements = value.elements();
-    for (Object& element : elements) element = resolve(element, root, depth);
-    return Object::list(std::move(elements));
-  }
-  if (value.kind() != Object::Kind::string) return value;
 
-  const std::string& text = value.as_string();
-  std::string result;
-  size_t done = 0;
-  for (size_t open = text.find("${"); open != std::string::npos; open = text.find("${", done)) {
-    const size_t close = text.find('}', open);
-    require(close != std::string::npos, value.where(), ": the ${ in ", value, " is never closed");
-    Object target = follow(text.substr(open + 2, close - open - 2), value, root, depth);
-    if (open == 0 && close + 1 == text.size()) return target;
-    result += text.substr(done, open - done);
-    result += target.kind() == Object::Kind::string ? target.as_string() : to_string(target);
-    done = close + 1;
+  /// The value at "a.b.0" or "a.b[0]".
+  Object follow(std::string path, const Object& user, int depth) {
+    const std::string shown = concat(user.where(), ": ${", path, "}");
+    require(depth < 2 * kMaxDepth, shown, " refers to itself");
+    require(path.find(':') == std::string::npos, shown,
+            " calls a resolver, which Kinema does not run; write its value");
+    std::replace(path.begin(), path.end(), '[', '.');
+    std::erase_if(path, [](char c) { return c == ']' || c == ' '; });
+
+    const Scoped<int> following(following_, following_ + 1);
+    Object place = root_;
+    for (size_t start = 0, end = 0; start <= path.size(); start = end + 1) {
+      end = std::min(path.find('.', start), path.size());
+      const std::string part = path.substr(start, end - start);
+      const auto index = parse_whole<int64_t>(part);
+      const auto next = place.is_mapping()             ? place.find(part)
+                        : place.is_sequence() && index ? place.find(*index)
+                                                       : std::nullopt;
+      require(next.has_value(), shown, " leads nowhere: there is no '", part, "'");
+      place = next->is_mapping() && end < path.size() ? *next : resolve(*next, depth + 1).from(user.where());
+    }
+    return place;
   }
-  return result + text.substr(done);
-}
+
+  const Object& root_;
+  int following_ = 0;  ///< references being resolved
+  int64_t repeats_ = 0;
+};
 
 }  // namespace
 
 Object read_yaml(const std::filesystem::path& path) { return Parser(path).document().from(path.string()); }
 
+std::map<std::string, int64_t> yaml_key_lines(const std::filesystem::path& path) {
+  Parser parser(path);
+  parser.document();
+  return std::move(parser.key_lines);
+}
+
 Object resolve_references(const Object& root) { return resolve_references(root, root); }
 
-Object resolve_references(const Object& root, const Object& part) { return resolve(part, root, 0).from(part.where()); }
+Object resolve_references(const Object& root, const Object& part) {
+  return Resolver(root).resolve(part, 0).from(part.where());
+}
 
 }  // namespace kinema::io

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 
 #include "engine/io/object.h"
 
@@ -11,6 +12,8 @@ namespace kinema::io {
 /// `1e-4` is a number. Nothing is executed: `!!python/tuple` makes a tuple, and any other tag that is not YAML's own
 /// makes an inert instance, whose state is a tagged mapping and whose arguments are a tagged sequence or scalar.
 Object read_yaml(const std::filesystem::path& path);
+/// For messages: the line of each key that the file spells out, by its path, such as "train.optim_g.lr".
+std::map<std::string, int64_t> yaml_key_lines(const std::filesystem::path& path);
 
 /// Replaces OmegaConf's `${a.b}` in each string by the value at that path from the root. A string that is nothing but a
 /// reference takes the value's type.

@@ -13,7 +13,7 @@ constexpr std::string_view kLocalHeader = "PK\3\4", kDirectoryEntry = "PK\1\2", 
                            kEnd64Locator = "PK\6\7";
 constexpr uint32_t kSeeZip64 = 0xffffffff;
 constexpr uint16_t kZip64Field = 1, kPaddingField = 0x4246, kZip64Version = 45;
-constexpr uint16_t kStored = 0, kDeflated = 8;
+constexpr uint16_t kStored = 0, kDeflated = 8, kEncrypted = 1;
 constexpr uint64_t kLocatorSize = 20, kEndSize = 22;
 
 uint32_t checksum(std::string_view bytes) {
@@ -26,8 +26,9 @@ void expect_record(Reader& file, std::string_view signature) {
 
 /// Moves to the central directory and returns its number of entries.
 uint64_t seek_directory(Reader& file) {
-  const size_t end = file.bytes().rfind(kEnd);
-  file.require(end != std::string_view::npos && file.size() - end >= kEndSize,
+  const size_t tail = file.size() - std::min(file.size(), kEndSize + UINT16_MAX);  // a comment may follow
+  const size_t in_tail = file.bytes().substr(tail).rfind(kEnd), end = tail + in_tail;
+  file.require(in_tail != std::string_view::npos && file.size() - end >= kEndSize,
                "the file is cut short: its zip directory is missing; copy it again");
   if (end < kLocatorSize || !file.bytes().substr(end - kLocatorSize).starts_with(kEnd64Locator)) {
     file.seek(end + 10);
@@ -48,7 +49,8 @@ uint64_t seek_directory(Reader& file) {
 
 ZipEntry read_entry(Reader& directory) {
   expect_record(directory, kDirectoryEntry);
-  directory.take(6);  // versions, flags
+  directory.take(4);  // versions
+  directory.require((directory.read<uint16_t>() & kEncrypted) == 0, "the zip archive needs a password; unpack it");
   const auto method = directory.read<uint16_t>();
   directory.take(4);  // time
   const auto crc = directory.read<uint32_t>();
@@ -103,6 +105,7 @@ Reader inflated(const ZipEntry& entry) {
 Reader ZipEntry::open() const {
   stored.require(method == kStored || method == kDeflated, name, " is compressed by method ", method,
                  ", expected deflate or none; pack the archive again");
+  stored.require(method != kStored || size == stored.size(), "the size of ", name, " is wrong: the file is damaged");
   Reader contents = method == kStored ? stored : inflated(*this);
   // PyTorch can be told to write zeros for checksums.
   stored.require(crc == 0 || crc == checksum(contents.bytes()), "the checksum of ", name,
@@ -112,9 +115,11 @@ Reader ZipEntry::open() const {
 
 std::map<std::string, ZipEntry> read_zip(Reader file) {
   std::map<std::string, ZipEntry> entries;
+  uint64_t stored = 0;
   for (uint64_t count = seek_directory(file); count > 0; --count) {
     const ZipEntry entry = read_entry(file);
-    entries.emplace(entry.name, entry);
+    file.require((stored += entry.stored.size()) <= file.size(), "the zip archive is damaged: its entries overlap");
+    entries.insert_or_assign(entry.name, entry);  // as in Python, one that was appended replaces its namesake
   }
   return entries;
 }

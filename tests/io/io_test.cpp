@@ -80,6 +80,10 @@ TEST_F(Files, SafetensorsHeadersAreChecked) {
   EXPECT_REFUSED(read(R"("F32","shape":[2],"data_offsets":[0,8])"), "cut short");
   EXPECT_REFUSED(read(R"("F32","shape":[-1],"data_offsets":[0,4])"), "not a list of sizes");
   EXPECT_REFUSED(read(R"("F32","shape":[4294967296,4294967296],"data_offsets":[0,0])"), "impossible size");
+  EXPECT_REFUSED(read(R"("F16","shape":[],"data_offsets":[0,2])"), "2 bytes follow its last tensor");
+  EXPECT_REFUSED(read(R"("F16","shape":[],"data_offsets":[2,4])"), "leaves a gap");
+  EXPECT_REFUSED(read(R"("F32","shape":[],"data_offsets":[0,4]},"y":{"dtype":"U8","shape":[],"data_offsets":[3,4])"),
+                 "y overlaps");
   EXPECT_REFUSED(read(R"("C64","shape":[],"data_offsets":[0,4])"), "C64");
 }
 
@@ -192,6 +196,8 @@ TEST_F(Files, TorchRoundTrip) {
 TEST_F(Files, WrongFilesAreNamedForWhatTheyAre) {
   EXPECT_REFUSED(read_torch(write("x", "version https://git-lfs.github.com/spec/v1\n")), "Git LFS pointer");
   EXPECT_REFUSED(read_torch(write("x", "\n<!DOCTYPE html><html>")), "HTML page");
+  EXPECT_REFUSED(read_torch(write("x", "<?xml version=\"1.0\"?>\n<Error><Code>AccessDenied")), "server's error");
+  EXPECT_REFUSED(read_torch(write("x", "\x1f\x8b\x08")), "gzip archive");
   EXPECT_REFUSED(read_torch(write("x", "\x80\2N.")), "plain pickle");
   EXPECT_REFUSED(read_torch(write("x", "")), "empty");
   EXPECT_REFUSED(read_torch(folder), "found a folder");

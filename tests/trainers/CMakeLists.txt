@@ -8,6 +8,22 @@ kinema_test_on_each_device(cases_test)
 kinema_test(programs_test SOURCES programs_test.cpp LIBRARIES kinema_harness)
 add_test(NAME programs_test COMMAND programs_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
+kinema_test(core_test SOURCES settings_test.cpp threads_test.cpp LIBRARIES kinema::trainers)
+add_test(NAME trainers_core COMMAND core_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
+# For `./run sanitize`: all that the loader's and the checkpoints' threads share with the main one.
+add_executable(threads_tsan EXCLUDE_FROM_ALL threads_test.cpp)
+target_link_libraries(threads_tsan PRIVATE GTest::gmock GTest::gtest_main)
+kinema_instrument(threads_tsan thread
+  data/clips data/dataset data/loader data/resizer data/video
+  engine/core/allocator engine/core/device engine/core/layout engine/core/state_dict engine/core/storage
+  engine/core/tensor engine/ops/view engine/io/file engine/io/npy engine/io/safetensors trainers/core/checkpoint)
+foreach(library ffmpeg hdf5)
+  if(TARGET PkgConfig::${library})
+    target_sources(threads_tsan PRIVATE ${PROJECT_SOURCE_DIR}/data/${library}.cpp)
+  endif()
+endforeach()
+
 kinema_test(vpp_cases_test SOURCES vpp_cases_test.cpp LIBRARIES kinema_harness)
 kinema_test_on_each_device(vpp_cases_test)
 kinema_test(vpp_test SOURCES vpp_test.cpp LIBRARIES kinema_harness)

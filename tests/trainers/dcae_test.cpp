@@ -1,8 +1,8 @@
 // kinema-dcae as its users run it.
 #include "data/media.h"
 #include "engine/io/npy.h"
-#include "engine/io/safetensors.h"
 #include "engine/io/torch_file.h"
+#include "engine/io/weights.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
 #include "models/common/i3d.h"
@@ -14,7 +14,6 @@ namespace {
 
 using ::testing::HasSubstr;
 using ::testing::Not;
-using trainers::read_state_dict;
 
 const fs::path kFar = kDcaeCases / "sample/far";
 const std::string kTiny =
@@ -33,19 +32,19 @@ void expect_close(const StateDict& got, const StateDict& want, double tolerance)
 class DcaeRuns : public Dcae {
  protected:
   StateDict part(const std::string& run, const std::string& name) const {
-    return read_state_dict(folder / run / "checkpoints/last" / (name + ".safetensors"));
+    return io::read_weights(folder / run / "checkpoints/last" / (name + ".safetensors"));
   }
 
   void expect_to_end_as_far_did(const std::string& run) const {
-    expect_close(part(run, "model"), read_state_dict(kFar / "after-6/model.safetensors"), 1e-4);
-    expect_close(part(run, "discriminator"), read_state_dict(kFar / "after-6/model_1.safetensors"), 1e-4);
-    expect_close(part(run, "ema"), read_state_dict(kFar / "after-6/ema.pth"), 1e-4);
+    expect_close(part(run, "model"), io::read_weights(kFar / "after-6/model.safetensors"), 1e-4);
+    expect_close(part(run, "discriminator"), io::read_weights(kFar / "after-6/model_1.safetensors"), 1e-4);
+    expect_close(part(run, "ema"), io::read_weights(kFar / "after-6/ema.pth"), 1e-4);
   }
 
   /// A case's LPIPS, as the two files that are published.
   void write_lpips(const char* stem, const std::string& prefix, const char* trunk_file, const char* heads_file) const {
     StateDict trunk{{"classifier.0.bias", zeros({2})}}, heads;
-    for (const auto& [name, tensor] : read_state_dict(kDcaeCases / concat(stem, ".safetensors")).under(prefix)) {
+    for (const auto& [name, tensor] : io::read_weights(kDcaeCases / concat(stem, ".safetensors")).under(prefix)) {
       name.starts_with("lin") ? heads.set(name, tensor)
                               : trunk.set("features" + name.substr(name.find('.', 4)), tensor);
     }
@@ -114,7 +113,8 @@ TEST_F(DcaeRuns, FarsCheckpointGoesOnAsItDidInFar) {
 TEST_F(DcaeRuns, TheAverageFollowsAFrozenEncoderUnlessAskedNotTo) {
   run(concat(kFarOptions, "--out @/run --resume_from_checkpoint ", kFar / "checkpoint-3"));
   const std::string name = "encoder.conv_out.weight";
-  const Tensor frozen = part("run", "model").at(name), before = read_state_dict(kFar / "checkpoint-3/ema.pth").at(name);
+  const Tensor frozen = part("run", "model").at(name),
+               before = io::read_weights(kFar / "checkpoint-3/ema.pth").at(name);
   EXPECT_LE(relative_error(part("run", "ema").at(name) - frozen, (before - frozen) * (0.8 * 0.8 * 0.8)), 1e-3);
 }
 
@@ -122,7 +122,8 @@ TEST_F(DcaeRuns, OptionFilesAreReadAsPublished) {
   const std::string keys = run(edited_options("num_frames: 5, frame_interval: 1", "n_frames: 7, frame_skip: 3")).out;
   for (const char* line : {"n_frames = 7", "frame_interval = 3", "weight_decay = 0.01", "keep_every = 3"})
     EXPECT_THAT(keys, HasSubstr(line));
-  EXPECT_THAT(run(edited_options("print_freq", "print_frq")).errors, HasSubstr("logger.print_frq in"));
+  EXPECT_THAT(run(edited_options("print_freq", "print_frq")).errors,
+              HasSubstr("edited.yml line 39 has no effect. Did you mean logger.print_freq?"));
   expect_refused(edited_options("model.json }", "model_32x_config.json }"), "Did you mean model_32x_c32_config.json?");
   expect_refused(edited_options("type: AdamW", "type: SGD"), "must be AdamW");
   expect_refused(edited_options("weight_decay: 0", "amsgrad: true"), "amsgrad");
@@ -164,7 +165,7 @@ TEST_F(DcaeRuns, AnExportScoresAsItsRunAndStartsAnother) {
   EXPECT_THAT(bare.errors, HasSubstr("assumes model.decoder_act_fns"));
 
   run(kTiny + "--out @/tuned --steps 3 model.pretrained=@/model.pth train.param_names_to_optimize=norm_out.,conv_in");
-  const StateDict before = read_state_dict(folder / "model.pth");
+  const StateDict before = io::read_weights(folder / "model.pth");
   for (const auto& [name, after] : part("tuned", "model")) {
     const bool moves = name.find("norm_out.") != name.npos || name.find("conv_in") != name.npos ||
                        name.find("running_") != name.npos || name.ends_with("tracked");
@@ -174,7 +175,7 @@ TEST_F(DcaeRuns, AnExportScoresAsItsRunAndStartsAnother) {
 
 TEST_F(DcaeRuns, TheNetworkIsRecognisedFromItsWeights) {
   io::write_torch(folder / "bare.pth",
-                  read_state_dict(kDcaeCases / "forward_options.safetensors").under("weight/model."));
+                  io::read_weights(kDcaeCases / "forward_options.safetensors").under("weight/model."));
   run("dcae export @/bare.pth --out @/known.pth");
   for (const char* line : {R"("attention_head_dim": 4)", R"("encoder_qkv_multiscales": [[], [3, 5], []])",
                            R"("downsample_block_type": "Conv")", R"("upsample_block_type": "interpolate")"})

@@ -138,6 +138,9 @@ TEST_F(Vpp, TheAuthorsYamlConfiguresARun) {
   const std::string keys = run("vpp describe @/train.yaml --keys").out;
   for (const char* line : {"batch_size = 5 ", "pad = 3 ", "latent_dim = 48 ", "lr_schedule = \"constant\""})
     EXPECT_THAT(keys, HasSubstr(line));
+  write("typo.yaml", "model:\n  latent_dim: 48\n  Former_dpeth: 2\n");
+  EXPECT_THAT(run("vpp describe @/typo.yaml --keys").errors,
+              HasSubstr("typo.yaml line 3) has no effect. Did you mean model.Former_depth?"));
 }
 
 TEST_F(Vpp, MistakesAreNamedBeforeTheFirstStep) {

@@ -11,6 +11,7 @@
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
 #include "trainers/core/provenance.h"
+#include "trainers/core/spelling.h"
 #include "trainers/core/train.h"
 
 namespace kinema::trainers {
@@ -100,7 +101,7 @@ void add_alias(CLI::App& command, const Alias& alias, const Program& program, co
   const auto take = [&arguments, alias](const std::string& value) {
     const std::string_view flags = alias.flags, flag = flags.substr(flags.rfind(',') + 1);
     if (alias.key == Alias::kUnused) return note(concat(flag, " has no effect here"));
-    if (alias.key[0] == '@') return void(arguments.targets[alias.key] = value);
+    if (alias.key[0] == '@') return void(arguments.targets[alias.key] = expand_home(value));
     arguments.flags.push_back({alias.key, value, std::string(flag)});
   };
   if (alias.value != nullptr) {
@@ -165,7 +166,10 @@ Assignments read_config(const fs::path& file, const Program& program) {
   return is_yaml && program.read_authors_config ? program.read_authors_config(file) : read_toml(file);
 }
 
-bool is_override(const std::string& word) { return word.find('=') != std::string::npos && !fs::exists(word); }
+bool is_override(const std::string& word) {
+  std::error_code no_such_name;
+  return word.find('=') != std::string::npos && !fs::exists(word, no_such_name);
+}
 
 /// Later sources override earlier ones: the file, the preset, the flags, then each table.key=value.
 Invocation invocation_of(const Arguments& arguments, const Program& program) {
@@ -176,7 +180,7 @@ Invocation invocation_of(const Arguments& arguments, const Program& program) {
       overrides.push_back(parse_override(word));
     } else {
       require(invocation.source.empty(), "expected table.key=value after ", invocation.source, ", got '", word, "'");
-      invocation.source = word;
+      invocation.source = expand_home(word);
     }
   }
 

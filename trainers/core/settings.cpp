@@ -2,8 +2,9 @@
 
 #include <charconv>
 #include <cmath>
-#include <cstdlib>
-#include <numeric>
+
+#include "data/text.h"
+#include "trainers/core/spelling.h"
 
 namespace kinema::trainers {
 namespace {
@@ -26,6 +27,7 @@ template <class Number>
 std::optional<Number> parse_number(std::string_view text) {
   std::string digits(trimmed(text));
   std::erase(digits, '_');
+  if (digits.starts_with('+') && !digits.starts_with("+-")) digits.erase(0, 1);
   Number number{};
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
   return error == std::errc() && end == digits.data() + digits.size() ? std::optional(number) : std::nullopt;
@@ -52,14 +54,20 @@ int64_t to_integer(const Object& value) {
 bool to_bool(const Object& value) {
   if (value.kind() == Kind::boolean) return value.as_bool();
   const std::string_view text = value.kind() == Kind::string ? trimmed(value.as_string()) : "";
-  if (text == "true" || text == "True") return true;
-  if (text == "false" || text == "False") return false;
+  if (text == "true" || text == "True" || text == "TRUE") return true;
+  if (text == "false" || text == "False" || text == "FALSE") return false;
   throw Expected{"true or false"};
+}
+
+/// Each checkpoint holds the settings as TOML, which is UTF-8.
+const std::string& storable(const std::string& text) {
+  if (!data::is_utf8(text) || text.find('\0') != text.npos) throw Expected{"UTF-8 text"};
+  return text;
 }
 
 const std::string& to_text(const Object& value) {
   if (value.kind() != Kind::string) throw Expected{"a string"};
-  return value.as_string();
+  return storable(value.as_string());
 }
 
 /// From a list, or from text such as "[2, 2, 2]", "2,2,2" or "[[], [3, 5]]".
@@ -84,28 +92,15 @@ std::vector<Object> to_list(const Object& value) {
 fs::path to_path(const Assignment& assignment) {
   const std::string& text = to_text(assignment.value);
   if (text.empty()) return {};
-  const char* home = std::getenv("HOME");
-  fs::path path = home != nullptr && text.starts_with("~/") ? home + text.substr(1) : text;
+  fs::path path = expand_home(text);
   std::error_code ignored;
   if (!fs::exists(path, ignored) && fs::exists(assignment.folder / path, ignored)) path = assignment.folder / path;
-  return fs::absolute(path).lexically_normal();
+  return storable(fs::absolute(path).lexically_normal());
 }
 
 template <class Range>
 Object list_of(const Range& values) {
   return Object::list({values.begin(), values.end()});
-}
-
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (char c : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j <= b.size(); ++j) {
-      diagonal = std::exchange(row[j], std::min({row[j] + 1, row[j - 1] + 1, diagonal + (c != b[j - 1] ? 1 : 0)}));
-    }
-  }
-  return row.back();
 }
 
 std::string_view table_of(std::string_view key) { return key.substr(0, key.find('.')); }
@@ -116,7 +111,7 @@ std::string_view leaf_of(std::string_view key) { return key.substr(key.find('.')
 Assignment parse_override(std::string_view text, std::string origin) {
   const size_t equals = text.find('=');
   require(equals != std::string_view::npos, "expected table.key=value, got '", text, "'");
-  std::string_view value = trimmed(text.substr(equals + 1), " ");
+  std::string_view value = trimmed(text.substr(equals + 1), " \t\r\n");
   if (value.size() >= 2 && value.front() == value.back() && (value[0] == '"' || value[0] == '\''))
     value = value.substr(1, value.size() - 2);
   return {std::string(trimmed(text.substr(0, equals))), value, std::move(origin)};
@@ -325,10 +320,11 @@ std::string to_toml(const Object& value) {
   }
   if (value.kind() != Kind::string) return to_string(value);
   std::string text = "\"";
+  const bool is_utf8 = data::is_utf8(value.as_string());  // if not, it is shown as Latin-1
   for (char c : value.as_string()) {
     const auto code = static_cast<unsigned char>(c);
-    if (code < 0x20 || code == 0x7f) {
-      text += concat("\\u00", code >> 4, "0123456789abcdef"[code & 15]);
+    if (code < 0x20 || code == 0x7f || (code > 0x7f && !is_utf8)) {
+      text += concat("\\u00", "0123456789abcdef"[code >> 4], "0123456789abcdef"[code & 15]);
     } else {
       text += concat(c == '"' || c == '\\' ? "\\" : "", c);
     }

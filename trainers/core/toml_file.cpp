@@ -2,6 +2,7 @@
 #include <sstream>
 #include <toml.hpp>
 
+#include "data/text.h"
 #include "engine/io/file.h"
 #include "trainers/core/settings.h"
 
@@ -44,11 +45,45 @@ void flatten(const toml::value& table, const std::string& prefix, const std::fil
   }
 }
 
+/// The text with Python's True and False in TOML's spelling. Deep nesting, which would overflow the library's stack, is
+/// refused.
+std::string prepared(const io::Reader& file) {
+  constexpr int kDeepest = 32;
+  std::string text = concat(file.bytes(), '\n');
+  int brackets = 0, dots = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const std::string_view rest = std::string_view(text).substr(at);
+    const char c = rest[0];
+    if (c == '#') {
+      at += rest.find('\n') - 1;
+    } else if (c == '"' || c == '\'') {
+      const std::string quotes(rest.starts_with(std::string(3, c)) ? 3 : 1, c);
+      size_t end = quotes.size();
+      while (end < rest.size() && !rest.substr(end).starts_with(quotes)) end += c == '"' && rest[end] == '\\' ? 2 : 1;
+      at += end + quotes.size() - 1;
+      while (quotes.size() == 3 && at + 1 < text.size() && text[at + 1] == c) ++at;  // such a string may end in quotes
+    } else if (rest.starts_with("True") || rest.starts_with("False")) {
+      const size_t before = text.find_last_not_of(" \t", at - 1);
+      if (at > 0 && before != text.npos && text[before] == '=') text[at] = c == 'T' ? 't' : 'f';
+    }
+    brackets += c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
+    dots = c == ',' || c == '=' || c == '\n' ? 0 : dots + (c == '.' ? 1 : 0);
+    file.require(std::max(brackets, dots) <= kDeepest, "nested more than ", kDeepest, " deep");
+  }
+  return text;
+}
+
 }  // namespace
 
 Assignments read_toml(const std::filesystem::path& path) {
-  const io::MappedFile file(path);
-  std::istringstream text{std::string(file.bytes()) + "\n"};
+  constexpr uint64_t kLargest = 1 << 20;
+  const io::Reader file(path);
+  if (file.size() > 0) file.reject_placeholder();
+  file.require(file.bytes().substr(0, 256).find('\0') == std::string_view::npos,
+               "it is binary or UTF-16, expected a configuration in TOML, saved as UTF-8");
+  file.require(file.size() <= kLargest, "it has ", file.size(), " bytes, and a configuration at most ", kLargest);
+  file.require(data::is_utf8(file.bytes()), "it is not UTF-8; save it as that");
+  std::istringstream text(prepared(file));
   std::vector<std::pair<size_t, Assignment>> by_line;
   try {
     flatten(toml::parse(text, path.string()), "", path, by_line);
@@ -57,7 +92,12 @@ Assignments read_toml(const std::filesystem::path& path) {
   }
   std::stable_sort(by_line.begin(), by_line.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
   Assignments assignments;
-  for (auto& [line, assignment] : by_line) assignments.push_back(std::move(assignment));
+  for (auto& [line, assignment] : by_line) {
+    for (const int64_t limit : {INT64_MIN, INT64_MAX})  // toml11 3 puts these in the place of larger numbers
+      require(assignment.value != limit || file.bytes().find(concat(limit)) != std::string_view::npos,
+              assignment.origin, ": ", assignment.key, " does not fit in 64 bits");
+    assignments.push_back(std::move(assignment));
+  }
   return assignments;
 }
 

@@ -3,6 +3,7 @@
 #include "engine/io/file.h"
 #include "engine/io/safetensors.h"
 #include "engine/io/torch_file.h"
+#include "engine/io/weights.h"
 #include "trainers/core/torch_optimizer.h"
 #include "trainers/dcae/model_keys.h"
 #include "trainers/dcae/recipe.h"
@@ -59,7 +60,7 @@ void read_training_state(Checkpoint& checkpoint, const fs::path& folder) {
   const dcae::Autoencoder autoencoder(model.root(), config_of(checkpoint.part("model")));
   read_optimizer(checkpoint, folder, kAutoencoder, parameter_names(model));
 
-  const StateDict& weights = checkpoint.parts["discriminator"] = read_state_dict(folder / "model_1.safetensors");
+  const StateDict& weights = checkpoint.parts["discriminator"] = io::read_weights(folder / "model_1.safetensors");
   dcae::Discriminator::Config config{weights.at("main.0.weight").size(0), 1};
   while (weights.contains(concat("main.", 3 * (config.n_layers + 1), ".weight"))) ++config.n_layers;
   checkpoint.settings.push_back({"discriminator.ndf", config.ndf, folder});
@@ -68,7 +69,7 @@ void read_training_state(Checkpoint& checkpoint, const fs::path& folder) {
   read_optimizer(checkpoint, folder, kDiscriminator, parameter_names(discriminator));
 
   if (!fs::exists(folder / "ema.pth")) return;
-  const StateDict averaged = read_state_dict(folder / "ema.pth");  // with the live buffers, which we do not keep twice
+  const StateDict averaged = io::read_weights(folder / "ema.pth");  // with the live buffers, which we do not keep twice
   for (const std::string& name : parameter_names(model)) checkpoint.parts["ema"].set(name, averaged.at(name));
 }
 
@@ -106,10 +107,6 @@ void write_learner(const DcaeRecipe& recipe, const Checkpoint& checkpoint, const
 
 }  // namespace
 
-StateDict read_state_dict(const fs::path& file) {
-  return file.extension() == ".safetensors" ? io::read_safetensors(file).tensors : io::read_torch(file).as_state_dict();
-}
-
 fs::path far_weights_in(const fs::path& folder) {
   for (const char* name : {"model.safetensors", "diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.bin"}) {
     if (fs::exists(folder / name)) return folder / name;
@@ -125,7 +122,7 @@ fs::path far_weights_in(const fs::path& folder) {
 
 Checkpoint read_far_checkpoint(const fs::path& file) {
   Checkpoint checkpoint{
-      .source = file, .recipe = "dcae", .parts = {{"model", read_state_dict(file)}, {"optimizer", {}}}};
+      .source = file, .recipe = "dcae", .parts = {{"model", io::read_weights(file)}, {"optimizer", {}}}};
   require(checkpoint.part("model").contains("encoder.conv_out.weight") &&
               checkpoint.part("model").contains("decoder.conv_in.weight"),
           file, " is not a state dict of DC-AE: expected keys such as encoder.conv_out.weight");

@@ -7,9 +7,6 @@ namespace kinema::trainers {
 
 class DcaeRecipe;
 
-/// From a .safetensors file, or from anything that torch.save or torch.jit.save wrote.
-StateDict read_state_dict(const std::filesystem::path& file);
-
 /// The weights file of a checkpoint or a diffusers folder, or that of a run's latest checkpoint. Empty if there is
 /// none.
 std::filesystem::path far_weights_in(const std::filesystem::path& folder);

@@ -5,6 +5,7 @@
 #include "engine/dist/job.h"
 #include "engine/io/yaml.h"
 #include "trainers/core/log.h"
+#include "trainers/core/spelling.h"
 #include "trainers/dcae/checkpoints.h"
 #include "trainers/dcae/model_keys.h"
 
@@ -57,13 +58,14 @@ constexpr Rename kDataOptions[] = {
 /// The options that are not null, by their dotted paths. Each is taken once.
 class OptionFile {
  public:
-  explicit OptionFile(fs::path file) : path(std::move(file)) {
+  explicit OptionFile(fs::path file) : path(std::move(file)), lines_(io::yaml_key_lines(path)) {
     const Object root = io::resolve_references(io::read_yaml(path));
     require(root.is_mapping(), path, " is not one of FAR's option files: expected name, datasets, models and train");
     flatten(root, "");
   }
 
   std::optional<Object> take(const std::string& option) {
+    known_.push_back(option);
     auto node = left.extract(option);
     return node ? std::optional(node.mapped().from(origin(option))) : std::nullopt;
   }
@@ -84,12 +86,24 @@ class OptionFile {
     if (const auto value = take(option)) set(key, *value, option);
   }
 
+  /// An option that is left over is an error only if it may shape the model.
+  void leave_out(const std::string& option) const {
+    std::vector<std::string> known = known_;
+    for (const auto& [theirs, ours] : kOptions) known.emplace_back(theirs);
+    const auto meant = nearest_spelling(option, known);
+    const std::string hint = meant ? concat(". Did you mean ", *meant, "?") : "";
+    require(!option.starts_with("models."), "unknown option ", origin(option), hint);
+    note(concat("warning: ", origin(option), " has no effect", hint));
+  }
+
   const fs::path path;
   std::map<std::string, Object> left;
   Assignments settings;
 
  private:
-  std::string origin(const std::string& option) const { return concat(option, " in ", path); }
+  std::string origin(const std::string& option) const {
+    return concat(option, " in ", path, lines_.contains(option) ? concat(" line ", lines_.at(option)) : "");
+  }
 
   void flatten(const Object& table, const std::string& prefix) {
     for (const auto& [key, value] : table.items()) {
@@ -100,6 +114,9 @@ class OptionFile {
       }
     }
   }
+
+  std::map<std::string, int64_t> lines_;
+  std::vector<std::string> known_;
 };
 
 /// From the working folder, as the authors' script takes it, or else from the nearest folder above the option file.
@@ -236,8 +253,7 @@ Assignments read_far_options(const fs::path& path) {
     if (const std::string key = key_for_far_option(option); !key.empty()) {
       file.set(key, value, option);
     } else {
-      require(!option.starts_with("models."), path, ": unknown option ", option);
-      note(concat("warning: ", option, " in ", path, " has no effect"));
+      file.leave_out(option);
     }
   }
   return file.settings;

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "engine/io/weights.h"
 #include "trainers/dcae/checkpoints.h"
 
 namespace kinema::trainers {
@@ -70,8 +71,8 @@ Lpips PretrainedFiles::lpips(Lpips::Trunk trunk, Device device) const {
   require_present({&body, &heads}, is_loss ? "the perceptual loss" : "the metric lpips",
                   is_loss ? "set loss.perceptual_weight=0" : "take lpips out of metrics.names");
 
-  StateDict weights = read_state_dict(locate(heads));
-  const StateDict features = read_state_dict(locate(body)).under("features.");
+  StateDict weights = io::read_weights(locate(heads));
+  const StateDict features = io::read_weights(locate(body)).under("features.");
   const nn::Weights layout({.device = Device::meta(), .frozen = true});
   const Lpips published(layout.root(), trunk);
   for (const auto& [name, shape] : layout.state_dict().under("net.")) {  // sliceS.I.weight is torchvision's I.weight
@@ -86,7 +87,7 @@ I3d PretrainedFiles::i3d(Device device) const {
   const nn::Weights weights({.device = device, .frozen = true});
   I3d network(weights.root());
   StateDict renamed;
-  for (const auto& [name, tensor] : read_state_dict(locate(i3d_))) renamed.set(i3d_name(name), tensor);
+  for (const auto& [name, tensor] : io::read_weights(locate(i3d_))) renamed.set(i3d_name(name), tensor);
   weights.load(renamed, locate(i3d_).string());
   return network;
 }

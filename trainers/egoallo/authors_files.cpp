@@ -4,6 +4,7 @@
 #include "engine/io/file.h"
 #include "engine/io/safetensors.h"
 #include "engine/io/torch_file.h"
+#include "engine/io/weights.h"
 #include "engine/io/yaml.h"
 #include "trainers/core/log.h"
 #include "trainers/core/torch_optimizer.h"
@@ -99,9 +100,12 @@ Checkpoint EgoAlloRecipe::import_checkpoint(const fs::path& file) const {
       " is not an EgoAllo checkpoint: expected checkpoints_N/model.safetensors, with model_config.yaml one folder up");
   Checkpoint checkpoint{
       file, name, {{"kinema.mask_self_attention", false, file}}, std::max<int64_t>(step_in_name(folder), 0)};
-  checkpoint.parts = {{"model", io::read_safetensors(file).tensors}, {"optimizer", {}}};
+  checkpoint.parts = {{"model", io::read_weights(file)}, {"optimizer", {}}};
+  const auto lines = io::yaml_key_lines(model_file);
   for (const auto& [field, value] : io::read_yaml(model_file).items()) {
-    if (field != Object("d_cond")) checkpoint.settings.push_back({"model." + field.as_string(), value, model_file});
+    const std::string& key = field.as_string();
+    const std::string origin = concat(model_file, lines.contains(key) ? concat(" line ", lines.at(key)) : "");
+    if (key != "d_cond") checkpoint.settings.push_back({"model." + key, value, origin});
   }
   if (fs::exists(run / "run_config.yaml")) {
     const Assignments more = read_run_config(run / "run_config.yaml");

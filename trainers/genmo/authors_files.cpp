@@ -1,5 +1,6 @@
 // The checkpoints of the authors' Lightning trainer.
 #include "engine/io/torch_file.h"
+#include "engine/io/weights.h"
 #include "engine/ops/index.h"
 #include "trainers/core/torch_optimizer.h"
 #include "trainers/genmo/recipe.h"
@@ -117,7 +118,7 @@ Checkpoint GenmoRecipe::import_checkpoint(const fs::path& path) const {
   const Object file = io::read_torch(path);
   require(file.is_mapping() && file.contains("state_dict"), path,
           " is not a checkpoint of GENMO: it has no state_dict");
-  StateDict stored = file["state_dict"].as_state_dict(), weights, moments;
+  StateDict stored = io::weights_of(file["state_dict"]), weights, moments;
   if (stored.under("model.").size() == stored.size()) stored = stored.under("model.");
   std::vector<std::string> trained;
   for (const auto& [key, tensor] : stored) {

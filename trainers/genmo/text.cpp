@@ -6,7 +6,7 @@
 #include "data/sentencepiece.h"
 #include "engine/core/precision.h"
 #include "engine/io/json.h"
-#include "engine/io/model_folder.h"
+#include "engine/io/weights.h"
 #include "models/common/t5.h"
 #include "trainers/genmo/options.h"
 
@@ -63,7 +63,7 @@ StateDict embed_prompts(const std::filesystem::path& folder, const std::vector<P
   const T5Config config = read_config(folder / "config.json");
   const data::SentencePiece tokenize(folder / "spiece.model");
   const nn::Weights weights(
-      {.device = device, .frozen = true, .source = nn::pretrained(io::read_model_folder(folder), folder)});
+      {.device = device, .frozen = true, .source = nn::pretrained(io::read_weights(folder), folder)});
   const T5Encoder encode(weights.root(), config);
 
   const PrecisionScope exact(Precision::fp32);  // T5 overflows fp16

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engine/io/torch_file.h"
+#include "engine/io/weights.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "trainers/core/torch_optimizer.h"
@@ -102,7 +103,7 @@ class Importer {
 
   void read_paper() {
     const Object hp = file_["hp"];
-    const StateDict& weights = result_.parts["model"] = file_["state_dict"].as_state_dict();
+    const StateDict& weights = result_.parts["model"] = io::weights_of(file_["state_dict"]);
     result_.step = result_.best_step = file_["iteration"].as_int();
     if (const double best = file_["best_loss"].as_double(); std::isfinite(best)) result_.best_loss = best;
     copy(file_["dset_configs"], "data", kDataFields);
@@ -152,7 +153,7 @@ class Importer {
 
   void read_sibling() {
     const Object hyper = file_["hyper_parameters"], args = hyper.find("args").value_or(hyper),
-                 state = file_["state_dict"];
+                 state = Object(io::weights_of(file_["state_dict"])).from(file_["state_dict"].where());
     const Dims clip{args["sequence_length"].as_int(), args["resolution"].as_int(), args["resolution"].as_int()};
     result_.step = file_.find("global_step").value_or(0).as_int();
     set("data.n_frames", clip[0]);

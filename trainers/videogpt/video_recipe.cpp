@@ -8,8 +8,7 @@
 #include "data/video.h"
 #include "engine/core/random.h"
 #include "engine/io/npy.h"
-#include "engine/io/safetensors.h"
-#include "engine/io/torch_file.h"
+#include "engine/io/weights.h"
 #include "engine/ops/index.h"
 #include "models/common/pixels.h"
 #include "trainers/core/job.h"
@@ -180,9 +179,7 @@ Tensor VideoRecipe::fvd_features(const Tensor& clips) {
   if (!i3d_) {
     const nn::Weights weights({.device = model().device(), .frozen = true});
     i3d_.emplace(weights.root());
-    weights.load(fvd_weights_.extension() == ".safetensors" ? io::read_safetensors(fvd_weights_).tensors
-                                                            : io::read_torch(fvd_weights_).as_state_dict(),
-                 fvd_weights_.string());
+    weights.load(io::read_weights(fvd_weights_), fvd_weights_.string());
   }
   return in_groups({{"clips", to_bytes(clips, fvd_truncate_)}}, 4,
                    [&](const StateDict& group) { return (*i3d_)(group.at("clips")); });

@@ -2,8 +2,10 @@
 
 #include "engine/io/omegaconf.h"
 #include "engine/io/torch_file.h"
+#include "engine/io/weights.h"
 #include "engine/io/yaml.h"
 #include "trainers/core/log.h"
+#include "trainers/core/spelling.h"
 #include "trainers/vpp/pretrained.h"
 
 namespace kinema::trainers {
@@ -116,6 +118,17 @@ Assignments settings_of(const Object& tree, const fs::path& file) {
   return settings;
 }
 
+/// Most of their keys mean nothing here, so one is suspect only if it is nearly a key that the file lacks.
+void warn_of_misspellings(const Object& tree, const fs::path& file) {
+  std::vector<std::string> known;
+  for (const auto& [theirs, ours] : kKeys) known.emplace_back(theirs);
+  for (const auto& [theirs, ours] : kPaths) known.emplace_back(theirs);
+  for (const auto& [key, line] : io::yaml_key_lines(file)) {
+    if (const auto meant = nearest_spelling(key, known); meant && !find_path(tree, *meant))
+      note(concat("warning: ", key, " (", file, " line ", line, ") has no effect. Did you mean ", *meant, "?"));
+  }
+}
+
 Assignments own_settings(const Object& stored, const fs::path& file) {
   Assignments settings;
   for (const auto& [key, value] : stored.items()) {
@@ -149,6 +162,7 @@ Assignments read_vpp_yaml(const fs::path& file) {
   const Object tree = io::read_yaml(file);
   require(find_path(tree, "model.latent_dim").has_value(), file,
           " is not a training configuration of Video Prediction Policy: it lacks model.latent_dim");
+  warn_of_misspellings(tree, file);
   if (find_path(tree, "use_ckpt_path").value_or(false) == true)
     note(concat("warning: use_ckpt_path has no effect; to start from those weights, pass --init ",
                 tree["ckpt_path"].as_string()));
@@ -163,7 +177,7 @@ Checkpoint read_vpp_checkpoint(const fs::path& file) {
 
   StateDict& planner = checkpoint.parts["model"];
   bool has_text_encoders = false;
-  for (const auto& [key, tensor] : saved["model"].as_state_dict()) {
+  for (const auto& [key, tensor] : io::weights_of(saved["model"])) {
     if (key.starts_with(kContextPrefix) || key.starts_with(kGoalPrefix)) {
       has_text_encoders = true;
     } else {

@@ -1,6 +1,6 @@
 #include "trainers/vpp/clip_files.h"
 
-#include "engine/io/torch_file.h"
+#include "engine/io/weights.h"
 #include "engine/ops/index.h"
 
 namespace kinema::trainers {
@@ -61,7 +61,7 @@ StateDict in_openai_layout(const StateDict& hugging_face) {
 
 StateDict read_openai_clip(const std::filesystem::path& file) {
   StateDict weights;
-  for (const auto& [key, tensor] : io::read_torch(file).as_state_dict()) {
+  for (const auto& [key, tensor] : io::read_weights(file)) {
     if (key != "input_resolution" && key != "context_length" && key != "vocab_size") weights.set(key, tensor);
   }
   return weights;

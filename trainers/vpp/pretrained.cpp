@@ -4,8 +4,8 @@
 
 #include "engine/core/random.h"
 #include "engine/io/json.h"
-#include "engine/io/model_folder.h"
 #include "engine/io/torch_file.h"
+#include "engine/io/weights.h"
 #include "engine/ops/ops.h"
 #include "trainers/vpp/clip_files.h"
 
@@ -57,8 +57,8 @@ void open_video_model(const fs::path& folder, Settings& settings, FrozenSources&
     Settler{settings, folder / "unet/config.json"}(concat("unet.", key), unet[key]);
   for (const char* key : {"block_out_channels", "layers_per_block", "latent_channels"})
     Settler{settings, folder / "vae/config.json"}(concat("vae.", key), vae[key]);
-  sources.unet = nn::pretrained(io::read_model_folder(folder / "unet"), folder / "unet");
-  sources.vae = nn::pretrained(io::read_model_folder(folder / "vae"), folder / "vae");
+  sources.unet = nn::pretrained(io::read_weights(folder / "unet"), folder / "unet");
+  sources.vae = nn::pretrained(io::read_weights(folder / "vae"), folder / "vae");
 }
 
 /// The sizes that a text encoder's weights show.
@@ -119,10 +119,10 @@ void FrozenSources::make_up_the_rest() {
 StateDict read_text_encoders(const VppConfig::Pretrained& files) {
   StateDict weights;
   if (!files.checkpoint.empty()) {
-    const StateDict all = io::read_torch(files.checkpoint)["model"].as_state_dict();
+    const StateDict all = io::weights_of(io::read_torch(files.checkpoint)["model"]);
     for (const std::string& prefix : {kContextPrefix, kGoalPrefix}) weights.merge(all.under(prefix), prefix);
   } else if (!files.text_encoder.empty()) {
-    const StateDict clip = io::read_model_folder(files.text_encoder);
+    const StateDict clip = io::read_weights(files.text_encoder);
     weights.merge(text_half_of(clip), kContextPrefix);
     weights.merge(in_openai_layout(clip), kGoalPrefix);
   }
