@@ -6,7 +6,6 @@
 #include "engine/core/layout.h"
 #include "engine/core/precision.h"
 #include "engine/ops/epilogue.h"
-#include "engine/ops/filter.h"
 #include "kernels/resample/resample.h"
 
 namespace kinema {
@@ -131,7 +130,7 @@ Tensor convolution(const char* op, Direction direction, const Tensor& x, const T
   }
 
   const Tensor in = channels_last(x, dtype),
-               filter = channels_last(weight, is_read_unrounded(weight) ? DType::f32 : dtype);
+               filter = channels_last(weight, is_read_unrounded(weight, dtype) ? DType::f32 : dtype);
   const Tensor out = empty_channels_last(shape, dtype, device);
   const Tensor bias = checked_bias(op, options.bias, shape[1], dtype);
   const kernels::ConvGeometry geometry = sliding.geometry();

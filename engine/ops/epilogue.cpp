@@ -7,6 +7,11 @@
 
 namespace kinema {
 
+bool is_read_unrounded(const Tensor& weight, DType product) {
+  return weight.device() == Device::cpu() && weight.dtype() == DType::f32 && is_half(product) &&
+         (weight.rank() > 2 || is_recorded({&weight, 1}));
+}
+
 Tensor checked_bias(const char* op, const Tensor& bias, int64_t columns, DType product) {
   if (!bias.defined()) return {};
   require(bias.shape() == Dims{columns}, op, ": expected a bias of shape [", columns, "], got ", bias);

@@ -6,6 +6,10 @@
 
 namespace kinema {
 
+/// Whether a kernel that multiplies in `product` takes this weight as it is, and rounds it on the way. The CPU rearranges
+/// a weight each time that it reads one, so for one that changes at every step a rounded copy would only take memory.
+bool is_read_unrounded(const Tensor& weight, DType product);
+
 /// The bias as kernels take it, or an undefined tensor.
 Tensor checked_bias(const char* op, const Tensor& bias, int64_t columns, DType product);
 

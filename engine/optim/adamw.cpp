@@ -4,7 +4,6 @@
 #include "engine/core/launch.h"
 #include "engine/core/layout.h"
 #include "engine/core/storage.h"
-#include "engine/ops/filter.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
@@ -70,12 +69,10 @@ AdamW::AdamW(StateDict parameters, const Options& options) : parameters_(std::mo
   first_moments_ = zeros({options_.shard_state ? flat[0] / ranks : flat[0]}, DType::f32, device);
   second_moments_ = zeros_like(first_moments_);
 
-  // A sharded update sees only a part of the weights, so there each is rounded when it is next used. So it is where
-  // most of them never will be.
-  int64_t unrounded = 0;
-  for (const auto& [name, parameter] : parameters_) unrounded += is_read_unrounded(parameter) ? parameter.numel() : 0;
+  // A sharded update sees only a part of the weights, so there each is rounded when it is next used. The CPU's kernels
+  // round them as they read them.
   const DType low = dtype_of(options.precision);
-  if (is_half(low) && !options_.shard_state && 2 * unrounded < flat[0]) rounded_ = zeros(flat, low, device);
+  if (is_half(low) && !options_.shard_state && device != Device::cpu()) rounded_ = zeros(flat, low, device);
 
   i = 0;
   for (const auto& [name, parameter] : parameters_) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <vector>
 
 #include "kernels/backend/backend.h"
 
@@ -34,13 +35,23 @@ int threads_for(int64_t work) {
   return work < kWorthWaking || omp_in_parallel() != 0 ? 1 : cpu_threads();
 }
 
-void detail::run_ranges(int64_t count, int threads, RangeBody call, const void* body) {
+void detail::run_ranges(int64_t count, int64_t work, RangeBody call, const void* body) {
+  const int threads = threads_for(work);
   if (threads == 1 || count <= 1) return call(body, 0, count);
+
+  // Each thread works through its own share in turns, and then helps with the others': cores are seldom equally fast.
+  constexpr int64_t kTurnWork = 1 << 17, kMostTurns = 32;
+  const int64_t turn = ceil_div(count, threads * std::clamp<int64_t>(work / threads / kTurnWork, 1, kMostTurns));
+  struct alignas(64) Share {
+    std::atomic<int64_t> taken = 0;
+  };
+  std::vector<Share> shares(threads);
 #pragma omp parallel num_threads(threads)
-  {
-    const int64_t team = omp_get_num_threads(), member = omp_get_thread_num();
-    const int64_t begin = count * member / team, end = count * (member + 1) / team;
-    if (begin < end) call(body, begin, end);
+  for (int i = 0; i < threads; ++i) {
+    const int share = (omp_get_thread_num() + i) % threads;
+    const int64_t first = count * share / threads, end = count * (share + 1) / threads;
+    for (int64_t begin = 0; (begin = first + shares[share].taken.fetch_add(turn, std::memory_order_relaxed)) < end;)
+      call(body, begin, std::min(begin + turn, end));
   }
 }
 

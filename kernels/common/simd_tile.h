@@ -24,11 +24,13 @@ inline int rows_in_tile(int64_t total, int64_t first) {
   return static_cast<int>(std::min<int64_t>(kTile, total - first));
 }
 
+inline bool packs_pairs(DType dtype) { return HWY_TARGET == HWY_AVX3 && dtype == DType::bf16 && onednn::has_bf16(); }
+
 /// Calls `body` with std::true_type if tiles of `dtype` are packed as pairs, else with std::false_type.
 template <class Body>
 void with_packing([[maybe_unused]] DType dtype, const Body& body) {
 #if HWY_TARGET == HWY_AVX3
-  if (dtype == DType::bf16 && onednn::has_bf16()) return body(std::true_type());
+  if (packs_pairs(dtype)) return body(std::true_type());
 #endif
   body(std::false_type());
 }

@@ -1,5 +1,8 @@
 // The matrix product, blocked for the caches (Goto and van de Geijn, "Anatomy of High-Performance Matrix
-// Multiplication", 2008). Each task packs what it needs for itself, so threads never wait for each other.
+// Multiplication", 2008). Each worker packs blocks of the right operand for itself, and streams rows of the left past
+// them. Only the cuts in depth affect the order of a sum, so a worker that is early can take rows from any other.
+#include <atomic>
+
 #include "kernels/gemm/cpu.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -14,42 +17,12 @@ namespace {
 
 constexpr int64_t kBlockDepth = 512;                                   ///< in words
 constexpr int64_t kBlockWords = kManyRegisters ? 96 << 10 : 48 << 10;  ///< of the right operand, which stays in L2
-constexpr int64_t kMostTaskRows = 2048, kMostTaskColumns = 1024;
+constexpr int64_t kSlabWords = 1 << 20;  ///< for each worker: of the packed left operand, and of unfinished sums
+constexpr int64_t kTurnRows = 4 * kPanelRows;  ///< what a worker claims at a time
+constexpr int64_t kRowsWorthPacking = 96;
 
-/// One axis of the product, cut into nearly equal parts that are whole `unit`s.
-struct Cut {
-  int64_t total, unit, length, parts;
-
-  Cut(int64_t total, int64_t unit, int64_t most_parts)
-      : total(total), unit(unit), length(round_up(ceil_div(total, most_parts), unit)), parts(ceil_div(total, length)) {}
-
-  static Cut at_most(int64_t longest, int64_t total, int64_t unit) { return {total, unit, ceil_div(total, longest)}; }
-};
-
-/// The tasks: boxes of rows x columns x depth. Cubes pack the least for their arithmetic.
-struct Tasks {
-  int workers;
-  int64_t batch;
-  Cut rows, columns, depth;
-
-  explicit Tasks(const Gemm& call)
-      : workers(threads_for(work_of_flops(call.flops()))),
-        batch(call.out.size(0)),
-        rows(Cut::at_most(kMostTaskRows, call.out.size(1), kPanelRows)),
-        columns(Cut::at_most(kMostTaskColumns, call.out.size(2), kPanelColumns)),
-        depth(call.a.size(2), int64_t{2} * kLanes, 1) {
-    // The longest side is cut further until the workers have nearly equal shares. A cut in depth costs another pass.
-    for (int64_t asked[] = {rows.parts, columns.parts, 1}; 8 * round_up(count(), workers) > 9 * count();) {
-      const int64_t lengths[] = {rows.length / kPanelRows * kPanelRows, columns.length, depth.length / 4};
-      const auto longest = std::max_element(lengths, lengths + 3) - lengths;
-      Cut& cut = longest == 0 ? rows : longest == 1 ? columns : depth;
-      if (cut.length == cut.unit) break;
-      cut = {cut.total, cut.unit, ++asked[longest]};
-    }
-  }
-
-  int64_t count() const { return batch * rows.parts * columns.parts * depth.parts; }
-};
+/// The length of nearly equal parts that are whole `unit`s.
+int64_t part_length(int64_t total, int64_t parts, int64_t unit) { return round_up(ceil_div(total, parts), unit); }
 
 /// Matrix `index` of a batch, as lines along `axis`.
 Lines lines_of(const View& view, int64_t index, int axis) {
@@ -65,67 +38,137 @@ Destination destination_of(const Gemm& call, int64_t index) {
       index * call.out.size(1), 0);
 }
 
-/// A worker's memory, and the loops of one task.
+/// One product of a batch, or a slice of its depth.
+struct Product {
+  Destination to;
+  Lines a, b;
+};
+
+/// Multiplies `count` products of one size, a slab of them or of their rows at a time, and each slab by steps in depth.
 template <bool kPairs>
-class Blocking {
+class BlockedProducts {
  public:
-  using P = Panels<kPairs>;
+  BlockedProducts(const Context& context, const Product& like, int64_t count, int workers) : workers_(workers) {
+    const int64_t m = like.a.lines, n = like.b.lines, k = like.a.depth;
+    depth_ = part_length(k, ceil_div(k, kBlockDepth * P::kPerWord), P::kStep);
+    left_stride_ = P::is_in_words(like.a) ? 0 : P::left_stride(depth_);
+    sums_stride_ = depth_ < k && like.to.out.dtype() != DType::f32 ? n : 0;
+    const int64_t most_rows = std::max(workers * kSlabWords / std::max({left_stride_, sums_stride_, int64_t{1}}), 4 * kRowsWorthPacking);
+    rows_ = part_length(m, ceil_div(m, most_rows), 2 * kTurnRows);
+    products_ = std::clamp<int64_t>(most_rows / rows_, 1, count);
 
-  Blocking(const Context& context, const Gemm& call, const Tasks& tasks)
-      : depth_(Cut::at_most(kBlockDepth * P::kPerWord, tasks.depth.length, int64_t{2} * kLanes).length),
-        columns_(Cut::at_most(kBlockWords / P::words(depth_) / kPanelColumns * kPanelColumns, tasks.columns.length,
-                              kPanelColumns)
-                     .length),
-        left_size_(P::is_in_words(lines_of(call.a, 0, 1)) ? 0 : P::left_size(tasks.rows.length, depth_)),
-        right_size_(P::right_size(columns_, depth_)),
-        sums_size_(
-            depth_ < tasks.depth.length && call.out.dtype != DType::f32 ? tasks.rows.length * tasks.columns.length : 0),
-        memory_(context.scratch<float>(tasks.workers * (left_size_ + right_size_ + sums_size_))) {}
+    int64_t blocks = ceil_div(n, kBlockWords / P::words(depth_) / kPanelColumns * kPanelColumns);
+    if (products_ < workers && (blocks > 1 || rows_ < 8 * kRowsWorthPacking * workers)) blocks = round_up(blocks, workers);
+    columns_ = part_length(n, blocks, kPanelColumns);
+    blocks_ = ceil_div(n, columns_);
 
-  void run(const Destination& to, const Lines& a, const Lines& b, int worker) const {
-    float* const right = memory_ + worker * (left_size_ + right_size_ + sums_size_);
-    // Between blocks of the depth the sums rest in f32, in the output itself if they can.
-    const bool in_place = to.out.dtype() == DType::f32;
-    const Span sums = in_place ? to.out : Span(right + right_size_ + left_size_);
-    const int64_t sums_stride = in_place ? to.stride : b.lines;
+    right_ = context.scratch<float>(workers * P::right_size(columns_, depth_));
+    left_ = context.scratch<float>(products_ * rows_ * left_stride_);
+    sums_ = context.scratch<float>(products_ * rows_ * sums_stride_);
+    claims_ = context.scratch<Claim>(products_ * blocks_);
+  }
 
-    for (int64_t first = 0; first < a.depth; first += depth_) {
-      Destination step = to;
-      if (first > 0) step.addend = sums, step.addend_stride = sums_stride, step.bias = nullptr;
-      if (first + depth_ < a.depth) step.out = sums, step.stride = sums_stride, step.rectify = false;
-      const auto left = P::left(a.part(0, a.lines, first, depth_), right + right_size_);
-      for (int64_t column = 0; column < b.lines; column += columns_) {
-        const Lines block = b.part(column, columns_, first, depth_);
-        P::pack_right(right, block);
-        const Upcoming next = column + columns_ < b.lines ? Upcoming(b.part(column + columns_, columns_, first, depth_))
-                              : first + depth_ < a.depth  ? Upcoming(b.part(0, columns_, first + depth_, depth_))
-                                                          : Upcoming();
-        P::multiply(step.at(0, column), left, right, block.lines, block.depth, next);
+  /// `product(i)` gives number i.
+  template <class Products>
+  void run(int64_t count, const Products& product) const {
+    const Lines whole = product(0).a;
+    std::vector<Product> slab;
+    for (int64_t first = 0; first < count; first += products_) {
+      for (int64_t row = 0; row < whole.lines; row += rows_) {
+        slab.clear();
+        for (int64_t i = first; i < std::min(count, first + products_); ++i) {
+          const auto [to, a, b] = product(i);
+          slab.push_back({to.at(row, 0), a.part(row, rows_), b});
+        }
+        for (int64_t start = 0; start < whole.depth; start += depth_) step(slab, start);
       }
     }
   }
 
  private:
-  int64_t depth_, columns_, left_size_, right_size_, sums_size_;
-  float* memory_;
+  using P = Panels<kPairs>;
+
+  /// The rows of a block that have been taken.
+  struct alignas(64) Claim {
+    int64_t rows;
+  };
+
+  void step(const std::vector<Product>& slab, int64_t start) const {
+    if (left_stride_ > 0) pack_left(slab, start);
+    const int64_t items = std::ssize(slab) * blocks_;
+    std::fill_n(claims_, items, Claim{0});
+    const auto block = [&](int64_t item, int64_t from) HWY_ATTR {
+      return slab[item / blocks_].b.part(item % blocks_ * columns_, columns_, from, depth_);
+    };
+    parallel_tasks(workers_, workers_, [&](int64_t share, int worker) HWY_ATTR {
+      const int64_t begin = items * share / workers_, end = items * (share + 1) / workers_;
+      for (int64_t i = begin; i < begin + items; ++i) {
+        const Lines next = i + 1 < end ? block(i + 1, start) : i + 1 == end ? block(begin, start + depth_) : Lines{nullptr};
+        multiply_block(slab, i % items, start, block(i % items, start), next, worker);
+      }
+    });
+  }
+
+  void pack_left(const std::vector<Product>& slab, int64_t start) const {
+    constexpr int64_t kBand = 128;
+    const int64_t bands = ceil_div(slab[0].a.lines, kBand);
+    parallel_tasks(std::ssize(slab) * bands, workers_, [&](int64_t task, int) HWY_ATTR {
+      const int64_t index = task / bands, row = task % bands * kBand;
+      P::pack_left(left_ + (index * rows_ + row) * left_stride_, left_stride_, slab[index].a.part(row, kBand, start, depth_));
+    });
+  }
+
+  void multiply_block(const std::vector<Product>& slab, int64_t item, int64_t start, const Lines& block, const Lines& next, int worker) const {
+    const int64_t index = item / blocks_;
+    const Lines& a = slab[index].a;
+    const std::atomic_ref claimed(claims_[item].rows);
+    if (const int64_t taken = claimed.load(); block.depth <= 0 || (taken > 0 && a.lines - taken < kRowsWorthPacking)) return;
+    int64_t row = claimed.fetch_add(kTurnRows);
+    if (row >= a.lines) return;
+
+    // Between steps the sums rest in f32, in the output itself if they can.
+    Destination to = slab[index].to;
+    const Span sums = sums_stride_ > 0 ? Span(sums_ + index * rows_ * sums_stride_) : to.out;
+    const int64_t stride = sums_stride_ > 0 ? sums_stride_ : to.stride;
+    if (start > 0) to.addend = sums, to.addend_stride = stride, to.bias = nullptr;
+    if (start + depth_ < a.depth) to.out = sums, to.stride = stride, to.rectify = false;
+
+    const typename P::Left left = left_stride_ > 0
+        ? typename P::Left{reinterpret_cast<const char*>(left_ + index * rows_ * left_stride_), left_stride_ * 4, a.lines}
+        : P::in_place(a.part(0, a.lines, start));
+    float* right = right_ + worker * P::right_size(columns_, depth_);
+    P::pack_right(right, block);
+    const int64_t tiles = ceil_div(a.lines, kPanelRows) * ceil_div(block.lines, kPanelColumns);
+    Upcoming upcoming = next.depth > 0 ? Upcoming(next, tiles) : Upcoming();
+    for (; row < a.lines; row = claimed.fetch_add(kTurnRows))
+      P::multiply(to.at(row, item % blocks_ * columns_), left.part(row, kTurnRows), right, block.lines, block.depth, upcoming);
+  }
+
+  int workers_;
+  int64_t products_, rows_, columns_, depth_, blocks_;  ///< the size of a slab and of a step, and its blocks of columns
+  int64_t left_stride_, sums_stride_;                   ///< 0 where that buffer is not needed
+  float *left_, *right_, *sums_;
+  Claim* claims_;
 };
 
 template <bool kPairs>
 void multiply_in_blocks(const Context& context, const Gemm& call) {
-  const Tasks tasks(call);
-  const auto& [workers, batch, rows, columns, depth] = tasks;
-  const Blocking<kPairs> blocking(context, call, tasks);
-  const int64_t size = call.out.numel(), m = rows.total, n = columns.total, slices = depth.parts;
-  float* const partial = slices > 1 ? context.scratch<float>(slices * size) : nullptr;
+  const int workers = threads_for(work_of_flops(call.flops()));
+  const int64_t batch = call.out.size(0), m = call.out.size(1), n = call.out.size(2), k = call.a.size(2);
+  // An output too small to share out is computed in slices of the depth, which are added up at the end.
+  const int64_t pieces = batch * ceil_div(m, kRowsWorthPacking) * ceil_div(n, kPanelColumns);
+  const int64_t wanted = workers > 1 ? std::min(ceil_div(int64_t{2} * workers, pieces), ceil_div(k, 2 * kBlockDepth)) : 1;
+  const int64_t slice = part_length(k, wanted, int64_t{2} * kLanes), slices = ceil_div(k, slice);
+  float* const partial = slices > 1 ? context.scratch<float>(slices * batch * m * n) : nullptr;
 
-  parallel_tasks(tasks.count(), workers, [&](int64_t task, int worker) HWY_ATTR {
-    const auto next = [&](const Cut& cut) { return std::exchange(task, task / cut.parts) % cut.parts * cut.length; };
-    const int64_t column = next(tasks.columns), row = next(tasks.rows), first = next(tasks.depth), index = task;
-    const Destination to = slices == 1 ? destination_of(call, index)
-                                       : Destination{partial + first / tasks.depth.length * size + index * m * n, n};
-    blocking.run(to.at(row, column), lines_of(call.a, index, 1).part(row, tasks.rows.length, first, tasks.depth.length),
-                 lines_of(call.b, index, 2).part(column, tasks.columns.length, first, tasks.depth.length), worker);
-  });
+  const auto product = [&](int64_t i) HWY_ATTR {
+    const int64_t index = i % batch, first = i / batch * slice;
+    return Product{slices == 1 ? destination_of(call, index) : Destination{partial + i * m * n, n},
+                   lines_of(call.a, index, 1).part(0, m, first, slice), lines_of(call.b, index, 2).part(0, n, first, slice)};
+  };
+  Product like = product(0);
+  if (k % 2 == 1) like.a.depth |= 1;  // the last slice then ends in half a pair
+  BlockedProducts<kPairs>(context, like, slices * batch, workers).run(slices * batch, product);
   if (slices == 1) return;
 
   parallel_for(batch * m, slices * n, [&](int64_t begin, int64_t end) HWY_ATTR {
@@ -133,7 +176,7 @@ void multiply_in_blocks(const Context& context, const Gemm& call) {
       float* total = partial + row * n;
       for_each_vector(n, [&](int64_t i, int count) KINEMA_INLINE {
         Floats sum = load(total + i, count);
-        for (int64_t slice = 1; slice < slices; ++slice) sum += load(total + slice * size + i, count);
+        for (int64_t other = 1; other < slices; ++other) sum += load(total + other * batch * m * n + i, count);
         store(total + i, sum, count);
       });
       destination_of(call, 0).at(row, 0).write(total, n, 1, n);
@@ -143,36 +186,36 @@ void multiply_in_blocks(const Context& context, const Gemm& call) {
 
 /// out[i][j] = row i of `a` . line j of `b`, for kRows x (kLanes / kRows) of them, with vectors along the depth.
 template <bool kPairs, int kRows>
-void dot_products(float* out, int64_t stride, const typename Panels<kPairs>::Left& a, const Lines& b,
-                  const char* ahead) {
+void dot_products(float* out, int64_t stride, const typename Panels<kPairs>::Left& a, const Lines& b, const char* ahead) {
+  using P = Panels<kPairs>;
   constexpr int kColumns = kLanes / kRows;
-  const DType dtype = kPairs ? DType::bf16 : b.data.dtype(), word_type = kPairs ? DType::bf16 : DType::f32;
   Floats sums[kLanes];
 #pragma GCC unroll 16
   for (Floats& sum : sums) sum = 0.0F;
-  const auto step = [&](int64_t first, int64_t end) KINEMA_INLINE {
+  const auto step = [&](int64_t first, int count, DType dtype) KINEMA_INLINE {
     Floats left[kRows];
 #pragma GCC unroll 4
     for (int i = 0; i < kRows; ++i) {
-      left[i] = Panels<kPairs>::along({a.data + std::min<int64_t>(i, a.rows - 1) * a.stride, word_type}, first, end);
+      const Span row(a.data + std::min<int64_t>(i, a.rows - 1) * a.stride, kPairs ? DType::bf16 : DType::f32);
+      left[i] = P::along(row + first, count);
     }
 #pragma GCC unroll 16
-    for (int j = 0; j < kColumns; ++j, ahead += 4 * kLanes) {
+    for (int j = 0; j < kColumns; ++j, ahead += int64_t{4} * kLanes) {
       __builtin_prefetch(ahead, 0, 2);
-      const Span line = Span(b.data.data(), dtype) + std::min<int64_t>(j, b.lines - 1) * b.line_stride;
-      const Floats right = Panels<kPairs>::along(line, first, end);
+      const int64_t line = std::min<int64_t>(j, b.lines - 1);
+      const Floats right = P::along(Span(b.data.data(), dtype) + (line * b.line_stride + first), count);
 #pragma GCC unroll 4
       for (int i = 0; i < kRows; ++i) sums[i * kColumns + j] = dot<kPairs>(left[i], right, sums[i * kColumns + j]);
     }
   };
-  constexpr int64_t kStep = int64_t{kLanes} * Panels<kPairs>::kPerWord;
+  constexpr DType kUsual = kPairs ? DType::bf16 : DType::f32;
   int64_t first = 0;
-  for (; first + kStep <= b.depth; first += kStep) step(first, first + kStep);
-  if (first < b.depth) step(first, b.depth);
+  for (; b.data.dtype() == kUsual && first + P::kStep <= b.depth; first += P::kStep) step(first, P::kStep, kUsual);
+  for (; first < b.depth; first += P::kStep) step(first, static_cast<int>(std::min<int64_t>(P::kStep, b.depth - first)), b.data.dtype());
 
   float totals[kLanes];
   store(totals, sums_of_lanes(sums));
-  for (int i = 0; i < kRows; ++i) std::memcpy(out + i * stride, totals + i * kColumns, sizeof(float) * kColumns);
+  for (int64_t i = 0; i < kRows; ++i) std::memcpy(out + i * stride, totals + i * kColumns, sizeof(float) * kColumns);
 }
 
 /// With few rows, as in decoding, packing the weights would cost more than using them. They are read once, in place.
@@ -182,7 +225,8 @@ template <bool kPairs, int kRows>
 void multiply_few_rows(const Context& context, const Gemm& call) {
   using P = Panels<kPairs>;
   const Lines a = lines_of(call.a, 0, 1), b = lines_of(call.b, 0, 2);
-  const auto left = P::left(a, P::is_in_words(a) ? nullptr : context.scratch<float>(P::left_size(a.lines, a.depth)));
+  const auto left = P::is_in_words(a) ? P::in_place(a)
+                                      : P::pack_left(context.scratch<float>(P::left_size(a.lines, a.depth)), P::left_stride(a.depth), a);
   parallel_for(ceil_div(b.lines, kLanes), kLanes * b.depth, [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t first = begin * kLanes; first < std::min(end * kLanes, b.lines); first += kLanes) {
       const Lines group = b.part(first, kLanes);
@@ -192,7 +236,7 @@ void multiply_few_rows(const Context& context, const Gemm& call) {
         const auto* ahead = static_cast<const char*>((lines.data + kLanes * b.line_stride).data());
         for (int64_t row = 0; row < a.lines; row += kRows) {
           dot_products<kPairs, kRows>(sums + row * kLanes + column, kLanes,
-                                      {left.data + row * left.stride, left.stride, a.lines - row}, lines, ahead);
+                                      left.part(row, kRows), lines, ahead);
         }
       }
       destination_of(call, 0).at(0, first).write(sums, kLanes, a.lines, group.lines);
@@ -204,7 +248,9 @@ void gemm(const Context& context, const Gemm& call) {
   if (call.a.dtype == DType::f64) return gemm_f64(context, call);
   const int64_t rows = call.out.size(1);
   const bool few_rows = rows <= kFewRows && call.out.size(0) == 1 && call.b.stride(1) == 1;
-  if (call.a.dtype == DType::bf16 && onednn::has_amx() && !few_rows) return gemm_on_matrix_units(context, call);
+  const bool by_amx = call.a.dtype == DType::bf16 && onednn::has_amx() && !few_rows;
+  if (call.b.dtype != call.a.dtype && (by_amx || !packs_pairs(call.a.dtype))) return gemm(context, with_rounded_right(context, call));
+  if (by_amx) return gemm_on_matrix_units(context, call);
   with_packing(call.a.dtype, [&]<bool kPairs>(std::bool_constant<kPairs>) {
     if (!few_rows) return multiply_in_blocks<kPairs>(context, call);
     rows == 1 ? multiply_few_rows<kPairs, 1>(context, call) : multiply_few_rows<kPairs, kLanes / 4>(context, call);

@@ -31,6 +31,14 @@ void gemm_f64(const Context& context, const Gemm& call) {
   });
 }
 
+Gemm with_rounded_right(const Context& context, const Gemm& call) {
+  Gemm rounded = call;
+  rounded.b = context.scratch(call.a.dtype, call.b.sizes);
+  if (call.b.stride(1) == 1) rounded.b.strides = {rounded.b.stride(0), 1, call.b.size(1)};
+  copy(rounded.b, call.b);
+  return rounded;
+}
+
 void gemm_on_matrix_units(const Context& context, const Gemm& call) {
   Gemm plain = call;
   if (call.out.size(0) > 1 && call.a.stride(0) == 0 && call.b.stride(0) == 0) plain.a = dense_copy(context, call.a);

@@ -9,6 +9,8 @@
 #define KINEMA_SIMD_PANELS_H
 #endif
 
+#include <utility>
+
 #include "kernels/common/simd_tile.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -33,18 +35,18 @@ struct Lines {
 class Upcoming {
  public:
   Upcoming() = default;
-  explicit Upcoming(const Lines& next) : start_(static_cast<const char*>(next.data.data())) {
+  /// To be fetched over `turns` calls.
+  Upcoming(const Lines& next, int64_t turns) : start_(static_cast<const char*>(next.data.data())) {
     const int64_t size = size_of(next.data.dtype());
     const bool by_lines = next.depth_stride == 1;
     runs_ = by_lines ? next.lines : next.depth;
     run_bytes_ = (by_lines ? next.depth : next.lines) * size;
     stride_ = (by_lines ? next.line_stride : next.depth_stride) * size;
+    share_ = ceil_div(runs_ * ceil_div(run_bytes_, kLine), turns);
   }
 
-  int64_t cache_lines() const { return runs_ * ceil_div(run_bytes_, kLine); }
-
-  HWY_INLINE void fetch(int64_t count) {
-    for (; count > 0 && runs_ > 0; --count) {
+  HWY_INLINE void fetch() {
+    for (int64_t count = share_; count > 0 && runs_ > 0; --count) {
       __builtin_prefetch(start_ + done_, 0, 2);
       if ((done_ += kLine) >= run_bytes_) done_ = 0, start_ += stride_, --runs_;
     }
@@ -54,7 +56,7 @@ class Upcoming {
   static constexpr int64_t kLine = 64;
 
   const char* start_ = nullptr;
-  int64_t runs_ = 0, run_bytes_ = 0, stride_ = 0, done_ = 0;
+  int64_t runs_ = 0, run_bytes_ = 0, stride_ = 0, share_ = 0, done_ = 0;
 };
 
 /// out = activation(sums + bias + addend), for a part of a matrix.
@@ -87,6 +89,25 @@ struct Destination {
   }
 };
 
+#if HWY_TARGET == HWY_AVX3
+/// The lanes of `first` and then of `second`, as bf16. Only for processors that multiply pairs.
+HWY_INLINE Floats rounded_pairs(Floats first, Floats second) {
+  Floats pairs;
+  asm volatile("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs.raw.raw) : "v"(first.raw.raw), "v"(second.raw.raw));
+  return pairs;
+}
+
+/// Pairs each 16-bit element of the lower half with its counterpart in the upper.
+HWY_INLINE Floats interleaved_halves(Floats x) {
+  const auto lanes = hn::Iota(WordTag(), 0);
+  const auto order = hn::Or(lanes, hn::ShiftLeft<16>(hn::Add(lanes, hn::Set(WordTag(), kLanes))));
+  return hn::Vec<FloatTag>{_mm512_castsi512_ps(_mm512_permutexvar_epi16(order.raw, _mm512_castps_si512(x.raw.raw)))};
+}
+#else
+Floats rounded_pairs(Floats first, Floats second);
+Floats interleaved_halves(Floats x);
+#endif
+
 template <bool kPairs>
 class Panels {
  public:
@@ -96,12 +117,14 @@ class Panels {
   struct Left {
     const char* data;
     int64_t stride, rows;
+
+    Left part(int64_t first, int64_t most) const { return {data + first * stride, stride, std::min(most, rows - first)}; }
   };
 
   static int64_t words(int64_t elements) { return ceil_div(elements, kPerWord); }
 
   static bool is_in_words(const Lines& from) {
-    return from.depth_stride == 1 && from.depth % kPerWord == 0 && (kPairs || from.data.dtype() == DType::f32);
+    return from.depth_stride == 1 && from.depth % kPerWord == 0 && from.data.dtype() == (kPairs ? DType::bf16 : DType::f32);
   }
 
   // Room for the packed operands, in words. The left's rows are an odd number of cache lines apart.
@@ -112,97 +135,127 @@ class Panels {
     return ceil_div(columns, kPanelColumns) * panel_size(depth);
   }
 
-  /// `from` itself if it is in words, and otherwise a copy in `room`.
-  static Left left(const Lines& from, float* room) {
-    if (is_in_words(from))
-      return {static_cast<const char*>(from.data.data()), from.line_stride * 4 / kPerWord, from.lines};
-    const int64_t stride = left_stride(from.depth);
-    pack</*kByLines=*/true>(from, stride, [=](int64_t line, int64_t word) { return room + line * stride + word; });
-    return {reinterpret_cast<const char*>(room), stride * 4, from.lines};
+  /// Lines that are in words, where they lie.
+  static Left in_place(const Lines& from) {
+    return {static_cast<const char*>(from.data.data()), from.line_stride * 4 / kPerWord, from.lines};
   }
 
+  /// `stride` is a left_stride.
+  static Left pack_left(float* to, int64_t stride, const Lines& from) {
+    pack</*kByLines=*/true>(from, stride, [=](int64_t line, int64_t word) { return to + line * stride + word; });
+    return {reinterpret_cast<const char*>(to), stride * 4, from.lines};
+  }
+
+  /// With kPairs, a source in f32 is rounded.
   static void pack_right(float* to, const Lines& from) {
     const int64_t panel = panel_size(from.depth);
-    pack</*kByLines=*/false>(from, kPanelColumns, [=](int64_t line, int64_t word) {
+    pack</*kByLines=*/false>(from, kPanelColumns, [=](uint64_t line, int64_t word) {
       return to + line / kPanelColumns * panel + word * kPanelColumns + line % kPanelColumns;
     });
   }
 
-  /// The product of `left` and `columns` packed columns, over `depth` elements.
-  static void multiply(const Destination& to, const Left& left, const float* right, int64_t columns, int64_t depth,
-                       Upcoming upcoming = {}) {
-    const int64_t tiles = ceil_div(left.rows, kPanelRows) * ceil_div(columns, kPanelColumns);
-    const int64_t share = ceil_div(upcoming.cache_lines(), tiles);
+  /// The product of `left` and `columns` packed columns, over `depth` elements. Each tile gives `upcoming` a turn.
+  static void multiply(const Destination& to, const Left& left, const float* right, int64_t columns, int64_t depth, Upcoming& upcoming) {
     for (int64_t row = 0; row < left.rows; row += kPanelRows) {
-      const Left rows{left.data + row * left.stride, left.stride, std::min<int64_t>(kPanelRows, left.rows - row)};
       const float* panel = right;
       for (int64_t column = 0; column < columns; column += kPanelColumns, panel += panel_size(depth)) {
-        upcoming.fetch(share);
-        multiply_tile<kPanelVectors>(to.at(row, column), rows, panel,
+        upcoming.fetch();
+        multiply_tile<kPanelVectors>(to.at(row, column), left.part(row, kPanelRows), panel,
                                      std::min<int64_t>(kPanelColumns, columns - column), words(depth));
       }
     }
   }
 
-  /// A vector of words along one line, from element `first`. Zeros lie beyond its end.
-  HWY_INLINE static Floats along(const Span line, int64_t first, int64_t depth) {
-    const auto count = static_cast<int>(std::min<int64_t>(depth - first, kLanes * kPerWord));
-    return TileSource{line + first, 0, 1, count}.words<kPairs>(0, 0);
-  }
+  static constexpr int kStep = kLanes * kPerWord;  ///< the elements in a vector of words
 
- private:
-  /// One word of each of `count` lines, whose first element is at `from`.
-  HWY_INLINE static Floats across(const Span from, int count, [[maybe_unused]] int64_t stride,
-                                  [[maybe_unused]] bool whole) {
+  /// A vector of words from `count` adjacent elements, and then zeros.
+  HWY_INLINE static Floats along(const Span from, int count = kStep) {
     if constexpr (kPairs) {
-      const auto halves = [&](int64_t at) KINEMA_INLINE {
-        return hn::PromoteTo(WordTag(), load_lanes(HalfTag(), static_cast<const uint16_t*>(from.data()) + at, count));
-      };
-      return hn::BitCast(FloatTag(), whole ? hn::Or(halves(0), hn::ShiftLeft<16>(halves(stride))) : halves(0));
+      const auto* wide = static_cast<const float*>(from.data());
+      if (from.dtype() == DType::f32)
+        return rounded_pairs(load(wide, std::min(count, kLanes)), load(wide + kLanes, std::max(count - kLanes, 0)));
+      return count == kStep ? load(wide) : TileSource{from, 0, 1, count}.words<true>(0, 0);
     } else {
       return from.load(0, count);
     }
   }
 
-  /// Moves squares of kLanes lines by kLanes words to `place(line, word)`, as vectors `stride` apart that each hold one
-  /// line (kByLines) or one word of each line. The squares are taken in the order in which the source lies.
-  template <bool kByLines, class Place>
-  static void pack(Lines from, int64_t stride, const Place& place) {
-    if (kPairs) from.data = Span(from.data.data(), DType::bf16);  // now known to the compiler
-    const auto put = [&](Floats(&square)[kLanes], bool by_lines, int64_t line, int64_t word) KINEMA_INLINE {
-      if (by_lines != kByLines) transpose(square);
-      float* to = place(line, word);
-#pragma GCC unroll 16
-      for (int i = 0; i < kLanes; ++i) store(to + i * stride, square[i]);
-    };
-    constexpr int64_t kStep = int64_t{kLanes} * kPerWord;
+ private:
+  /// One word from each of `count` adjacent lines. Unless it is `whole`, a pair has only its first half.
+  HWY_INLINE static Floats across(const Span from, [[maybe_unused]] int64_t stride, int count, [[maybe_unused]] bool whole) {
+    const Floats first = from.load(0, count);
+    if constexpr (kPairs) {
+      const Floats second = whole ? from.load(stride, count) : 0.0F;
+      if (from.dtype() == DType::f32) return interleaved_halves(rounded_pairs(first, second));
+      const auto bits = [](Floats x) KINEMA_INLINE { return hn::BitCast(WordTag(), x.raw); };
+      return hn::BitCast(FloatTag(), hn::Or(hn::ShiftRight<16>(bits(first)), bits(second)));
+    }
+    return first;
+  }
+
+  /// Moves a square of kLanes lines by kLanes words to vectors `stride` apart, which each hold one line (kByLines) or
+  /// one word of each line. `read(i)` gives vector i of the source, which holds one line if `kFromLines`.
+  template <bool kByLines, bool kFromLines, class Read>
+  HWY_INLINE static void move_square(float* to, int64_t stride, const Read& read) {
     Floats square[kLanes];
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) square[i] = read(i);
+    if (kByLines != kFromLines) transpose(square);
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i, to += stride) store(to, square[i]);
+  }
+
+  /// Fetches the source of the next row of squares on the way.
+  template <bool kByLines, bool kFromLines, DType kType>
+  HWY_NOINLINE static void move_whole_square(float* to, int64_t stride, const void* data, int64_t from_stride, int64_t ahead) {
+    Span from(data, kType);
+    move_square<kByLines, kFromLines>(to, stride, [&](int) KINEMA_INLINE {
+      const Span at = std::exchange(from, from + (kFromLines ? 1 : kPerWord) * from_stride);
+      fetch(at + ahead);
+      if (kPairs && kType == DType::f32) fetch(at + (ahead + (kFromLines ? kLanes : from_stride)));
+      return kFromLines ? along(at) : across(at, from_stride, kLanes, true);
+    });
+  }
+
+  /// For a square at an edge, or of an unusual type.
+  template <bool kByLines>
+  HWY_NOINLINE static void move_any_square(float* to, int64_t stride, const Lines& from) {
+    const auto lines = static_cast<int>(from.lines), depth = static_cast<int>(from.depth);
+    const bool from_lines = from.depth_stride == 1;
+    Floats square[kLanes];
+    for (int i = 0; i < kLanes; ++i) {
+      const int element = i * kPerWord;
+      square[i] = (from_lines ? i >= lines : element >= depth) ? 0.0F
+                  : from_lines ? along(from.data + i * from.line_stride, depth)
+                               : across(from.data + element * from.depth_stride, from.depth_stride, lines, element + 1 < depth);
+    }
+    if (from_lines != kByLines) transpose(square);
+    for (int i = 0; i < kLanes; ++i) store(to + i * stride, square[i]);
+  }
+
+  /// Moves each square to `place(line, word)`, in the order in which the source lies.
+  template <bool kByLines, class Place>
+  static void pack(const Lines& from, int64_t stride, const Place& place) {
+    const DType dtype = from.data.dtype();
+    const auto move = [&]<bool kFromLines>(int64_t line, int64_t first, int64_t from_stride, int64_t ahead) KINEMA_INLINE {
+      const Lines square = from.part(line, kLanes, first, kStep);
+      float* to = place(line, first / kPerWord);
+      if (square.lines < kLanes || square.depth < kStep || dtype == DType::f16) return move_any_square<kByLines>(to, stride, square);
+      (dtype == DType::f32 ? move_whole_square<kByLines, kFromLines, DType::f32>
+                           : move_whole_square<kByLines, kFromLines, DType::bf16>)(to, stride, square.data.data(), from_stride, ahead);
+    };
     if (from.depth_stride == 1) {
       for (int64_t line = 0; line < from.lines; line += kLanes) {
-        for (int64_t first = 0; first < from.depth; first += kStep) {
-#pragma GCC unroll 16
-          for (int i = 0; i < kLanes; ++i) {
-            const Span source = from.data + std::min(line + i, from.lines - 1) * from.line_stride;
-            fetch(source + (kLanes * from.line_stride + first));
-            square[i] = along(source, first, from.depth);
-          }
-          put(square, true, line, first / kPerWord);
-        }
+        for (int64_t first = 0; first < from.depth; first += kStep)
+          move.template operator()<true>(line, first, from.line_stride, kLanes * from.line_stride);
       }
       return;
     }
     for (int64_t first = 0; first < from.depth; first += kStep) {
       for (int64_t line = 0; line < from.lines; line += kLanes) {
-        const auto count = static_cast<int>(std::min<int64_t>(kLanes, from.lines - line));
-#pragma GCC unroll 16
-        for (int i = 0; i < kLanes; ++i) {
-          const int64_t element = first + int64_t{i} * kPerWord;
-          const Span source = from.data + (element * from.depth_stride + line);
-          // A cache line of pairs serves two squares, which take turns to fetch ahead.
-          fetch(source + (kStep + line / kLanes % kPerWord) * from.depth_stride);
-          square[i] = element < from.depth ? across(source, count, from.depth_stride, element + 1 < from.depth) : 0.0F;
-        }
-        put(square, false, line, first / kPerWord);
+        // A cache line of bf16 serves two squares, which take turns to fetch the two rows of a pair.
+        const int64_t turn = dtype == DType::bf16 ? line / kLanes % kPerWord : 0;
+        move.template operator()<false>(line, first, from.depth_stride, (kStep + turn) * from.depth_stride);
       }
     }
   }
