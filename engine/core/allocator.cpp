@@ -1,5 +1,7 @@
 #include "engine/core/allocator.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -20,6 +22,13 @@ bool caching_wanted() {
   const std::string_view mode = setting != nullptr ? setting : "caching";
   require(mode == "caching" || mode == "direct", "KINEMA_ALLOCATOR must be caching or direct, got '", mode, "'");
   return mode == "caching";
+}
+
+/// Gives the whole huge pages within a range of host memory back to the system. The range stays usable.
+void discard_pages(char* data, int64_t bytes) {
+  constexpr int64_t kHugePage = int64_t{2} << 20;
+  const int64_t lead = -reinterpret_cast<intptr_t>(data) & (kHugePage - 1);
+  if (bytes >= lead + kHugePage) madvise(data + lead, (bytes - lead) / kHugePage * kHugePage, MADV_DONTNEED);
 }
 
 }  // namespace
@@ -125,6 +134,8 @@ void CachingAllocator::return_free_segments() {
 void CachingAllocator::release_cache() {
   const std::lock_guard lock(mutex_);
   return_free_segments();
+  if (device_ != Device::cpu()) return;
+  for (const auto& [pool, bytes, data] : gaps_) discard_pages(data, bytes);
 }
 
 MemoryStats CachingAllocator::stats() const {

@@ -48,10 +48,11 @@ AdamW::AdamW(StateDict parameters, const Options& options) : parameters_(std::mo
   const Dims flat{std::ssize(owners) * kChunk};
   weights_ = zeros(flat, DType::f32, device);
   size_t i = 0;
-  for (const auto& [name, parameter] : parameters_) {  // first, so that the memory they leave can serve again
+  for (const auto& [name, parameter] : parameters_) {  // first, so that the memory they leave can be given back
     part(weights_, i).copy_(parameter);
     parameter.storage()->move_into(weights_.storage(), offsets_[i++] * size_of(DType::f32));
   }
+  release_cached_memory(device);
   gradients_ = zeros(flat, DType::f32, device);
 
   options_.shard_state = options.shard_state && ranks > 1;
