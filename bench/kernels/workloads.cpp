@@ -36,7 +36,7 @@ Tensors joined(Tensors first, const Tensors& second) {
 Tensors saved_behind(const Node* node) {
   Tensors saved;
   if (node == nullptr) return saved;
-  for (const SavedTensor& entry : node->saved) saved.push_back(entry.tensor);
+  for (const SavedTensor& entry : node->saved) saved.push_back(entry.checked("kinema-bench"));
   for (const Node::Edge& edge : node->inputs) saved = joined(saved, saved_behind(edge.node.get()));
   return saved;
 }

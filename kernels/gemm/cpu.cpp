@@ -2,6 +2,7 @@
 // Multiplication", 2008). Each worker packs blocks of the right operand for itself, and streams rows of the left past
 // them. Only the cuts in depth affect the order of a sum, so a worker that is early can take rows from any other.
 #include <atomic>
+#include <vector>
 
 #include "kernels/gemm/cpu.h"
 
@@ -17,7 +18,7 @@ namespace {
 
 constexpr int64_t kBlockDepth = 512;                                   ///< in words
 constexpr int64_t kBlockWords = kManyRegisters ? 96 << 10 : 48 << 10;  ///< of the right operand, which stays in L2
-constexpr int64_t kSlabWords = 1 << 20;  ///< for each worker: of the packed left operand, and of unfinished sums
+constexpr int64_t kSlabWords = 1 << 20;        ///< for each worker: of the packed left operand, and of unfinished sums
 constexpr int64_t kTurnRows = 4 * kPanelRows;  ///< what a worker claims at a time
 constexpr int64_t kRowsWorthPacking = 96;
 
@@ -53,12 +54,14 @@ class BlockedProducts {
     depth_ = part_length(k, ceil_div(k, kBlockDepth * P::kPerWord), P::kStep);
     left_stride_ = P::is_in_words(like.a) ? 0 : P::left_stride(depth_);
     sums_stride_ = depth_ < k && like.to.out.dtype() != DType::f32 ? n : 0;
-    const int64_t most_rows = std::max(workers * kSlabWords / std::max({left_stride_, sums_stride_, int64_t{1}}), 4 * kRowsWorthPacking);
+    const int64_t most_rows =
+        std::max(workers * kSlabWords / std::max({left_stride_, sums_stride_, int64_t{1}}), 4 * kRowsWorthPacking);
     rows_ = part_length(m, ceil_div(m, most_rows), 2 * kTurnRows);
     products_ = std::clamp<int64_t>(most_rows / rows_, 1, count);
 
     int64_t blocks = ceil_div(n, kBlockWords / P::words(depth_) / kPanelColumns * kPanelColumns);
-    if (products_ < workers && (blocks > 1 || rows_ < 8 * kRowsWorthPacking * workers)) blocks = round_up(blocks, workers);
+    if (products_ < workers && (blocks > 1 || rows_ < 8 * kRowsWorthPacking * workers))
+      blocks = round_up(blocks, workers);
     columns_ = part_length(n, blocks, kPanelColumns);
     blocks_ = ceil_div(n, columns_);
 
@@ -103,7 +106,9 @@ class BlockedProducts {
     parallel_tasks(workers_, workers_, [&](int64_t share, int worker) HWY_ATTR {
       const int64_t begin = items * share / workers_, end = items * (share + 1) / workers_;
       for (int64_t i = begin; i < begin + items; ++i) {
-        const Lines next = i + 1 < end ? block(i + 1, start) : i + 1 == end ? block(begin, start + depth_) : Lines{nullptr};
+        const Lines next = i + 1 < end    ? block(i + 1, start)
+                           : i + 1 == end ? block(begin, start + depth_)
+                                          : Lines{nullptr};
         multiply_block(slab, i % items, start, block(i % items, start), next, worker);
       }
     });
@@ -114,15 +119,18 @@ class BlockedProducts {
     const int64_t bands = ceil_div(slab[0].a.lines, kBand);
     parallel_tasks(std::ssize(slab) * bands, workers_, [&](int64_t task, int) HWY_ATTR {
       const int64_t index = task / bands, row = task % bands * kBand;
-      P::pack_left(left_ + (index * rows_ + row) * left_stride_, left_stride_, slab[index].a.part(row, kBand, start, depth_));
+      P::pack_left(left_ + (index * rows_ + row) * left_stride_, left_stride_,
+                   slab[index].a.part(row, kBand, start, depth_));
     });
   }
 
-  void multiply_block(const std::vector<Product>& slab, int64_t item, int64_t start, const Lines& block, const Lines& next, int worker) const {
+  void multiply_block(const std::vector<Product>& slab, int64_t item, int64_t start, const Lines& block,
+                      const Lines& next, int worker) const {
     const int64_t index = item / blocks_;
     const Lines& a = slab[index].a;
     const std::atomic_ref claimed(claims_[item].rows);
-    if (const int64_t taken = claimed.load(); block.depth <= 0 || (taken > 0 && a.lines - taken < kRowsWorthPacking)) return;
+    if (const int64_t taken = claimed.load(); block.depth <= 0 || (taken > 0 && a.lines - taken < kRowsWorthPacking))
+      return;
     int64_t row = claimed.fetch_add(kTurnRows);
     if (row >= a.lines) return;
 
@@ -133,15 +141,17 @@ class BlockedProducts {
     if (start > 0) to.addend = sums, to.addend_stride = stride, to.bias = nullptr;
     if (start + depth_ < a.depth) to.out = sums, to.stride = stride, to.rectify = false;
 
-    const typename P::Left left = left_stride_ > 0
-        ? typename P::Left{reinterpret_cast<const char*>(left_ + index * rows_ * left_stride_), left_stride_ * 4, a.lines}
-        : P::in_place(a.part(0, a.lines, start));
+    const typename P::Left left =
+        left_stride_ > 0 ? typename P::Left{reinterpret_cast<const char*>(left_ + index * rows_ * left_stride_),
+                                            left_stride_ * 4, a.lines}
+                         : P::in_place(a.part(0, a.lines, start));
     float* right = right_ + worker * P::right_size(columns_, depth_);
     P::pack_right(right, block);
     const int64_t tiles = ceil_div(a.lines, kPanelRows) * ceil_div(block.lines, kPanelColumns);
     Upcoming upcoming = next.depth > 0 ? Upcoming(next, tiles) : Upcoming();
     for (; row < a.lines; row = claimed.fetch_add(kTurnRows))
-      P::multiply(to.at(row, item % blocks_ * columns_), left.part(row, kTurnRows), right, block.lines, block.depth, upcoming);
+      P::multiply(to.at(row, item % blocks_ * columns_), left.part(row, kTurnRows), right, block.lines, block.depth,
+                  upcoming);
   }
 
   int workers_;
@@ -157,14 +167,16 @@ void multiply_in_blocks(const Context& context, const Gemm& call) {
   const int64_t batch = call.out.size(0), m = call.out.size(1), n = call.out.size(2), k = call.a.size(2);
   // An output too small to share out is computed in slices of the depth, which are added up at the end.
   const int64_t pieces = batch * ceil_div(m, kRowsWorthPacking) * ceil_div(n, kPanelColumns);
-  const int64_t wanted = workers > 1 ? std::min(ceil_div(int64_t{2} * workers, pieces), ceil_div(k, 2 * kBlockDepth)) : 1;
+  const int64_t wanted =
+      workers > 1 ? std::min(ceil_div(int64_t{2} * workers, pieces), ceil_div(k, 2 * kBlockDepth)) : 1;
   const int64_t slice = part_length(k, wanted, int64_t{2} * kLanes), slices = ceil_div(k, slice);
   float* const partial = slices > 1 ? context.scratch<float>(slices * batch * m * n) : nullptr;
 
   const auto product = [&](int64_t i) HWY_ATTR {
     const int64_t index = i % batch, first = i / batch * slice;
     return Product{slices == 1 ? destination_of(call, index) : Destination{partial + i * m * n, n},
-                   lines_of(call.a, index, 1).part(0, m, first, slice), lines_of(call.b, index, 2).part(0, n, first, slice)};
+                   lines_of(call.a, index, 1).part(0, m, first, slice),
+                   lines_of(call.b, index, 2).part(0, n, first, slice)};
   };
   Product like = product(0);
   if (k % 2 == 1) like.a.depth |= 1;  // the last slice then ends in half a pair
@@ -186,7 +198,8 @@ void multiply_in_blocks(const Context& context, const Gemm& call) {
 
 /// out[i][j] = row i of `a` . line j of `b`, for kRows x (kLanes / kRows) of them, with vectors along the depth.
 template <bool kPairs, int kRows>
-void dot_products(float* out, int64_t stride, const typename Panels<kPairs>::Left& a, const Lines& b, const char* ahead) {
+void dot_products(float* out, int64_t stride, const typename Panels<kPairs>::Left& a, const Lines& b,
+                  const char* ahead) {
   using P = Panels<kPairs>;
   constexpr int kColumns = kLanes / kRows;
   Floats sums[kLanes];
@@ -211,7 +224,8 @@ void dot_products(float* out, int64_t stride, const typename Panels<kPairs>::Lef
   constexpr DType kUsual = kPairs ? DType::bf16 : DType::f32;
   int64_t first = 0;
   for (; b.data.dtype() == kUsual && first + P::kStep <= b.depth; first += P::kStep) step(first, P::kStep, kUsual);
-  for (; first < b.depth; first += P::kStep) step(first, static_cast<int>(std::min<int64_t>(P::kStep, b.depth - first)), b.data.dtype());
+  for (; first < b.depth; first += P::kStep)
+    step(first, static_cast<int>(std::min<int64_t>(P::kStep, b.depth - first)), b.data.dtype());
 
   float totals[kLanes];
   store(totals, sums_of_lanes(sums));
@@ -226,7 +240,8 @@ void multiply_few_rows(const Context& context, const Gemm& call) {
   using P = Panels<kPairs>;
   const Lines a = lines_of(call.a, 0, 1), b = lines_of(call.b, 0, 2);
   const auto left = P::is_in_words(a) ? P::in_place(a)
-                                      : P::pack_left(context.scratch<float>(P::left_size(a.lines, a.depth)), P::left_stride(a.depth), a);
+                                      : P::pack_left(context.scratch<float>(P::left_size(a.lines, a.depth)),
+                                                     P::left_stride(a.depth), a);
   parallel_for(ceil_div(b.lines, kLanes), kLanes * b.depth, [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t first = begin * kLanes; first < std::min(end * kLanes, b.lines); first += kLanes) {
       const Lines group = b.part(first, kLanes);
@@ -235,8 +250,7 @@ void multiply_few_rows(const Context& context, const Gemm& call) {
         const Lines lines = group.part(column, kLanes / kRows);
         const auto* ahead = static_cast<const char*>((lines.data + kLanes * b.line_stride).data());
         for (int64_t row = 0; row < a.lines; row += kRows) {
-          dot_products<kPairs, kRows>(sums + row * kLanes + column, kLanes,
-                                      left.part(row, kRows), lines, ahead);
+          dot_products<kPairs, kRows>(sums + row * kLanes + column, kLanes, left.part(row, kRows), lines, ahead);
         }
       }
       destination_of(call, 0).at(0, first).write(sums, kLanes, a.lines, group.lines);
@@ -249,8 +263,9 @@ void gemm(const Context& context, const Gemm& call) {
   const int64_t rows = call.out.size(1);
   const bool few_rows = rows <= kFewRows && call.out.size(0) == 1 && call.b.stride(1) == 1;
   const bool by_amx = call.a.dtype == DType::bf16 && onednn::has_amx() && !few_rows;
-  if (call.b.dtype != call.a.dtype && (by_amx || !packs_pairs(call.a.dtype))) return gemm(context, with_rounded_right(context, call));
-  if (by_amx) return gemm_on_matrix_units(context, call);
+  if (call.b.dtype != call.a.dtype && (by_amx || !packs_pairs(call.a.dtype)))
+    return gemm(context, with_rounded_right(context, call));
+  if (by_amx) return library_gemm(context, {call});
   with_packing(call.a.dtype, [&]<bool kPairs>(std::bool_constant<kPairs>) {
     if (!few_rows) return multiply_in_blocks<kPairs>(context, call);
     rows == 1 ? multiply_few_rows<kPairs, 1>(context, call) : multiply_few_rows<kPairs, kLanes / 4>(context, call);
@@ -259,7 +274,10 @@ void gemm(const Context& context, const Gemm& call) {
 
 }  // namespace
 
-void add_gemm_kernels(KernelTable& table) { table.add(gemm); }
+void add_gemm_kernels(KernelTable& table) {
+  table.add(gemm);
+  table.add(library_gemm);
+}
 
 }  // namespace kinema::kernels::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

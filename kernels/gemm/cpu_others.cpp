@@ -39,8 +39,8 @@ Gemm with_rounded_right(const Context& context, const Gemm& call) {
   return rounded;
 }
 
-void gemm_on_matrix_units(const Context& context, const Gemm& call) {
-  Gemm plain = call;
+void library_gemm(const Context& context, const LibraryGemm& call) {
+  LibraryGemm plain = call;
   if (call.out.size(0) > 1 && call.a.stride(0) == 0 && call.b.stride(0) == 0) plain.a = dense_copy(context, call.a);
   if (call.epilogue.addend && call.epilogue.addend.data != call.out.data) copy(call.out, call.epilogue.addend);
   onednn::run(context, plain);

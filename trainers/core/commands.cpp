@@ -5,8 +5,9 @@
 #include <chrono>
 
 #include "data/video_dataset.h"
+#include "engine/core/launch.h"
 #include "engine/core/random.h"
-#include "engine/ops/matmul.h"
+#include "kernels/gemm/library.h"
 #include "trainers/core/evaluate.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
@@ -104,14 +105,16 @@ void run_export(Recipe& recipe, const Invocation& invocation) {
 
 double measure_gemm_rate(Device device, Precision precision) {
   constexpr int64_t kM = 1024, kN = 512, kK = 2048;
-  const PrecisionScope scope(precision);
   const RandomScope draws(0, 0, device);
   const Tensor a = random_normal("a", {kM, kK}).to(dtype_of(precision)), b = random_normal("b", {kK, kN}).to(a.dtype());
-  matmul(a, b);
+  const Tensor out = empty({1, kM, kN}, a.dtype(), device);
+  const kernels::Gemm product{out, a.unsqueeze(0), b.unsqueeze(0)};
+  const bool has_library = a.dtype() == DType::f32 || (a.dtype() == DType::bf16 && has_native_bf16(device));
   double best = INFINITY, spent = 0;
-  while (spent < 0.5) {
+  for (int turn = 0; spent < 0.5 || turn < 4; ++turn) {
     const double seconds = seconds_for(device, [&] {
-      for (int i = 0; i < 4; ++i) matmul(a, b);
+      for (int i = 0; i < 4; ++i)
+        has_library&& turn % 2 == 1 ? launch(device, kernels::LibraryGemm{product}) : launch(device, product);
     });
     best = std::min(best, seconds / 4);
     spent += seconds;
