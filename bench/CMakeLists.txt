@@ -13,6 +13,10 @@ endif()
 
 add_test(NAME bench.smoke COMMAND kinema-bench --smoke --device cpu --precision bf16 --json)
 set_tests_properties(bench.smoke PROPERTIES PASS_REGULAR_EXPRESSION "optimizer/adam.*\"share_of_ceiling\": [0-9]")
+add_test(NAME bench.shape COMMAND kinema-bench --smoke --device cpu --shape "conv/2x5x6x8 to 7 k3x4 s1x2 relu")
+set_tests_properties(bench.shape PROPERTIES PASS_REGULAR_EXPRESSION "conv/2x5x6x8 to 7 k3x4 s1x2 relu +backward")
+add_test(NAME bench.bad_shape COMMAND kinema-bench --shape "gemm/linear 2x3")
+set_tests_properties(bench.bad_shape PROPERTIES PASS_REGULAR_EXPRESSION "not of the form 'gemm/linear MxNxK")
 add_test(NAME bench.unknown_filter COMMAND kinema-bench --filter no-such-kernel)
 set_tests_properties(bench.unknown_filter PROPERTIES PASS_REGULAR_EXPRESSION "nothing matches --filter")
 

@@ -87,7 +87,8 @@ class Bench:
         return self.run(self.options.programs / f"kinema-{model}", command, *arguments, *self.machine)
 
     def peer(self, *arguments: object) -> Figures:
-        environment = {"PYTHONPATH": str(ROOT / "bench")}
+        # Without kept bytecode, each start would compile PyTorch's sources again.
+        environment = {"PYTHONPATH": str(ROOT / "bench"), "PYTHONDONTWRITEBYTECODE": ""}
         if ALLOCATOR:
             environment |= {"LD_PRELOAD": ALLOCATOR, "TCMALLOC_RELEASE_RATE": "0"}
         out = self.run(sys.executable, "-m", "peers", *arguments, *self.machine, environment=environment)
@@ -104,13 +105,17 @@ class Bench:
     def time_kinema(self, model: str, settings: list[object], *flags: object) -> Figures:
         return dict(json.loads(self.kinema(model, "bench", *settings, *flags, "--json")))
 
-    def time_peer(self, model: str, settings: list[object], *flags: object) -> Figures:
+    def time_peer(self, key: str, model: str, settings: list[object], *flags: object) -> Figures:
         if not self.passes_cases(model):
             raise Failure("not timed, since it did not pass its reference cases")
         # Kinema fills in the defaults, so that both sides read the same sizes.
         config = self.scratch / f"{model}.toml"
-        config.write_text(self.kinema(model, "describe", *settings, "--keys"))
-        return self.peer("bench", model, config, *flags)
+        config.write_text(self.kinema(model, "describe", *settings, "--settled"))
+        figures = self.peer("bench", model, config, *flags)
+        ours = self.results.figures(key, "kinema").get("parameters")
+        if ours is not None and ours != figures["parameters"]:
+            raise Failure(f"another network: it trains {figures['parameters']} parameters, and Kinema {ours}")
+        return figures
 
     def both_sides(self, key: str, model: str, settings: list[object], *flags: object) -> None:
         best = math.inf
@@ -119,7 +124,7 @@ class Bench:
                 self.record(f"{key}/{side}", partial(self.time_kinema, model, settings, *flags))
                 continue
             compiled = ["--compile", "--give-up-above", HOPELESS * best] if side == "compiled" else []
-            figures = self.record(f"{key}/{side}", partial(self.time_peer, model, settings, *flags, *compiled))
+            figures = self.record(f"{key}/{side}", partial(self.time_peer, key, model, settings, *flags, *compiled))
             best = min(best, figures.get("seconds_per_step", math.inf))
 
     def passes_cases(self, model: str) -> bool:

@@ -15,7 +15,7 @@ namespace {
 
 struct Options {
   std::string device = "auto", precision = "fp32";
-  std::vector<std::string> filters;
+  std::vector<std::string> filters, shapes;
   int64_t batch = 0;
   int threads = 0;
   double seconds = 0.5;
@@ -78,6 +78,20 @@ std::vector<Workload> chosen_workloads(const Setup& setup, const std::vector<std
   return chosen;
 }
 
+/// Enough for another program to make the same inputs.
+nlohmann::ordered_json described(const std::vector<testing::Input>& inputs) {
+  constexpr const char* kKinds[]{"activation", "weight", "constant", "index", "mask"};
+  auto list = nlohmann::ordered_json::array();
+  for (const auto& [shape, kind, scale, centre, channels_last] : inputs) {
+    list.push_back({{"shape", std::vector<int64_t>(shape.begin(), shape.end())},
+                    {"kind", kKinds[static_cast<int>(kind)]},
+                    {"scale", scale},
+                    {"centre", centre},
+                    {"channels_last", channels_last}});
+  }
+  return list;
+}
+
 void run(const Options& options) {
   const Device device = Device::parse(options.device);
   const bool on_cpu = device == Device::cpu();
@@ -88,10 +102,13 @@ void run(const Options& options) {
                     options.batch > 0 ? options.batch
                     : on_cpu          ? 1
                                       : 32,
-                    options.smoke};
+                    options.shapes, options.smoke};
   const std::vector<Workload> chosen = chosen_workloads(setup, options.filters);
   if (options.list) {
     for (const Workload& workload : chosen) fmt::print("{}\n", workload.name);
+    fmt::print("\n--shape takes names of these forms:\n");
+    const testing::CaseTable table;
+    for (const std::string& form : table.forms()) fmt::print("  {}\n", form);
     return;
   }
 
@@ -117,7 +134,7 @@ void run(const Options& options) {
 
   for (const Workload& workload : chosen) {
     release_cached_memory(device);
-    for (const Job& job : workload.prepare()) {
+    for (const Job& job : cold_jobs(workload, setup)) {
       // Of the two ceilings, the one that allows the job less speed is the one that binds it.
       const double seconds = seconds_for(job, device, options);
       const double computing = job.flops / gemm_rate, moving = job.bytes / copy_rate;
@@ -129,7 +146,8 @@ void run(const Options& options) {
                                    {"flops_per_second", job.flops / seconds},
                                    {"bytes_per_second", job.bytes / seconds},
                                    {"ceiling", ceiling},
-                                   {"share_of_ceiling", share}});
+                                   {"share_of_ceiling", share},
+                                   {"inputs", described(workload.inputs)}});
       if (options.json) continue;
       fmt::print("{:<56} {:<8} {:>9.3f} {:>9} {:>7.1f}  {:>3.0f}% of {}\n", workload.name, job.pass, seconds * 1e3,
                  job.flops > 0 ? fmt::format("{:.1f}", job.flops / seconds / 1e9) : "", job.bytes / seconds / 1e9,
@@ -145,19 +163,20 @@ void run(const Options& options) {
 
 int main(int argc, char** argv) {
   kinema::bench::Options options;
-  CLI::App app("Times each kernel family at VideoGPT's published shapes, against ceilings measured in the same run.");
+  CLI::App app("Times each kernel family at the published models' shapes, against ceilings measured in the same run.");
   app.add_option("--device", options.device, "auto, cpu or cuda")->capture_default_str();
   app.add_option("--precision", options.precision, "fp32, tf32, bf16 or fp16")->capture_default_str();
   app.add_option("--batch", options.batch, "Clips in a batch; by default 1 on the CPU and 32 on a GPU")
       ->check(CLI::Range(1, 4096));
   app.add_option("--threads", options.threads, "CPU threads; by default all")->check(CLI::Range(1, 1024));
   app.add_option("--filter", options.filters, "Only the kernels whose name holds one of these texts");
+  app.add_option("--shape", options.shapes, "Time these instead, as in 'gemm/linear 64x512x512'; --list has the forms");
   app.add_option("--seconds", options.seconds, "The least time spent on each line")
       ->check(CLI::Range(0.001, 600.0))
       ->capture_default_str();
   app.add_flag("--cpu-time", options.cpu_time, "Use the thread's CPU time, which a busy machine disturbs less");
   app.add_flag("--json", options.json, "Print one JSON object in place of the table");
-  app.add_flag("--list", options.list, "Print the kernels' names");
+  app.add_flag("--list", options.list, "Print the kernels' names, and the forms that --shape takes");
   app.add_flag("--smoke", options.smoke, "Run the tests' small shapes once: a check that it works, not a timing");
   try {
     app.parse(argc, argv);

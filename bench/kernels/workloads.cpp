@@ -1,5 +1,8 @@
 #include "bench/kernels/workloads.h"
 
+#include <unistd.h>
+
+#include <cmath>
 #include <map>
 
 #include "engine/autograd/autograd.h"
@@ -7,7 +10,6 @@
 #include "engine/core/launch.h"
 #include "engine/core/random.h"
 #include "kernels/optimizer/optimizer.h"
-#include "tests/ops/op_case.h"
 
 namespace kinema::bench {
 namespace {
@@ -58,8 +60,8 @@ std::vector<Job> op_jobs(const OpCase& op_case, const Setup& setup) {
   const double at_start = flops_launched();
   const Tensor output = op_case.op(arguments);
   const double after_forward = flops_launched();
-  std::vector<Job> jobs{{"forward", [op = op_case.op, arguments] { op(arguments); }, after_forward - at_start,
-                         distinct_bytes(joined(arguments, {output}))}};
+  std::vector<Job> jobs{{"forward", [op = op_case.op, arguments] { return Tensors{op(arguments)}; },
+                         after_forward - at_start, distinct_bytes(joined(arguments, {output}))}};
   if (!output.requires_grad()) return jobs;
 
   std::copy_if(arguments.begin(), arguments.end(), std::back_inserter(leaves), std::mem_fn(&Tensor::requires_grad));
@@ -84,6 +86,7 @@ std::vector<Job> adam_jobs(int64_t size, const Setup& setup) {
   const Tensor rates = from_vector<float>({1, 1, 1, 1e-3F, 1}, setup.device).reshape({1, 5});
   const auto update = [=] {
     launch(setup.device, kernels::AdamUpdate{weight, m, v, gradient, low, {}, {}, owner, rates, 0.1F, 1e-3F, 1e-8F});
+    return Tensors();
   };
   return {{"forward", update, 0, 2 * distinct_bytes({weight, m, v}) + distinct_bytes({gradient, low})}};
 }
@@ -91,14 +94,41 @@ std::vector<Job> adam_jobs(int64_t size, const Setup& setup) {
 /// A GPU needs more work than a processor to reach its ceilings.
 int64_t ceiling_scale(const Setup& setup) { return setup.device.kind == Device::Kind::cuda ? 16 : 1; }
 
+/// Twice the last level of cache. No GPU has more than 128 MiB.
+double bytes_beyond_cache(Device device) {
+  const auto cache = static_cast<double>(device == Device::cpu() ? sysconf(_SC_LEVEL3_CACHE_SIZE) : 0);
+  return 2 * (cache > 0 ? cache : 0x1p27);
+}
+
 }  // namespace
+
+std::vector<Job> cold_jobs(const Workload& workload, const Setup& setup) {
+  constexpr double kMostCopies = 4096;
+  std::vector<std::vector<Job>> copies{workload.prepare()};
+  std::vector<Job> jobs = copies[0];
+  for (size_t pass = 0; pass < jobs.size(); ++pass) {
+    const double wanted = setup.smoke ? 2 : std::ceil(bytes_beyond_cache(setup.device) / jobs[pass].bytes);
+    const auto count = static_cast<size_t>(std::min(wanted, kMostCopies));
+    while (copies.size() < count) copies.push_back(workload.prepare());
+    // Each copy keeps its results until its next turn, or all would write to the same warm block.
+    jobs[pass].run = [copies, pass, results = std::vector<Tensors>(count), turn = size_t{0}]() mutable {
+      turn = (turn + 1) % results.size();
+      results[turn].clear();
+      results[turn] = copies[turn][pass].run();
+      return Tensors();
+    };
+    for (size_t i = 0; i < count; ++i) jobs[pass].run();
+  }
+  return jobs;
+}
 
 std::vector<Workload> workloads(const Setup& setup) {
   const testing::CaseTable table(setup.batch);
   std::vector<Workload> all;
-  for (const OpCase& op_case : setup.smoke ? table.tests() : table.benchmarks()) {
-    all.push_back({op_case.name, [=] { return op_jobs(op_case, setup); }});
-  }
+  const auto add = [&](const OpCase& c) { all.push_back({c.name, [=] { return op_jobs(c, setup); }, c.inputs}); };
+  for (const std::string& name : setup.shapes) add(table.named(name));
+  if (!all.empty()) return all;
+  for (const OpCase& op_case : setup.smoke ? table.tests() : table.benchmarks()) add(op_case);
   const int64_t parameters = setup.smoke ? 1024 : int64_t{1} << 24;
   all.push_back({concat("optimizer/adam ", parameters), [=] { return adam_jobs(parameters, setup); }});
   return all;
@@ -109,14 +139,19 @@ Job gemm_ceiling(const Setup& setup) {
   const auto operand = [&](int64_t rows) {
     return (random_uniform("operand", {rows, k}) - 0.5).to(dtype_of(setup.precision));
   };
-  return {"forward", [a = operand(m), b = operand(n).transpose(0, 1)] { matmul(a, b); },
+  return {"forward", [a = operand(m), b = operand(n).transpose(0, 1)] { return Tensors{matmul(a, b)}; },
           2.0 * static_cast<double>(m * n * k)};
 }
 
 Job copy_ceiling(const Setup& setup) {
   const int64_t size = setup.smoke ? 1024 : (int64_t{1} << 24) * ceiling_scale(setup);  // beyond the caches
-  const Tensor from = ones({size}, DType::f32, setup.device), to = zeros_like(from);
-  return {"forward", [=] { to.copy_(from); }, 0, distinct_bytes({from, to})};
+  const Tensor from = random_uniform("source", {size}), to = zeros_like(from);
+  return {"forward",
+          [=] {
+            to.copy_(from);
+            return Tensors();
+          },
+          0, distinct_bytes({from, to})};
 }
 
 }  // namespace kinema::bench

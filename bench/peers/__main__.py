@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from . import cases, timing
+from . import cases, kernels, timing
 from .recipe import read_config
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
@@ -28,10 +28,13 @@ def parse() -> argparse.Namespace:
 
     bench = commands.add_parser("bench", parents=[common], help="time whole steps on random data")
     bench.add_argument("model", choices=timing.RECIPES)
-    bench.add_argument("config", type=Path, help="every key, as `kinema-MODEL describe CONFIG --keys` prints them")
+    bench.add_argument("config", type=Path, help="every key, as `kinema-MODEL describe CONFIG --settled` prints them")
     bench.add_argument("--steps", type=int, default=5, help="to time, after a warm-up")
     bench.add_argument("--sampler", action="store_true", help="time the sampler instead")
     bench.add_argument("--give-up-above", type=float, default=math.inf, help="time no more after a step this long")
+
+    ops = commands.add_parser("kernels", parents=[common], help="time PyTorch's op for each line of kinema-bench")
+    ops.add_argument("listing", type=Path, help="what `kinema-bench --json` printed")
     return parser.parse_args()
 
 
@@ -54,6 +57,11 @@ def main() -> int:
         if failures or not verdicts:
             sys.exit("\n".join(failures) or f"no case's name holds '{args.only}'")
         print(json.dumps({"passed": list(verdicts), "version": torch.__version__}))
+        return 0
+
+    if args.command == "kernels":
+        listing = json.loads(args.listing.read_text())
+        print(json.dumps(kernels.time_all(listing["kernels"], args.device, DTYPES[listing["precision"]])))
         return 0
 
     config, imported = read_config(args.config), timing.peak_resident_bytes()

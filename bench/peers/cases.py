@@ -12,6 +12,7 @@ from . import dcae, egoallo, videogpt, vqvae
 from .genmo.body import Body
 from .genmo.network import Denoiser
 from .genmo.recipe import GenmoRecipe
+from .layers import Policy
 from .recipe import Config, Draws, Recipe, Stepper, Tensors, read_config, under
 from .vpp import text, video_model
 from .vpp.recipe import VppRecipe
@@ -254,8 +255,10 @@ def faults(case: Case, got: Tensors) -> list[str]:
 def check(model: str, device: torch.device, compiled: bool, only: str = "") -> dict[str, list[str]]:
     """The faults of each of a model's cases whose name holds `only`."""
     replay, patterns = CASES[model]
-    verdicts = {}
+    verdicts: dict[str, list[str]] = {}
     for path in (path for pattern in patterns for path in sorted(FOLDER.glob(f"{pattern}.toml")) if only in path.name):
-        case = Case(path, device, compiled)
-        verdicts[f"{path.parent.name}/{path.stem}"] = faults(case, replay(case))
+        found = verdicts[f"{path.parent.name}/{path.stem}"] = []
+        for stores_scores in (False, True) if "train" in path.stem else (False,):
+            Policy.stores_scores, case = stores_scores, Case(path, device, compiled)
+            found += faults(case, replay(case))
     return verdicts

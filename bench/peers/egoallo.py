@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .layers import (
+    Dropout,
     apply,
     attend,
     cosine_signal_shares,
@@ -65,7 +66,7 @@ class Block(nn.Module):
         super().__init__()
         d = c.d_latent
         self.heads, self.swapped = c.num_heads, c.xattn_mode == "kv_from_x_q_from_cond"
-        self.activation, self.dropout = ACTIVATIONS[c.activation](), nn.Dropout(c.dropout_p)
+        self.activation, self.dropout = ACTIVATIONS[c.activation](), Dropout(c.dropout_p)
         self.rotary_emb = None
         if c.positional_encoding == "rope":
             self.rotary_emb = nn.ParameterDict({"freqs": frequencies(d // c.num_heads // 2)}).requires_grad_(False)
@@ -81,7 +82,7 @@ class Block(nn.Module):
     def attend(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> Tensor:
         if self.rotary_emb is not None:
             q, k = rotate(q, self.rotary_emb.freqs), rotate(k, self.rotary_emb.freqs)
-        return attend(q, k, v, self.heads, attn_mask=mask, dropout_p=self.dropout.p * self.training)
+        return attend(q, k, v, self.heads, mask=mask, dropout=self.dropout.p * self.training)
 
     def forward(
         self, x: Tensor, noise: Tensor, own_mask: Tensor | None, cond: Tensor | None, mask: Tensor | None

@@ -1,7 +1,6 @@
 """Pieces that several models share."""
 
 import math
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -27,10 +26,40 @@ def join_heads(x: Tensor) -> Tensor:
     return x.transpose(1, 2).flatten(2)
 
 
-def attend(q: Tensor, k: Tensor, v: Tensor, heads: int, **options: Any) -> Tensor:
-    """For [batch, tokens, heads * size]."""
+def drop(x: Tensor, probability: float) -> Tensor:
+    """Dropout. PyTorch's CPU generator is serial and slow, so each of its draws decides four elements here."""
+    if probability == 0 or not x.is_cpu or torch.compiler.is_compiling():
+        return F.dropout(x, probability)
+    draws = torch.empty(math.ceil(x.numel() / 4), dtype=torch.int64).random_(-(2**63), None)
+    kept = draws.view(torch.int16)[: x.numel()].view(x.shape) >= int(probability * 2**16) - 2**15
+    return x * kept.view(torch.uint8).to(x.dtype).div_(1 - probability)
+
+
+class Dropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        return drop(x, self.p * self.training)
+
+
+class Policy:
+    # In bf16 on a CPU, two batched products train up to four times faster than the fused attention kernel.
+    stores_scores = False
+
+    @classmethod
+    def choose(cls, device: torch.device, dtype: torch.dtype) -> None:
+        cls.stores_scores = device.type == "cpu" and dtype == torch.bfloat16
+
+
+def attend(
+    q: Tensor, k: Tensor, v: Tensor, heads: int, mask: Tensor | None = None, causal: bool = False, dropout: float = 0
+) -> Tensor:
+    """For [batch, tokens, heads * size]. The mask is true where a key is seen."""
     q, k, v = (split_heads(x, heads) for x in (q, k, v))
-    return join_heads(F.scaled_dot_product_attention(q, k, v, **options))
+    if causal or not (Policy.stores_scores and q.requires_grad):
+        return join_heads(F.scaled_dot_product_attention(q, k, v, mask, dropout, causal))
+    scores = (q * q.shape[-1] ** -0.5) @ k.contiguous().mT
+    if mask is not None:
+        scores = scores + torch.where(mask, 0, -math.inf).to(scores.dtype)
+    return join_heads(drop(scores.softmax(-1), dropout) @ v)
 
 
 def attend_along(axis: int, q: Tensor, k: Tensor, v: Tensor, heads: int) -> Tensor:

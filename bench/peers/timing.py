@@ -12,6 +12,7 @@ import torch
 from .dcae import DcaeRecipe
 from .egoallo import EgoAlloRecipe, EgoAlloSampler
 from .genmo.recipe import GenmoRecipe
+from .layers import Policy
 from .recipe import Draws, Recipe, Sampler, Stepper
 from .videogpt import PriorRecipe, PriorSampler
 from .vpp.recipe import VppRecipe
@@ -55,6 +56,7 @@ def gemm_rate(device: torch.device, dtype: torch.dtype) -> float:
 def time_steps(recipe: Recipe, compiled: bool, steps: int, give_up_above: float) -> dict[str, float]:
     """Stops early once a step has taken longer than `give_up_above` seconds."""
     device, stepper = recipe.device, Stepper(recipe)
+    Policy.choose(device, recipe.dtype)
     if compiled:
         stepper.compile()
     batch, draws, losses = recipe.random_batch(recipe.config.train.batch_size), Draws(device), []

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .layers import SigmoidGelu, attend, group, join_heads, rounded, split_heads
+from .layers import Dropout, SigmoidGelu, attend, group, join_heads, rounded, split_heads
 from .recipe import Config, Draws, Sampler, Tensors
 from .vqvae import Conv, Positions, ResidualBlock, VideoRecipe, Vqvae
 
@@ -84,7 +84,7 @@ class Mask(nn.Module):
     def forward(self, q: Tensor, k: Tensor, v: Tensor, heads: int, dropout: float) -> Tensor:
         """Gathers the blocks that are seen, and attends once for each run of blocks that see equally many."""
         if len(self.seen) == 1:
-            return attend(q, k, v, heads, is_causal=True, dropout_p=dropout)
+            return attend(q, k, v, heads, causal=True, dropout=dropout)
         batch, _, width = q.shape
         sizes = [rows * count for rows, count in self.runs]
         starts = len(self.seen) * torch.arange(batch, device=q.device)[:, None]
@@ -97,11 +97,11 @@ class Mask(nn.Module):
         results = []
         for (_, count), *parts in zip(self.runs, queries, keys, values, strict=True):
             length = count * self.block
-            causal = q.new_full((self.block, length), -math.inf).triu(length - self.block + 1)
+            causal = q.new_ones(self.block, length, dtype=torch.bool).tril(length - self.block)
             q_run, k_run, v_run = (
                 x.reshape(-1, n, width) for x, n in zip(parts, (self.block, length, length), strict=True)
             )
-            results.append(attend(q_run, k_run, v_run, heads, attn_mask=causal).reshape(batch, -1, width))
+            results.append(attend(q_run, k_run, v_run, heads, mask=causal).reshape(batch, -1, width))
         return torch.cat(results, 1)
 
 
@@ -127,7 +127,7 @@ class Layer(nn.Module):
     def __init__(self, c: Config, frame_width: int, classes: int) -> None:
         super().__init__()
         width, inner = c.out_features, c.n_head * c.proj_dim
-        self.heads, self.attn_dropout, self.dropout = c.n_head, c.attn_dropout, nn.Dropout(c.dropout)
+        self.heads, self.attn_dropout, self.dropout = c.n_head, c.attn_dropout, Dropout(c.dropout)
 
         def attention(source: int) -> nn.Module:
             maps = group(
@@ -154,7 +154,7 @@ class Layer(nn.Module):
         if self.enc_attn is not None:
             maps, dropout = self.enc_attn.module.attn, self.attn_dropout * self.training
             q = maps.w_qs(self.enc_attn.norm(x, label))
-            x = x + self.dropout(maps.fc(attend(q, memory[0], memory[1], self.heads, dropout_p=dropout)))
+            x = x + self.dropout(maps.fc(attend(q, memory[0], memory[1], self.heads, dropout=dropout)))
         return x + self.dropout(self.fc_block.module(self.fc_block.norm(x, label)))
 
     def forward(self, x: Tensor, mask: Mask, frames: Tensor | None, label: Tensor | None) -> Tensor:
@@ -217,7 +217,7 @@ class PriorRecipe(VideoRecipe):
             codes = self.vqvae.encode(batch["video"])
         with self.autocast():
             logits = self.model(self.vqvae.codebook.vectors(codes), batch["video"], batch.get("label"))
-            loss = F.cross_entropy(logits.flatten(0, -2), codes.flatten())
+            loss = F.cross_entropy(logits.flatten(0, -2).float(), codes.flatten())
         return {"loss": loss, "encodings": codes, "logits": logits}
 
 

@@ -25,7 +25,7 @@ class Conv(nn.Module):
         if x.shape[2] > 1:
             return conv(x)
         # One frame meets only one slice of the filter.
-        weight = conv.weight[:, :, conv.padding[0]]
+        weight = conv.weight.movedim(1, -1)[:, conv.padding[0]].movedim(-1, 1)
         frame = x.movedim(1, -1).squeeze(1).movedim(-1, 1)
         y = F.conv2d(frame, weight, conv.bias, conv.stride[1:], conv.padding[1:])
         return y.movedim(1, -1).unsqueeze(1).movedim(-1, 1)

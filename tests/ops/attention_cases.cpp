@@ -147,6 +147,22 @@ void add_attention_cases(CaseTable& table) {
   table.test(decode_case({2, 1, 2, 75, 75, 24}, 3, 70));
   table.test(decode_case({2, 1, 2, 1, 300, 144, 60}, 0, -1));
 
+  const auto shape_of = [](const CaseName& name) {
+    const Dims &outer = name.sizes(0, 3), &lengths = name.sizes(1, 2);
+    return Shape{outer[0], outer[1], outer[2], lengths[0], lengths[1], name.size(2)};
+  };
+  const auto block_of = [](const CaseName& name) { return name.has("block") ? static_cast<int>(name.size(3)) : 0; };
+  table.family("attention/BATCHxGROUPxHEADS LQUERIESxKEYS DSIZE [causal] [blockN] [padded] [dropout] [rotary]",
+               [=](const CaseName& name) {
+                 return attention_case(shape_of(name), {name.has("causal"), block_of(name), name.has("padded"),
+                                                        name.has("dropout") ? 0.1 : 0, name.has("rotary")});
+               });
+  table.family("attention/decode BATCHxGROUPxHEADS LQUERIESxKEYS DSIZE [causal] [blockN] at ROW",
+               [=](const CaseName& name) {
+                 return decode_case(shape_of(name), block_of(name),
+                                    name.has("causal") ? name.size(name.has("block") ? 4 : 3) : -1);
+               });
+
   const int64_t n = table.batch();
   table.bench(attention_case({n, 1024, 2, 8, 8, 120}));
   table.bench(attention_case({n * 8, 32, 2, 32, 32, 120}));
@@ -159,6 +175,8 @@ void add_attention_cases(CaseTable& table) {
   table.bench(attention_case({n * 2, 1024, 5, 16, 16, 64}));
   table.bench(attention_case({n * 2, 1, 1, 1024, 1024, 512}));
   table.bench(decode_case({n, 1, 4, 8192, 8192, 128}, 0, 8191));
+  table.bench(attention_case({n * 16, 1, 8, 120, 120, 128}, {.padded = true, .dropout = 0.1, .rotary = true}));
+  table.bench(attention_case({n * 32, 1, 5, 1024, 1024, 64}));
 }
 
 }  // namespace kinema::testing

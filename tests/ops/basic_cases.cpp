@@ -80,11 +80,22 @@ void add_pointwise_cases(CaseTable& table) {
        }) {
     table.test(op_case);
   }
-  const Input hidden = activation({table.batch() * 8192, 2048}), stream = activation({table.batch() * 8192, 512});
-  table.bench(POINTWISE("gelu_sigmoid 8192x2048", gelu_sigmoid(x[0]), 0 * x[0], {hidden}));
+  for (const auto& [op, f] : std::initializer_list<std::pair<std::string, Function>>{
+           {"gelu", [](const Tensors& x) { return gelu(x[0]); }},
+           {"gelu_tanh", [](const Tensors& x) { return gelu_tanh(x[0]); }},
+           {"gelu_sigmoid", [](const Tensors& x) { return gelu_sigmoid(x[0]); }},
+           {"silu", [](const Tensors& x) { return silu(x[0]); }},
+           {"add", [](const Tensors& x) { return x[0] + x[1]; }},
+           {"multiply", [](const Tensors& x) { return x[0] * x[1]; }}}) {
+    const std::string family = "pointwise/" + op + " ";
+    table.family(family + "SHAPE",
+                 [family, f = f, count = op == "add" || op == "multiply" ? 2 : 1](const CaseName& name) {
+                   return OpCase{family + label(name.sizes(0)), std::vector(count, activation(name.sizes(0))), f};
+                 });
+    table.bench(table.named(family + label({table.batch() * 2048, 4096})));
+  }
   table.bench(POINTWISE("transposing_copy 240x8192", x[0].contiguous(), x[0],
                         {activation({table.batch(), 240, 8192}).in_channels_last()}));
-  table.bench(POINTWISE("add 8192x512", x[0] + x[1], x[0] + x[1], {stream, stream}));
 }
 
 #undef POINTWISE
@@ -157,6 +168,9 @@ void add_reduction_cases(CaseTable& table) {
                 return std::log(
                     std::accumulate(v.begin(), v.end(), 0.0, [](double s, double x) { return s + std::exp(x); }));
               })});
+  table.family("reduce/sum SHAPE over AXES", [](const CaseName& name) {
+    return reduction("sum", sum, total, constant(name.sizes(0)), name.sizes(1));
+  });
   table.bench(reduction("sum", sum, total, constant({table.batch() * 8192, 2048}), {0}));
   table.bench(reduction("sum_of_squares", sum_of_squares, squares, constant({15801747}), {0}));
 }
@@ -206,6 +220,10 @@ void add_index_cases(CaseTable& table) {
                 const Tensor picked = index_select(cat({x[0], x[1]}, 1), 1, from_vector<int64_t>({1, 2, 3, 6, 7, 5}));
                 return picked.movedim(2, 0).contiguous().reshape({10, 12});
               }});
+  table.family("index/gather GROUPSxROWSxCOUNTxWIDTH", [](const CaseName& name) {
+    const Dims& s = name.sizes(0, 4);
+    return gather_case(s[0], s[1], s[2], s[3]);
+  });
   table.bench(gather_case(1, 1024, table.batch() * 8192, 256));
   table.bench(segment_sum_case(1, 1024, table.batch() * 8192, 256, 1024));
 }
@@ -227,6 +245,9 @@ void add_basic_cases(CaseTable& table) {
   add_index_cases(table);
   table.test(dropout_case({3, 7, 13}, activation({})));
   table.test(dropout_case({2, 40, 64}, weight({})));
+  table.family("random/dropout SHAPE [onto f32]", [](const CaseName& name) {
+    return dropout_case(name.sizes(0), name.has("onto") ? weight({}) : activation({}));
+  });
   table.bench(dropout_case({table.batch(), 8192, 512}, weight({})));
 }
 

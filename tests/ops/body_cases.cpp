@@ -1,3 +1,5 @@
+#include <memory>
+
 #include "engine/core/random.h"
 #include "engine/ops/body.h"
 #include "tests/ops/op_case.h"
@@ -39,10 +41,12 @@ OpCase chain_case(const std::string& name, int64_t bodies, const std::vector<int
 OpCase skin_case(int64_t bodies, int64_t vertices, int64_t joints, double density) {
   const RandomScope draws(0, 0, Device::cpu());
   const Tensor weights = relu(random_uniform("weights", {vertices, joints}) - (1 - density));
-  return {"body/skin_" + label({bodies, vertices, joints}),
+  return {"body/skin " + label({bodies, vertices, joints}),
           {weight({bodies, vertices, 3}), weight({bodies, joints, 3, 4})},
-          [=](const Tensors& in) {
-            return skin(in[0], in[1], {weights, in[0].device()});
+          [=, sparse = std::make_shared<std::pair<Device, SkinWeights>>()](const Tensors& in) {
+            const Device device = in[0].device();  // they are made once for each device, as a model would
+            if (sparse->second.vertices == 0 || sparse->first != device) *sparse = {device, {weights, device}};
+            return skin(in[0], in[1], sparse->second);
           },
           [=](const Tensors& in) {
             const Tensor share = weights.to(in[0].device()).reshape({vertices, joints, 1, 1});
@@ -65,6 +69,19 @@ void add_body_cases(CaseTable& table) {
   table.test(chain_case("chain_joints", 3, tree, [](const PosedChain& c) { return c.joints; }));
   table.test(chain_case("chain_transforms", 3, tree, [](const PosedChain& c) { return c.transforms; }));
   table.test(skin_case(3, 23, 5, 0.4));
+
+  table.family("body/skin BODIESxVERTICESxJOINTS", [](const CaseName& name) {
+    const Dims& s = name.sizes(0, 3);
+    return skin_case(s[0], s[1], s[2], 0.1);
+  });
+  table.family("body/chain BODIESxJOINTS", [](const CaseName& name) {
+    const Dims& s = name.sizes(0, 2);
+    std::vector<int64_t> parents{-1};
+    while (std::ssize(parents) < s[1]) parents.push_back((std::ssize(parents) - 1) / 2);
+    return chain_case("chain " + label(s), s[0], parents, [](const PosedChain& c) { return c.transforms; });
+  });
+  table.bench(table.named("body/chain " + label({table.batch() * 8 * 120, 55})));
+  table.bench(table.named("body/skin " + label({table.batch() * 8 * 120, 569, 55})));
 }
 
 }  // namespace kinema::testing

@@ -145,6 +145,30 @@ void add_conv_cases(CaseTable& table) {
   table.test(pool_case({2, 5, 3, 7, 9}, three, {{1, 2, 2}, one, one}));
   table.test(pool_case({1, 24, 5, 6, 7}, two, {two, none, {1, 0, 1}}));
 
+  for (const char* form : {"conv/NxCxSIZES to CHANNELS kKERNEL sSTRIDE [relu]",
+                           "conv/transposed NxCxSIZES to CHANNELS kKERNEL sSTRIDE [relu]"}) {
+    table.family(form, [](const CaseName& name) {
+      const Dims& kernel = name.sizes(2);
+      Window window{name.sizes(3, kernel.size()), {}, {}};
+      for (int i = 0; i < kernel.size(); ++i) {  // so that only the stride changes the size
+        const int64_t padding = std::max<int64_t>(kernel[i] - window.stride[i], 0);
+        window.padding.push_back(padding / 2);
+        window.padding_end.push_back(padding - padding / 2);
+      }
+      return conv_case({name.sizes(0, kernel.size() + 2), name.size(1), kernel, window, name.has("transposed"),
+                        name.has("relu") ? Activation::relu : Activation::none});
+    });
+  }
+  table.family("resample/max_pool NxCxSIZES kKERNEL", [](const CaseName& name) {
+    Window window{{}, {}, {}};
+    for (int64_t side : name.sizes(1)) {
+      window.stride.push_back(std::min<int64_t>(side, 2));
+      window.padding.push_back(0);
+      window.padding_end.push_back(std::max<int64_t>(side - 2, 0));
+    }
+    return pool_case(name.sizes(0, name.sizes(1).size() + 2), name.sizes(1), window);
+  });
+
   const int64_t n = table.batch();
   table.bench(conv_case({{n, 240, 8, 32, 32}, 128, three, same}));
   table.bench(conv_case({{n, 256, 8, 32, 32}, 240, three, same}));

@@ -124,12 +124,26 @@ void add_image_cases(CaseTable& table) {
   table.test(linear_attention_case({1, 33, 1, 3, 41}));
   table.test(linear_attention_case({2, 40, 2, 3, 3}));
 
+  table.family("shuffle/down NxCxHxW to CHANNELS",
+               [](const CaseName& name) { return down_case(name.sizes(0, 4), name.size(1)); });
+  table.family("shuffle/up NxCxHxW to CHANNELS",
+               [](const CaseName& name) { return up_case(name.sizes(0, 4), name.size(1)); });
+  table.family("conv/grouped NxCxHxW by FILTER",
+               [](const CaseName& name) { return grouped_case(name.sizes(0, 4), name.sizes(1, 4)); });
+  table.family("pointwise/swiglu SHAPE",
+               [](const CaseName& name) { return gate_case("swiglu", name.sizes(0), swiglu, silu); });
+  table.family("pointwise/geglu SHAPE",
+               [](const CaseName& name) { return gate_case("geglu", name.sizes(0), geglu, gelu); });
+  table.family("linear_attention/BATCHxPIXELSxHEADSx3xSIZE",
+               [](const CaseName& name) { return linear_attention_case(name.sizes(0, 5)); });
+
   const int64_t n = table.batch();
   table.bench(down_case({n, 256, 32, 32}, 512));
   table.bench(up_case({n, 512, 16, 16}, 256));
   table.bench(grouped_case({n, 4096, 16, 16}, {4096, 1, 3, 3}));
   table.bench(gate_case("swiglu", {n * 256, 4096}, swiglu, silu));
   table.bench(linear_attention_case({n, 1024, 16, 3, 32}));
+  table.bench(gate_case("geglu", {n * 8192, 5120}, geglu, gelu));
 }
 
 }  // namespace kinema::testing

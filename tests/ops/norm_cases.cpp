@@ -143,12 +143,32 @@ void add_norm_cases(CaseTable& table) {
               {},
               [](const Tensors& x) { return mean((x[0] - x[1]) * (x[0] - x[1])); }});
 
+  const auto activation_of = [](const CaseName& name) {
+    return name.has("relu") ? Activation::relu : Activation::none;
+  };
+  table.family("norm/layer BATCHxROWSxWIDTH [per sample] [relu]", [=](const CaseName& name) {
+    return layer_norm_case(activation(name.sizes(0, 3)), name.has("per"), {.activation = activation_of(name)});
+  });
+  table.family("norm/batch NxCxSIZES [running] [relu]", [=](const CaseName& name) {
+    require(name.sizes(0).size() > 1, "there are no channels");
+    return batch_norm_case(activation(name.sizes(0)), !name.has("running"), activation_of(name));
+  });
+  table.family("norm/group NxCxSIZES in GROUPS [silu]", [](const CaseName& name) {
+    require(name.sizes(0).size() > 1, "there are no channels");
+    return group_norm_case(activation(name.sizes(0)), name.size(1), name.has("silu"));
+  });
+  table.family("norm/rms SHAPE skip | relu",
+               [](const CaseName& name) { return rms_norm_case(name.sizes(0), name.has("skip")); });
+  table.family("loss/cross_entropy ROWSxCLASSES",
+               [](const CaseName& name) { return cross_entropy_case(name.sizes(0, 2)[0], name.sizes(0)[1]); });
+
   const int64_t n = table.batch();
   table.bench(layer_norm_case(activation({n, 8192, 512}), false, {0, 1e-5}));
   table.bench(batch_norm_case(activation({n, 240, 8, 32, 32}), true, Activation::relu));
   table.bench(rms_norm_case({n, 4096, 256}, true));
   table.bench(group_norm_case(activation({n * 16, 320, 32, 32}), 32, true));
   table.bench(cross_entropy_case(n * 8192, 1024));
+  table.bench(table.named("norm/layer " + label({n * 16, 120, 1024})));
 }
 
 }  // namespace kinema::testing

@@ -13,6 +13,45 @@ CaseTable::CaseTable(int64_t batch) : batch_(batch) {
     add(*this);
 }
 
+CaseName::CaseName(std::string text) : text_(std::move(text)) {
+  constexpr const char* kDigits = "0123456789";
+  for (size_t at = text_.find_first_of(kDigits), end = 0; at != std::string::npos;
+       at = text_.find_first_of(kDigits, end)) {
+    if (sizes_.empty() || at != end + 1 || text_[end] != 'x') sizes_.emplace_back();
+    end = std::min(text_.find_first_not_of(kDigits, at), text_.size());
+    require(end - at < 10, "'", text_, "' has a size of more than nine digits");
+    sizes_.back().push_back(std::stoll(text_.substr(at, end - at)));
+  }
+}
+
+const Dims& CaseName::sizes(size_t i, int count) const {
+  require(i < sizes_.size(), "sizes are missing");
+  require(count == 0 || sizes_[i].size() == count, "expected ", count, " sizes in place of ", label(sizes_[i]));
+  return sizes_[i];
+}
+
+void CaseTable::family(const std::string& form, std::function<OpCase(const CaseName&)> make) {
+  forms_.push_back(form);
+  makers_.push_back(std::move(make));
+}
+
+OpCase CaseTable::named(const std::string& name) const {
+  const std::string family = name.substr(0, name.find_first_of("0123456789"));
+  for (size_t i = 0; i < forms_.size(); ++i) {
+    const std::string& form = forms_[i];
+    if (form.substr(0, form.find_first_of("ABCDEFGHIJKLMNOPQRSTUVWXYZ")) != family) continue;
+    try {
+      OpCase made = makers_[i](CaseName(name));
+      require(made.name == name, "the nearest is '", made.name, "'");
+      for (const Input& input : made.inputs) require(input.shape.product() > 0, "an input would be empty");
+      return made;
+    } catch (const InputError& error) {
+      fail("'", name, "' is not of the form '", form, "': ", error.what());
+    }
+  }
+  fail("no kernel's name starts like '", name, "'; --list prints the forms");
+}
+
 Tensors make_values(const OpCase& op_case, DType dtype) {
   const RandomScope draws(0, 0, Device::cpu());
   Tensors values;

@@ -53,6 +53,21 @@ struct OpCase {
   bool has_dropout = false;
 };
 
+/// A case's name, as the way to ask for one: "conv/4x64x32x32 to 128 k3x3 s1x1 relu".
+class CaseName {
+ public:
+  explicit CaseName(std::string text);
+
+  /// Its list of sizes number `i`, which must have `count` of them, if that is given.
+  const Dims& sizes(size_t i, int count = 0) const;
+  int64_t size(size_t i) const { return sizes(i, 1)[0]; }
+  bool has(std::string_view word) const { return text_.find(word) != std::string::npos; }
+
+ private:
+  std::string text_;
+  std::vector<Dims> sizes_;
+};
+
 class CaseTable {
  public:
   /// `batch` scales the published shapes.
@@ -63,13 +78,20 @@ class CaseTable {
   void test(OpCase op_case) { tests_.push_back(std::move(op_case)); }
   /// At a published model's shape: for timing.
   void bench(OpCase op_case) { benchmarks_.push_back(std::move(op_case)); }
+  /// For timing at any shape. In `form`, capitals stand for sizes, and what is in brackets may be left out.
+  void family(const std::string& form, std::function<OpCase(const CaseName&)> make);
 
+  /// The case that one of the families makes of a name.
+  OpCase named(const std::string& name) const;
+  const std::vector<std::string>& forms() const { return forms_; }
   const std::vector<OpCase>& tests() const { return tests_; }
   const std::vector<OpCase>& benchmarks() const { return benchmarks_; }
 
  private:
   int64_t batch_;
   std::vector<OpCase> tests_, benchmarks_;
+  std::vector<std::string> forms_;
+  std::vector<std::function<OpCase(const CaseName&)>> makers_;
 };
 
 void add_basic_cases(CaseTable& table);

@@ -85,13 +85,30 @@ void add_product_cases(CaseTable& table) {
   table.test(nearest_code_case(33, 1, 70, 264));
   table.test(nearest_code_case(130, 2, 300, 2));  // many ties
 
+  table.family("gemm/linear MxNxK [residual | onto f32] [relu]", [](const CaseName& name) {
+    const Dims& s = name.sizes(0, 3);
+    const Residual residual = name.has("residual") ? Residual::same_type : Residual::none;
+    return linear_case(s[0], s[1], s[2], name.has("onto") ? Residual::f32 : residual,
+                       name.has("relu") ? Activation::relu : Activation::none);
+  });
+  table.family("gemm/matmul BATCHxMxNxK NN | NT | TN | TT", [](const CaseName& name) {
+    const Dims& s = name.sizes(0, 4);
+    return matmul_case(s[0], s[1], s[2], s[3], name.has(" T"), name.has("NT") || name.has("TT"));
+  });
+  table.family("vq/nearest_code ROWSxBOOKSxCODESxWIDTH", [](const CaseName& name) {
+    const Dims& s = name.sizes(0, 4);
+    OpCase search = nearest_code_case(s[0], s[1], s[2], s[3]);
+    search.op = [](const Tensors& x) { return nearest_code(x[0], x[1]); };
+    return search;
+  });
+
   const int64_t positions = table.batch() * 8192;
   table.bench(linear_case(positions, 240, 240));
   table.bench(linear_case(positions, 2048, 512));
   table.bench(linear_case(positions, 512, 2048));
-  OpCase search = nearest_code_case(positions, 1, 1024, 256);
-  search.op = [](const Tensors& x) { return nearest_code(x[0], x[1]); };
-  table.bench(search);
+  table.bench(linear_case(table.batch() * 8 * 129, 1536, 512));
+  table.bench(linear_case(table.batch() * 16 * 120, 4096, 1024));
+  table.bench(table.named("vq/nearest_code " + label({positions, 1, 1024, 256})));
 }
 
 }  // namespace kinema::testing

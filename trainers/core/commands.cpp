@@ -42,6 +42,12 @@ double median_seconds(Device device, int64_t repeats, const std::function<void()
   return (times[(repeats - 1) / 2] + times[repeats / 2]) / 2;
 }
 
+int64_t count_parameters(const Recipe& recipe) {
+  int64_t count = 0;
+  for (const auto& [name, parameter] : recipe.model().trained()) count += parameter.numel();
+  return count;
+}
+
 /// What any trainer must hold beside the weights: gradients, two moments and any average. Rounded copies are not that.
 int64_t optimizer_bytes(const Stepper& stepper) {
   int64_t bytes = 0;
@@ -146,6 +152,7 @@ void run_bench(Recipe& recipe, const Invocation& invocation, int64_t steps) {
                   {"peak_bytes", peak},
                   {"peak_resident_bytes", peak_resident_bytes()},
                   {"state_bytes", weight_bytes + optimizer_bytes(stepper)},
+                  {"parameters", count_parameters(recipe)},
                   {"flops_per_step", flops},
                   {"batch_size", recipe.loop.batch_size},
                   {"ranks", ranks}};
@@ -197,8 +204,9 @@ std::string weights_tsv(const std::vector<nn::Weight>& weights) {
 
 void run_describe(Recipe& recipe, const Invocation& invocation, Description description) {
   recipe.settings.apply(invocation.settings);
-  if (description == Description::keys) return fmt::print("{}", recipe.settings.to_toml());
-  recipe.build({.device = Device::meta(), .synthetic = true});
+  if (description != Description::keys) recipe.build({.device = Device::meta(), .synthetic = true});
+  if (description == Description::keys || description == Description::settled)
+    return fmt::print("{}", recipe.settings.to_toml());
   if (description == Description::tsv) return fmt::print("{}", weights_tsv(recipe.listed_weights()));
 
   for (const auto& [name, tensor, role] : recipe.model().all())
@@ -207,11 +215,9 @@ void run_describe(Recipe& recipe, const Invocation& invocation, Description desc
   const StateDict batch = random_batch(recipe);
   reset_peak_memory(Device::meta());
   const double flops = flops_of_step(stepper, batch);
-  int64_t parameters = 0;
-  for (const auto& [name, parameter] : recipe.model().trained()) parameters += parameter.numel();
   fmt::print(
       "\nparameters: {}\na step at batch {} in {}: {:.4g} TFLOP, peak memory {} without the kernels' workspace\n",
-      parameters, recipe.loop.batch_size, to_string(stepper.precision()), flops / 1e12,
+      count_parameters(recipe), recipe.loop.batch_size, to_string(stepper.precision()), flops / 1e12,
       format_bytes(static_cast<double>(memory_stats(Device::meta()).peak_bytes)));
 }
 

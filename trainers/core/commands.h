@@ -20,7 +20,7 @@ void run_export(Recipe& recipe, const Invocation& invocation);
 void run_bench(Recipe& recipe, const Invocation& invocation, int64_t steps);
 void run_bench_sampler(Recipe& recipe, const Invocation& invocation, int64_t steps);
 
-enum class Description { summary, tsv, keys };
+enum class Description { summary, tsv, keys, settled };
 void run_describe(Recipe& recipe, const Invocation& invocation, Description description);
 
 /// A line for each weight: its key, shape and role, between tabs.

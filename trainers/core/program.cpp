@@ -74,7 +74,7 @@ struct Arguments {
   std::vector<std::string> words;
   Assignments flags;                           ///< those that stand for keys
   std::map<std::string, std::string> targets;  ///< the others
-  bool resume = false, json = false, tsv = false, keys = false, sampler = false;
+  bool resume = false, json = false, tsv = false, keys = false, settled = false, sampler = false;
   int64_t bench_steps = 5;
   int devices = 0;
   std::string network;
@@ -155,6 +155,7 @@ void declare_commands(CLI::App& app, const Program& program, const Settings& set
     if (id != Alias::describe) continue;
     command.add_flag("--tsv", arguments.tsv, "Print only each weight's key, shape and role");
     command.add_flag("--keys", arguments.keys, "Print every configuration key, with its value and help");
+    command.add_flag("--settled", arguments.settled, "The same, with what other files and keys decide filled in");
     if (!program.other_networks.empty())
       command.add_option("--network", arguments.network, "List another network instead");
   }
@@ -283,9 +284,10 @@ void dispatch(const Program& program, Recipe& recipe, const Arguments& arguments
     case Alias::describe:
       if (!arguments.network.empty()) return describe_other(program, recipe, arguments.network);
       return run_describe(recipe, invocation,
-                          arguments.keys  ? Description::keys
-                          : arguments.tsv ? Description::tsv
-                                          : Description::summary);
+                          arguments.settled ? Description::settled
+                          : arguments.keys  ? Description::keys
+                          : arguments.tsv   ? Description::tsv
+                                            : Description::summary);
   }
 }
 

@@ -43,7 +43,7 @@ class Body(nn.Module):
         shapes = torch.cat([arrays["shapedirs"][..., :10], arrays["v_template"][..., None]], -1)
         self.regressor = nn.Buffer(regressor[:, regressed])
         self.joint_basis = nn.Buffer(torch.einsum("jv,vck->jck", arrays["J_regressor"], shapes).flatten(0, 1))
-        self.vertex_basis = nn.Buffer(torch.cat([shapes, arrays["posedirs"]], -1)[used].flatten(0, 1))
+        self.vertex_basis = nn.Buffer(torch.cat([shapes, arrays["posedirs"]], -1)[used].transpose(0, 1).flatten(0, 1))
         self.weights = nn.Buffer(arrays["weights"][used])
         hands = torch.cat([arrays["hands_meanl"], arrays["hands_meanr"]])
         self.face_and_hands = nn.Buffer(from_axis_angle(F.pad(hands, (9, 0)).view(-1, 3)))
@@ -84,11 +84,12 @@ class Body(nn.Module):
         rotations = torch.cat([rotations, self.face_and_hands.expand(*betas.shape[:-1], -1, -1, -1)], -3)
         turns, positions, rest = self.chain(rotations, betas)
         bends = (rotations[..., 1:, :, :] - torch.eye(3, device=betas.device)).flatten(-3)
-        posed = F.linear(torch.cat([F.pad(betas, (0, 1), value=1), bends], -1), self.vertex_basis).unflatten(
-            -1, (-1, 3)
-        )
-        blended = (self.weights @ turns.flatten(-2)).unflatten(-1, (3, 3))
-        origin = translation[..., None, :]
-        vertices = apply(blended, posed) + self.weights @ (positions - apply(turns, rest)) + origin
-        listed, regressed = vertices.tensor_split([self.listed], -2)
-        return Points(positions[..., :22, :] + origin, listed, self.regressor @ regressed)
+        # Vertices are the last axis here, so that the passes over them are vectorised.
+        posed = F.linear(torch.cat([F.pad(betas, (0, 1), value=1), bends], -1), self.vertex_basis)
+        transforms = torch.cat([turns, (positions - apply(turns, rest))[..., None]], -1)
+        *columns, vertices = F.linear(transforms.transpose(-3, -1).contiguous(), self.weights).unbind(-3)
+        for column, coordinate in zip(columns, posed.unflatten(-1, (3, 1, -1)).unbind(-3), strict=True):
+            vertices = vertices.addcmul(column, coordinate)
+        listed, regressed = (vertices + translation[..., None]).tensor_split([self.listed], -1)
+        joints = positions[..., :22, :] + translation[..., None, :]
+        return Points(joints, listed.mT, F.linear(regressed, self.regressor).mT)

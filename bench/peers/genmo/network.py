@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..layers import attend, frequencies, group, rotate, rounded, sinusoids
+from ..layers import Dropout, attend, frequencies, group, rotate, rounded, sinusoids
 from ..recipe import Config, Tensors
 from .statistics import constant
 
@@ -16,8 +16,8 @@ CHANNELS, KEYPOINTS = 151, 17
 class Mlp(nn.Sequential):
     def __init__(self, inputs: int, hidden: int, outputs: int, dropout: float = 0, gelu: str = "none") -> None:
         super().__init__()
-        self.fc1, self.act, self.drop1 = nn.Linear(inputs, hidden), nn.GELU(gelu), nn.Dropout(dropout)
-        self.fc2, self.drop2 = nn.Linear(hidden, outputs), nn.Dropout(dropout)
+        self.fc1, self.act, self.drop1 = nn.Linear(inputs, hidden), nn.GELU(gelu), Dropout(dropout)
+        self.fc2, self.drop2 = nn.Linear(hidden, outputs), Dropout(dropout)
 
 
 class AudioBlock(nn.Module):
@@ -25,7 +25,7 @@ class AudioBlock(nn.Module):
         super().__init__()
         self.conv1, self.bn1 = nn.Conv1d(inputs, outputs, 15, stride, 7), nn.BatchNorm1d(outputs)
         self.conv2, self.bn2 = nn.Conv1d(outputs, outputs, 15, 1, 7), nn.BatchNorm1d(outputs)
-        self.dropout, self.downsample = nn.Dropout(dropout), nn.Identity()
+        self.dropout, self.downsample = Dropout(dropout), nn.Identity()
         if stride > 1 or inputs != outputs:
             self.downsample = nn.Sequential(nn.Conv1d(inputs, outputs, 15, stride, 7), nn.BatchNorm1d(outputs))
 
@@ -46,7 +46,7 @@ class Block(nn.Module):
     def forward(self, h: Tensor, mask: Tensor, rates: Tensor) -> Tensor:
         attn, x = self.attn, rounded(self.norm1(h))
         q, k = rotate(attn.query(x), rates), rotate(attn.key(x), rates)
-        mixed = attend(q, k, attn.value(x), self.heads, attn_mask=mask, dropout_p=self.dropout * self.training)
+        mixed = attend(q, k, attn.value(x), self.heads, mask=mask, dropout=self.dropout * self.training)
         h = h.addcmul(self.gate_msa, attn.proj(mixed))
         return h.addcmul(self.gate_mlp, self.mlp(self.norm2(h)))
 
@@ -67,7 +67,7 @@ class TextBlock(nn.Module):
         attn = self.cross_attn
         maps = zip(rounded(attn.in_proj_weight).chunk(3), attn.in_proj_bias.chunk(3), strict=True)
         q, k, v = (F.linear(x, *parameters) for x, parameters in zip((self.norm2(h), text, text), maps, strict=True))
-        read = attn.out_proj(attend(q.expand(len(k), -1, -1), k, v, self.heads, dropout_p=self.dropout * self.training))
+        read = attn.out_proj(attend(q.expand(len(k), -1, -1), k, v, self.heads, dropout=self.dropout * self.training))
         h = h.addcmul(self.gate_cross_attn, read if covers is None else (read * covers).sum(0, keepdim=True))
         return h.addcmul(self.gate_mlp, self.mlp(self.norm3(h)))
 
@@ -133,7 +133,7 @@ class Network(nn.Module):
         d, self.takes = c.latent_dim, c.in_attr
 
         def small(inputs: int) -> nn.Module:
-            return nn.Sequential(nn.Linear(inputs, d), nn.SiLU(), nn.Dropout(c.dropout), nn.Linear(d, d))
+            return nn.Sequential(nn.Linear(inputs, d), nn.SiLU(), Dropout(c.dropout), nn.Linear(d, d))
 
         def normed(inputs: int) -> nn.Module:
             return nn.Sequential(nn.LayerNorm(inputs), nn.Linear(inputs, d))

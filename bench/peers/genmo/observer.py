@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from ..layers import apply
 from ..recipe import Config, Draws, Tensors
 from .body import Points
 from .network import KEYPOINTS
@@ -15,7 +14,7 @@ HANGS_FROM += [(13, 11), (14, 12), (15, 13), (16, 14)]
 
 
 def project(points: Tensor, intrinsics: Tensor) -> Tensor:
-    return apply(intrinsics[..., None, :2, :], points / points[..., 2:].clamp(min=1e-6))
+    return (intrinsics[..., :2, :] @ (points / points[..., 2:].clamp(min=1e-6)).mT).mT
 
 
 class Observer(nn.Module):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ..layers import attend, attend_along, group, rounded
+from ..layers import Dropout, attend, attend_along, group, rounded
 from ..recipe import Config
 from .video_model import FRAMES
 
@@ -58,15 +58,13 @@ class Attention(nn.Module):
         super().__init__()
         e, self.heads, self.causal, self.attn_pdrop = c.embed_dim, c.n_heads, causal, c.attn_pdrop
         self.query, self.key, self.value = nn.Linear(e, e), nn.Linear(e, e), nn.Linear(e, e)
-        self.c_proj, self.dropout = nn.Linear(e, e, bias=False), nn.Dropout(c.resid_pdrop)
+        self.c_proj, self.dropout = nn.Linear(e, e, bias=False), Dropout(c.resid_pdrop)
 
     def forward(self, x: Tensor, memory: Tensor | None = None) -> Tensor:
         x = rounded(x)
         memory = x if memory is None else memory
-        options = {"is_causal": self.causal, "dropout_p": self.attn_pdrop * self.training}
-        return self.dropout(
-            self.c_proj(attend(self.query(x), self.key(memory), self.value(memory), self.heads, **options))
-        )
+        q, k, v, dropout = self.query(x), self.key(memory), self.value(memory), self.attn_pdrop * self.training
+        return self.dropout(self.c_proj(attend(q, k, v, self.heads, causal=self.causal, dropout=dropout)))
 
 
 class EncoderBlock(nn.Module):
@@ -76,7 +74,7 @@ class EncoderBlock(nn.Module):
         self.ln_1, self.attn, self.ln_2 = nn.LayerNorm(e, bias=False), Attention(c, causal), nn.LayerNorm(e, bias=False)
         self.mlp = mlp = nn.Sequential()
         mlp.c_fc, mlp.act = nn.Linear(e, 4 * e, bias=False), nn.GELU()
-        mlp.c_proj, mlp.dropout = nn.Linear(4 * e, e, bias=False), nn.Dropout(c.mlp_pdrop)
+        mlp.c_proj, mlp.dropout = nn.Linear(4 * e, e, bias=False), Dropout(c.mlp_pdrop)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.attn(self.ln_1(x))

@@ -33,7 +33,7 @@ def tower(weights: Tensors, ids: Tensor, visible: Tensor, layers: int, heads: in
     for layer in (f"encoder.layers.{i}" for i in range(layers)):
         y = norm(f"{layer}.layer_norm1", x)
         q, k, v = (linear(f"{layer}.self_attn.{name}_proj", y) for name in "qkv")
-        x = x + linear(f"{layer}.self_attn.out_proj", attend(q, k, v, heads, attn_mask=mask))
+        x = x + linear(f"{layer}.self_attn.out_proj", attend(q, k, v, heads, mask=mask))
         x = x + linear(f"{layer}.mlp.fc2", SigmoidGelu()(linear(f"{layer}.mlp.fc1", norm(f"{layer}.layer_norm2", x))))
     return norm("final_layer_norm", x)
 
