@@ -53,11 +53,14 @@ CachingAllocator::Block CachingAllocator::allocate(int64_t bytes, kernels::Strea
 }
 
 void* CachingAllocator::take_cached(int64_t bytes, const Pool& pool) {
-  const auto best = gaps_.lower_bound({pool, bytes, nullptr});
-  if (best == gaps_.end() || std::get<Pool>(*best) != pool) return nullptr;
-  auto& [data, piece] = *pieces_.find(std::get<char*>(*best));
-  gaps_.erase(best);
-  if (piece.bytes > bytes) list_gap(pieces_.emplace(data + bytes, Piece{piece.bytes - bytes, pool, true, false}).first);
+  const auto gap = std::find_if(gaps_.lower_bound({pool, 0, nullptr}), gaps_.end(), [&](const auto& entry) {
+    return entry.second >= bytes || std::get<Pool>(entry.first) != pool;
+  });
+  if (gap == gaps_.end() || std::get<Pool>(gap->first) != pool) return nullptr;
+  auto& [data, piece] = *pieces_.find(std::get<char*>(gap->first));
+  gaps_.erase(gap);
+  if (piece.bytes > bytes)
+    list_gap(pieces_.emplace(data + bytes, Piece{piece.bytes - bytes, pool, piece.segment, true, false}).first);
   piece.bytes = bytes;
   piece.is_free = false;
   return data;
@@ -76,7 +79,7 @@ void CachingAllocator::add_segment(int64_t bytes, const Pool& pool) {
     data = take_from_system(size = bytes);
   }
   if (data == nullptr) refuse(bytes);
-  list_gap(pieces_.emplace(static_cast<char*>(data), Piece{size, pool, true, true}).first);
+  list_gap(pieces_.emplace(static_cast<char*>(data), Piece{size, pool, stats_.system_allocations, true, true}).first);
 }
 
 void* CachingAllocator::take_from_system(int64_t bytes) {
@@ -135,7 +138,7 @@ void CachingAllocator::release_cache() {
   const std::lock_guard lock(mutex_);
   return_free_segments();
   if (device_ != Device::cpu()) return;
-  for (const auto& [pool, bytes, data] : gaps_) discard_pages(data, bytes);
+  for (const auto& [place, bytes] : gaps_) discard_pages(std::get<char*>(place), bytes);
 }
 
 MemoryStats CachingAllocator::stats() const {

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <mutex>
-#include <set>
 #include <tuple>
 
 #include "engine/core/device.h"
@@ -12,9 +11,9 @@ namespace kinema {
 
 /// Keeps freed memory for reuse, so that a steady training step never calls the system.
 ///
-/// Blocks are cut from segments by best fit, and join their free neighbours when they return, so what is held stays
-/// near the most that was ever in use. Small blocks have segments of their own, since a lasting one would split a large
-/// gap.
+/// Blocks are cut from the first gap that fits, oldest segment first, and join their free neighbours when they return,
+/// so what is touched stays near the most that was ever in use. Small blocks have segments of their own, since a
+/// lasting one would split a large gap.
 ///
 /// A segment belongs to the stream that asked for it, and only that stream gets its blocks. One can therefore be freed
 /// while kernels that use it are still queued: whatever takes it next is queued behind them.
@@ -45,6 +44,7 @@ class CachingAllocator {
   struct Piece {
     int64_t bytes;
     Pool pool;
+    int64_t segment;  ///< counted as they are taken from the system
     bool is_free, starts_segment;
   };
   using Pieces = std::map<char*, Piece>;
@@ -56,8 +56,10 @@ class CachingAllocator {
   void return_free_segments();
   [[noreturn]] void refuse(int64_t bytes) const;
 
-  void list_gap(Pieces::iterator gap) { gaps_.emplace(gap->second.pool, gap->second.bytes, gap->first); }
-  void unlist_gap(Pieces::iterator gap) { gaps_.erase({gap->second.pool, gap->second.bytes, gap->first}); }
+  void list_gap(Pieces::iterator gap) {
+    gaps_[{gap->second.pool, gap->second.segment, gap->first}] = gap->second.bytes;
+  }
+  void unlist_gap(Pieces::iterator gap) { gaps_.erase({gap->second.pool, gap->second.segment, gap->first}); }
   bool ends_segment(Pieces::iterator piece) { return ++piece == pieces_.end() || piece->second.starts_segment; }
 
   Device device_;
@@ -65,7 +67,7 @@ class CachingAllocator {
   bool caching_;
   mutable std::mutex mutex_;
   Pieces pieces_;
-  std::set<std::tuple<Pool, int64_t, char*>> gaps_;
+  std::map<std::tuple<Pool, int64_t, char*>, int64_t> gaps_;  ///< their sizes, by pool, segment and address
   MemoryStats stats_;
 };
 
