@@ -5,6 +5,7 @@
 #include "kernels/common/onednn.h"
 #include "kernels/conv/conv.h"
 #include "kernels/conv/cpu_winograd.h"
+#include "kernels/gemm/cpu.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/conv/cpu.cpp"
@@ -184,6 +185,21 @@ void conv_data_gradient(const Context& context, const ConvDataGradient& call) {
   if (!plain || !in_place) finish(call.dx, product, epilogue);
 }
 
+/// Along a line, the windows of a sequence are the overlapping rows of a matrix, so the gradient is a plain product.
+/// oneDNN 2.6 is over ten times slower there.
+void filter_gradient_along_a_line(const Context& context, const ConvFilterGradient& call, Trimmed live) {
+  live.irregular = {false, false, true};
+  const View x = live.take_input(context, call.x), dy = native(context, call.dy);
+  const int64_t outputs = dy.size(4), positions = dy.size(3), window = live.filter.size(3) * x.size(4);
+  const View sums = dense_view(live.filter.data, DType::f32, {1, outputs, window});
+  for (int64_t i = 0; i < x.size(0); ++i) {
+    const View upstream{address(dy, i * dy.stride(0)), dy.dtype, {1, outputs, positions}, {0, 1, outputs}};
+    const View windows{
+        address(x, i * x.stride(0)), x.dtype, {1, positions, window}, {0, live.geometry.stride[2] * x.size(4), 1}};
+    gemm_in_blocks(context, {sums, upstream, windows, {.addend = call.accumulate || i > 0 ? sums : View()}});
+  }
+}
+
 void conv_filter_gradient(const Context& context, const ConvFilterGradient& call) {
   Trimmed live(call.x, call.dy, call.dfilter, call.geometry);
   if (!call.accumulate && live.filter.sizes != call.dfilter.sizes) {
@@ -192,6 +208,11 @@ void conv_filter_gradient(const Context& context, const ConvFilterGradient& call
   if (winograd::suits(call.x, call.dy, live.filter, live.geometry)) {
     return winograd::run(context, ConvFilterGradient{live.filter, call.x, call.dy, live.geometry, call.accumulate});
   }
+  const bool is_line = call.x.sizes.slice(1, 3).product() * call.dy.sizes.slice(1, 3).product() *
+                           call.dfilter.sizes.slice(1, 3).product() ==
+                       1;
+  if (is_line && live.filter.sizes == call.dfilter.sizes && !live.irregular[0] && !live.irregular[1])
+    return filter_gradient_along_a_line(context, call, live);
   // oneDNN 2.6 sums the wrong taps for padding with a stride in depth, and for inputs narrower than the filter.
   for (int axis = 0; axis < 3; ++axis) {
     live.irregular[axis] |= axis == 0 && live.geometry.stride[0] > 1;

@@ -274,6 +274,11 @@ void gemm(const Context& context, const Gemm& call) {
 
 }  // namespace
 
+void blocked_gemm(const Context& context, const Gemm& call) {
+  with_packing(call.a.dtype,
+               [&]<bool kPairs>(std::bool_constant<kPairs>) { multiply_in_blocks<kPairs>(context, call); });
+}
+
 void add_gemm_kernels(KernelTable& table) {
   table.add(gemm);
   table.add(library_gemm);
@@ -284,4 +289,9 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 KINEMA_CPU_FAMILY(gemm)
+
+namespace kinema::kernels::cpu {
+HWY_EXPORT(blocked_gemm);
+void gemm_in_blocks(const Context& context, const Gemm& call) { HWY_DYNAMIC_DISPATCH(blocked_gemm)(context, call); }
+}  // namespace kinema::kernels::cpu
 #endif

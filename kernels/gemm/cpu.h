@@ -1,10 +1,13 @@
-// The products that the CPU's vector kernels leave to others.
+// The CPU's routes for a product.
 #pragma once
 
 #include "kernels/backend/backend.h"
 #include "kernels/gemm/library.h"
 
 namespace kinema::kernels::cpu {
+
+/// Always by our own kernel, for which the rows of an operand may overlap.
+void gemm_in_blocks(const Context& context, const Gemm& call);
 
 void gemm_f64(const Context& context, const Gemm& call);
 

@@ -118,13 +118,16 @@ class Panels {
     const char* data;
     int64_t stride, rows;
 
-    Left part(int64_t first, int64_t most) const { return {data + first * stride, stride, std::min(most, rows - first)}; }
+    Left part(int64_t first, int64_t most) const {
+      return {data + first * stride, stride, std::min(most, rows - first)};
+    }
   };
 
   static int64_t words(int64_t elements) { return ceil_div(elements, kPerWord); }
 
   static bool is_in_words(const Lines& from) {
-    return from.depth_stride == 1 && from.depth % kPerWord == 0 && from.data.dtype() == (kPairs ? DType::bf16 : DType::f32);
+    return from.depth_stride == 1 && from.depth % kPerWord == 0 &&
+           from.data.dtype() == (kPairs ? DType::bf16 : DType::f32);
   }
 
   // Room for the packed operands, in words. The left's rows are an odd number of cache lines apart.
@@ -155,7 +158,8 @@ class Panels {
   }
 
   /// The product of `left` and `columns` packed columns, over `depth` elements. Each tile gives `upcoming` a turn.
-  static void multiply(const Destination& to, const Left& left, const float* right, int64_t columns, int64_t depth, Upcoming& upcoming) {
+  static void multiply(const Destination& to, const Left& left, const float* right, int64_t columns, int64_t depth,
+                       Upcoming& upcoming) {
     for (int64_t row = 0; row < left.rows; row += kPanelRows) {
       const float* panel = right;
       for (int64_t column = 0; column < columns; column += kPanelColumns, panel += panel_size(depth)) {
@@ -182,7 +186,8 @@ class Panels {
 
  private:
   /// One word from each of `count` adjacent lines. Unless it is `whole`, a pair has only its first half.
-  HWY_INLINE static Floats across(const Span from, [[maybe_unused]] int64_t stride, int count, [[maybe_unused]] bool whole) {
+  HWY_INLINE static Floats across(const Span from, [[maybe_unused]] int64_t stride, int count,
+                                  [[maybe_unused]] bool whole) {
     const Floats first = from.load(0, count);
     if constexpr (kPairs) {
       const Floats second = whole ? from.load(stride, count) : 0.0F;
@@ -207,7 +212,8 @@ class Panels {
 
   /// Fetches the source of the next row of squares on the way.
   template <bool kByLines, bool kFromLines, DType kType>
-  HWY_NOINLINE static void move_whole_square(float* to, int64_t stride, const void* data, int64_t from_stride, int64_t ahead) {
+  HWY_NOINLINE static void move_whole_square(float* to, int64_t stride, const void* data, int64_t from_stride,
+                                             int64_t ahead) {
     Span from(data, kType);
     move_square<kByLines, kFromLines>(to, stride, [&](int) KINEMA_INLINE {
       const Span at = std::exchange(from, from + (kFromLines ? 1 : kPerWord) * from_stride);
@@ -226,8 +232,9 @@ class Panels {
     for (int i = 0; i < kLanes; ++i) {
       const int element = i * kPerWord;
       square[i] = (from_lines ? i >= lines : element >= depth) ? 0.0F
-                  : from_lines ? along(from.data + i * from.line_stride, depth)
-                               : across(from.data + element * from.depth_stride, from.depth_stride, lines, element + 1 < depth);
+                  : from_lines
+                      ? along(from.data + i * from.line_stride, depth)
+                      : across(from.data + element * from.depth_stride, from.depth_stride, lines, element + 1 < depth);
     }
     if (from_lines != kByLines) transpose(square);
     for (int i = 0; i < kLanes; ++i) store(to + i * stride, square[i]);
@@ -237,12 +244,15 @@ class Panels {
   template <bool kByLines, class Place>
   static void pack(const Lines& from, int64_t stride, const Place& place) {
     const DType dtype = from.data.dtype();
-    const auto move = [&]<bool kFromLines>(int64_t line, int64_t first, int64_t from_stride, int64_t ahead) KINEMA_INLINE {
+    const auto move = [&]<bool kFromLines>(int64_t line, int64_t first, int64_t from_stride,
+                                           int64_t ahead) KINEMA_INLINE {
       const Lines square = from.part(line, kLanes, first, kStep);
       float* to = place(line, first / kPerWord);
-      if (square.lines < kLanes || square.depth < kStep || dtype == DType::f16) return move_any_square<kByLines>(to, stride, square);
-      (dtype == DType::f32 ? move_whole_square<kByLines, kFromLines, DType::f32>
-                           : move_whole_square<kByLines, kFromLines, DType::bf16>)(to, stride, square.data.data(), from_stride, ahead);
+      if (square.lines < kLanes || square.depth < kStep || dtype == DType::f16)
+        return move_any_square<kByLines>(to, stride, square);
+      (dtype == DType::f32
+           ? move_whole_square<kByLines, kFromLines, DType::f32>
+           : move_whole_square<kByLines, kFromLines, DType::bf16>)(to, stride, square.data.data(), from_stride, ahead);
     };
     if (from.depth_stride == 1) {
       for (int64_t line = 0; line < from.lines; line += kLanes) {
@@ -318,7 +328,7 @@ class Panels {
       body(Span(span.data(), DType::f32));
     };
     const auto is_usual = [](const Span span) KINEMA_INLINE { return kPairs || span.dtype() == DType::f32; };
-    if (kVectors < kPanelVectors || rows < kPanelRows || columns < kPanelColumns || !is_usual(to.out) ||
+    if (kVectors == 1 || rows < kPanelRows || columns < int64_t{kVectors} * kLanes || !is_usual(to.out) ||
         !is_usual(to.addend)) {
       alignas(64) float tile[kPanelRows * kPanelColumns];
       each([&](Floats sum, int i, int j) KINEMA_INLINE { store(tile + i * kPanelColumns + j, sum); });
