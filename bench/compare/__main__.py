@@ -6,6 +6,7 @@ import importlib.util
 import os
 import platform
 import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -83,7 +84,7 @@ def open_results(options: argparse.Namespace, arguments: list[str]) -> Results:
             raise Failure(f"{path} has other results ({name}: {before}, not {value}); give another --out")
     if setting["Kinema"] not in results.setting["Kinema"].split(", then "):
         results.setting["Kinema"] += f", then {setting['Kinema']}"
-    command = f"`{' '.join(['./run bench', *arguments])}`"
+    command = f"`{shlex.join(['./run', 'bench', *arguments])}`"
     results.setting["Command"] = ", then ".join(filter(None, [results.setting.get("Command"), command]))
     return results
 

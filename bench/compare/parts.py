@@ -118,14 +118,14 @@ class Bench:
         return figures
 
     def both_sides(self, key: str, model: str, settings: list[object], *flags: object) -> None:
-        best = math.inf
         for side in self.options.sides:
             if side == "kinema":
-                self.record(f"{key}/{side}", partial(self.time_kinema, model, settings, *flags))
-                continue
-            compiled = ["--compile", "--give-up-above", HOPELESS * best] if side == "compiled" else []
-            figures = self.record(f"{key}/{side}", partial(self.time_peer, key, model, settings, *flags, *compiled))
-            best = min(best, figures.get("seconds_per_step", math.inf))
+                measure = partial(self.time_kinema, model, settings, *flags)
+            else:
+                eager = self.results.figures(key, "eager").get("seconds_per_step", math.inf)
+                compiled = ["--compile", "--give-up-above", HOPELESS * eager] if side == "compiled" else []
+                measure = partial(self.time_peer, key, model, settings, *flags, *compiled)
+            self.record(f"{key}/{side}", measure)
 
     def passes_cases(self, model: str) -> bool:
         return bool(self.results.figures("cases", model))
@@ -153,7 +153,11 @@ class Bench:
     def scaling(self) -> None:
         for model in self.options.models:
             for batch in SCALING_BATCHES:
-                measure = partial(self.time_kinema, model, self.settings(model, self.precision, batch), "--steps", 1)
+                settings, steps = (
+                    self.settings(model, self.precision, batch),
+                    self.options.steps or MODELS[model].steps // 2,
+                )
+                measure = partial(self.time_kinema, model, settings, "--steps", steps)
                 self.record(f"scaling/{model}/{self.precision}/{batch}", measure)
 
     def train(self, model: str, settings: Callable[[str], list[object]], part: str) -> list[Figures]:
@@ -189,13 +193,13 @@ class Bench:
             if folder := find_data(self.options.data, model):
                 self.record(f"data/{model}/{self.precision}", partial(self.waiting_share, model, folder))
 
-    def curve(self, model: str, precision: str) -> Figures:
+    def curve(self, model: str, precision: str, *more: str) -> Figures:
         def settings(name: str) -> list[object]:
             config, data = self.config(name, self.options.curve_size), find_data(self.options.data, name)
             given = ["--data", data] if data and config.stem == "small" else []
             frozen = [f"pretrained.precision={precision}"] if name == "vpp" else []
             length = ["--steps", CURVE_STEPS, f"train.log_every={CURVE_WINDOW}"]
-            return [config, "--precision", precision, *length, *given, *frozen]
+            return [config, "--precision", precision, *length, *given, *frozen, *(more if name == model else ())]
 
         losses = [line["loss"] for line in self.train(model, settings, "curves") if line["step"] % CURVE_WINDOW == 0]
         if len(losses) != CURVE_STEPS // CURVE_WINDOW or None in losses:
@@ -206,6 +210,7 @@ class Bench:
         for model in self.options.models:
             for precision in ("fp32", "bf16"):
                 self.record(f"curves/{model}/{precision}", partial(self.curve, model, precision))
+            self.record(f"curves/{model}/nudged", partial(self.curve, model, "fp32", "optimizer.eps=1.1e-8"))
 
     def kernels(self) -> None:
         listing, key = self.scratch / "kernels.json", f"kernels/{self.precision}"

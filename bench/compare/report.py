@@ -126,8 +126,8 @@ def bend(points: dict[int, float]) -> float:
     return max(0, *(1 - value / (low + (high - low) * (x - first) / (last - first)) for x, value in inner))
 
 
-def curve_gap(results: Results, model: str) -> float:
-    exact, rounded = (results.figures("curves", model, precision).get("losses", []) for precision in ("fp32", "bf16"))
+def curve_gap(results: Results, model: str, other: str) -> float:
+    exact, rounded = (results.figures("curves", model, precision).get("losses", []) for precision in ("fp32", other))
     return max((abs(b / a - 1) for a, b in zip(exact, rounded, strict=False)), default=math.nan)
 
 
@@ -191,9 +191,11 @@ def curves_table(results: Results) -> str:
     for model in results.under("curves"):
         runs = [results.figures("curves", model, precision) for precision in ("fp32", "bf16")]
         last = [shown(run.get("losses", [math.nan])[-1], "{:.4g}") for run in runs]
-        rows.append([model, runs[0].get("config", ABSENT), *last, CURVE_GAP(curve_gap(results, model))])
+        rows.append([model, runs[0].get("config", ABSENT), *last, CURVE_GAP(curve_gap(results, model, "bf16"))])
+        rows[-1].append(shown(curve_gap(results, model, "nudged"), CURVE_GAP.form))
     header = ["model", "configuration", "last fp32 loss", "last bf16 loss", f"largest gap ({CURVE_GAP})"]
-    return table("Loss in bf16 against fp32", header, rows)
+    note = "The control is the gap to a second fp32 run with Adam's epsilon a tenth larger: what chance alone does."
+    return table("Loss in bf16 against fp32", [*header, "control"], rows, note)
 
 
 def scaling_table(results: Results) -> str:

@@ -4,7 +4,8 @@ import os
 import re
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
@@ -35,6 +36,17 @@ def process_age() -> float:
 
 def peak_resident_bytes() -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+
+
+@contextmanager
+def on_all_cores() -> Iterator[None]:
+    """OMP_PROC_BIND ties this thread to one core, and with it the compilers that it starts."""
+    bound = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, bound | os.sched_getaffinity(os.getppid()))
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, bound)
 
 
 def seconds_for(device: torch.device, work: Callable[[], object]) -> float:
@@ -68,7 +80,8 @@ def time_steps(recipe: Recipe, compiled: bool, steps: int, give_up_above: float)
     for parameter in stepper.parameters.values():
         parameter.grad = torch.zeros_like(parameter)
     stepper.update()
-    first = step()
+    with on_all_cores():
+        first = step()
     age = process_age()
     for _ in range(3 if device.type == "cuda" else 0):  # until cuDNN has chosen, and the graphs are recorded
         step()
@@ -103,6 +116,7 @@ def time_sampler(recipe: Recipe, compiled: bool, steps: int) -> dict[str, float]
         raise ValueError("only videogpt and egoallo have a sampler to time")
     if compiled:
         sampler.compile()
-    sampler.warm_up(batch, draws)
+    with on_all_cores():
+        sampler.warm_up(batch, draws)
     times = [seconds_for(recipe.device, lambda: sampler(batch, draws)) for _ in range(steps)]
     return {"seconds_per_step": statistics.median(times), "steps": steps, "peak_resident_bytes": peak_resident_bytes()}
