@@ -11,6 +11,8 @@
 #define KINEMA_WINOGRAD_IMAGES_H
 #endif
 
+#include <omp.h>
+
 #include "kernels/conv/conv.h"
 #include "kernels/conv/cpu_winograd_points.h"
 
@@ -181,18 +183,17 @@ struct Products {
   }
 };
 
-/// The threads of one convolution. Unlike `parallel_tasks`, it gives each the same part of every job.
+/// The threads of one convolution. Each starts on the same part of every job, whose operands it has just made.
 struct Team {
   int size;
 
   /// Calls `body(item, member)` for each of `count` items.
   template <class Body>
   void share(int64_t count, const Body& body) const {
-    constexpr int64_t kAmple = int64_t{1} << 30;
-    parallel_for(size, kAmple, [&](int64_t begin, int64_t end) HWY_ATTR {
-      for (int64_t member = begin; member < end; ++member) {
-        for (int64_t item = count * member / size; item < count * (member + 1) / size; ++item) body(item, member);
-      }
+    constexpr int64_t kAmple = int64_t{1} << 20;
+    parallel_for(count, size > 1 ? kAmple : 0, [&](int64_t begin, int64_t end) HWY_ATTR {
+      const int member = size > 1 ? omp_get_thread_num() : 0;
+      for (int64_t item = begin; item < end; ++item) body(item, member);
     });
   }
 };
