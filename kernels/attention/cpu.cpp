@@ -1,5 +1,6 @@
 // Attention in tiles of 32 keys by 32 queries, with an online softmax (Dao et al., "FlashAttention", 2022).
 //
+// Scores and normalisers are in base 2, whose powers take fewer steps.
 // Scores are held as [key][query]. A lane then belongs to one query, and the softmax needs no sums across lanes.
 // Both directions walk a sequence by query tiles, and pack each tile of keys and values when it is first met. Backward
 // sums dk and dv in f32 over that walk, so nothing is shared between tasks and every sum has a fixed order.
@@ -20,23 +21,6 @@ namespace {
 
 static_assert(kTile == BlockSparsity::kTile);
 constexpr int kTileArea = kTile * kTile;
-
-/// Scores and normalisers are in base 2, whose powers take fewer steps.
-constexpr float kLog2E = 1.44269504F;
-
-/// 2^x for x up to about 0, and 0 below the normal numbers. A `kRough` one is within 1e-4: ample if it goes to bf16.
-template <bool kRough>
-HWY_INLINE Floats exp2(Floats x) {
-  constexpr float kCubic[] = {5.51797641e-2F, 2.42622884e-1F, 6.93259957e-1F, 0.999926626F};
-  constexpr float kSextic[] = {
-      1.53458120e-4F, 1.33999312e-3F, 9.61848896e-3F, 5.55032864e-2F, 2.40226464e-1F, 6.93147181e-1F, 1};
-  const float* terms = kRough ? kCubic : kSextic;
-  const Floats n = hn::Round(x.raw), r = x - n;
-  Floats series = terms[0];
-#pragma GCC unroll 6
-  for (int i = 1; i <= (kRough ? 3 : 6); ++i) series = multiply_add(series, r, terms[i]);
-  return select(x < -125.0F, 0.0F, scale_by_power_of_two(series, n));
-}
 
 /// A task is one sequence or, when there are fewer of them than threads, every `splits`-th query tile of one.
 struct Schedule {

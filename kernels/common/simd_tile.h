@@ -69,6 +69,41 @@ HWY_INLINE Floats pair_of(Floats low, Floats high) {
   return hn::BitCast(FloatTag(), hn::OrAnd(first, second, hn::Set(words, 0xffff0000)));
 }
 
+#if HWY_TARGET == HWY_AVX3
+/// The lanes of `first` and then of `second`, as bf16. Only for processors that multiply pairs.
+HWY_INLINE Floats rounded_pairs(Floats first, Floats second) {
+  Floats pairs;
+  asm volatile("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs.raw.raw) : "v"(first.raw.raw), "v"(second.raw.raw));
+  return pairs;
+}
+
+/// Pairs each 16-bit element of the lower half with its counterpart in the upper.
+HWY_INLINE Floats interleaved_halves(Floats x) {
+  const auto lanes = hn::Iota(WordTag(), 0);
+  const auto order = hn::Or(lanes, hn::ShiftLeft<16>(hn::Add(lanes, hn::Set(WordTag(), kLanes))));
+  return hn::Vec<FloatTag>{_mm512_castsi512_ps(_mm512_permutexvar_epi16(order.raw, _mm512_castps_si512(x.raw.raw)))};
+}
+#else
+Floats rounded_pairs(Floats first, Floats second);
+Floats interleaved_halves(Floats x);
+#endif
+
+inline constexpr float kLog2E = 1.44269504F;
+
+/// 2^x for x below 250, and 0 below the normal numbers. A `kRough` one is within 1e-4: ample if it goes to bf16.
+template <bool kRough>
+HWY_INLINE Floats exp2(Floats x) {
+  constexpr float kCubic[] = {5.51797641e-2F, 2.42622884e-1F, 6.93259957e-1F, 0.999926626F};
+  constexpr float kSextic[] = {
+      1.53458120e-4F, 1.33999312e-3F, 9.61848896e-3F, 5.55032864e-2F, 2.40226464e-1F, 6.93147181e-1F, 1};
+  const float* terms = kRough ? kCubic : kSextic;
+  const Floats n = hn::Round(x.raw), r = x - n;
+  Floats series = terms[0];
+#pragma GCC unroll 6
+  for (int i = 1; i <= (kRough ? 3 : 6); ++i) series = multiply_add(series, r, terms[i]);
+  return select(x < -125.0F, 0.0F, scale_by_power_of_two(series, n));
+}
+
 /// Up to kTile rows of a matrix in memory.
 struct TileSource {
   Span data;

@@ -89,25 +89,6 @@ struct Destination {
   }
 };
 
-#if HWY_TARGET == HWY_AVX3
-/// The lanes of `first` and then of `second`, as bf16. Only for processors that multiply pairs.
-HWY_INLINE Floats rounded_pairs(Floats first, Floats second) {
-  Floats pairs;
-  asm volatile("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs.raw.raw) : "v"(first.raw.raw), "v"(second.raw.raw));
-  return pairs;
-}
-
-/// Pairs each 16-bit element of the lower half with its counterpart in the upper.
-HWY_INLINE Floats interleaved_halves(Floats x) {
-  const auto lanes = hn::Iota(WordTag(), 0);
-  const auto order = hn::Or(lanes, hn::ShiftLeft<16>(hn::Add(lanes, hn::Set(WordTag(), kLanes))));
-  return hn::Vec<FloatTag>{_mm512_castsi512_ps(_mm512_permutexvar_epi16(order.raw, _mm512_castps_si512(x.raw.raw)))};
-}
-#else
-Floats rounded_pairs(Floats first, Floats second);
-Floats interleaved_halves(Floats x);
-#endif
-
 template <bool kPairs>
 class Panels {
  public:

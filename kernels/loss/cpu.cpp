@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "kernels/loss/cpu.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/common/simd.h"
+#include "kernels/common/simd_tile.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kinema::kernels::cpu::HWY_NAMESPACE {
@@ -19,9 +19,17 @@ void cross_entropy_forward(const Context&, const CrossEntropyForward& call) {
         return count == kLanes ? logits.load(i) : select(first_lanes(count), logits.load(i, count), -kInfinity);
       };
       Floats tops = -kInfinity, sums = 0.0F;
-      for_each_vector(classes, [&](int64_t i, int count) KINEMA_INLINE { tops = max(tops, read(i, count)); });
-      const float top = max_of_lanes(tops);
-      for_each_vector(classes, [&](int64_t i, int count) KINEMA_INLINE { sums += bounded_exp(read(i, count) - top); });
+      Floats others = tops;  // take turns, to halve the chain
+      for_each_vector(classes, all_bf16(logits), [&](int64_t i, int count) KINEMA_INLINE {
+        const Floats next = max(others, read(i, count));
+        others = tops;
+        tops = next;
+      });
+      const float top = max_of_lanes(max(tops, others));
+      for_each_vector(classes, all_bf16(logits), [&](int64_t i, int count) KINEMA_INLINE {
+        logits.prefetch(i);
+        sums += exp2</*kRough=*/false>((read(i, count) - top) * kLog2E);
+      });
 
       const float above_top = std::log(sum_of_lanes(sums));
       const int64_t target = call.target.as<int64_t>()[row];

@@ -13,7 +13,8 @@ namespace kinema::kernels::cpu {
 namespace {
 
 constexpr int64_t kTileElements = 1024;
-constexpr int64_t kTransposedSide = 32;
+/// A transposed tile of floats is larger, so that both its sides are whole cache lines.
+constexpr int64_t kTransposedElements = 4096, kTransposedColumns = 32;
 constexpr int64_t kShortRow = 16;  ///< shorter rows are joined, since they would not fill a vector
 constexpr int kMaxOperands = 4;
 
@@ -71,6 +72,18 @@ void convert(To* to, int64_t to_stride, const From* from, int64_t from_stride, i
 /// Moves a tile between `matrix` and a dense buffer of T, with the inner loop along the longer side.
 template <class T>
 void exchange(const Matrix& matrix, void* buffer, int64_t rows, int64_t columns, bool into_buffer) {
+  const bool is_narrow = matrix.dtype == DType::f32 || is_half(matrix.dtype);
+  if (std::is_same_v<T, float> && is_narrow && matrix.row_stride == 1 && matrix.column_stride > 1 && rows > 2) {
+    const Rows strided{matrix.data, matrix.dtype, matrix.column_stride}, dense{buffer, DType::f32, columns};
+    if (!into_buffer) return transpose_tile(strided, dense, rows, columns);
+    // The hardware cannot foresee short rows that lie far apart. The next tile is the next along the columns.
+    const int64_t size = size_of(matrix.dtype);
+    for (int64_t line = columns; line < 2 * columns; ++line) {
+      for (int64_t byte = 0; byte < rows * size; byte += 64)
+        __builtin_prefetch(static_cast<char*>(matrix.data) + line * matrix.column_stride * size + byte, 0, 2);
+    }
+    return transpose_tile(dense, strided, columns, rows);
+  }
   const bool by_rows = columns >= rows;
   const int64_t lines = by_rows ? rows : columns, length = by_rows ? columns : rows;
   const int64_t step = by_rows ? matrix.column_stride : matrix.row_stride, dense_step = by_rows ? 1 : columns;
@@ -116,9 +129,10 @@ class Tiling {
     }
     rows_ = row_axis_ < 0 ? 1 : sizes_[row_axis_];
     columns_ = sizes_[last];
-    const int64_t widest = kTileElements / (transposed ? std::min(rows_, kTransposedSide) : 1);
+    const int64_t elements = transposed && compute_ == DType::f32 ? kTransposedElements : kTileElements;
+    const int64_t widest = elements / (transposed ? std::min(rows_, elements / kTransposedColumns) : 1);
     tile_columns_ = columns_ <= widest ? columns_ : widest / kShortRow * kShortRow;
-    tile_rows_ = std::min(rows_, kTileElements / tile_columns_);
+    tile_rows_ = std::min(rows_, elements / tile_columns_);
     joined_ = columns_ < kShortRow;
     sizes_[last] = ceil_div(columns_, tile_columns_);
     if (row_axis_ >= 0) sizes_[row_axis_] = ceil_div(rows_, tile_rows_);
@@ -128,7 +142,7 @@ class Tiling {
   int64_t tile_work() const { return tile_rows_ * tile_columns_ * count_; }
 
   void run(int64_t begin, int64_t end) const {
-    alignas(64) double buffers[kMaxOperands][kTileElements];
+    alignas(64) std::byte buffers[kMaxOperands][kTransposedElements * sizeof(float)];
     // What each buffer holds, so that a broadcast operand is expanded once.
     struct Held {
       const void* source = nullptr;

@@ -18,4 +18,7 @@ using TileFunction = void (*)(const Rows* operands, int64_t rows, int64_t column
 /// Entry `function` of fn::Functions, computed in f32 on rows of f32, bf16 or f16.
 TileFunction vector_function(int function);
 
+/// to[j][i] = from[i][j] for `rows` x `columns` elements of `from`, in f32, bf16 or f16.
+void transpose_tile(const Rows& to, const Rows& from, int64_t rows, int64_t columns);
+
 }  // namespace kinema::kernels::cpu

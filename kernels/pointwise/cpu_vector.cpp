@@ -6,7 +6,7 @@
 #define HWY_TARGET_INCLUDE "kernels/pointwise/cpu_vector.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/common/simd.h"
+#include "kernels/common/simd_tile.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kinema::kernels::cpu::HWY_NAMESPACE {
@@ -25,43 +25,132 @@ HWY_INLINE Floats sine(Floats x) { return hn::Sin(FloatTag(), x.raw); }
 HWY_INLINE Floats cosine(Floats x) { return hn::Cos(FloatTag(), x.raw); }
 
 /// Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7.
-HWY_INLINE Floats erf(Floats x) {
-  const Floats t = Floats(1.0F) / multiply_add(abs(x), 0.3275911F, 1.0F);
+template <class V>
+HWY_INLINE V erf(V x) {
+  const V t = V(1.0F) / V(multiply_add(abs(x), 0.3275911F, 1.0F));
   Floats series = multiply_add(t, 1.061405429F, -1.453152027F);
   series = multiply_add(series, t, 1.421413741F);
   series = multiply_add(series, t, -0.284496736F);
   series = multiply_add(series, t, 0.254829592F);
-  return hn::CopySign((Floats(1.0F) - series * t * exp(Floats(0.0F) - x * x)).raw, x.raw);
+  return Floats(hn::CopySign((Floats(1.0F) - series * Floats(t * exp(V(0.0F) - x * x))).raw, x.raw));
 }
+
+#if HWY_TARGET == HWY_AVX3
+/// Floats whose quotients and exponentials are within 1e-4, a fortieth of a step of bf16, for half the work.
+struct Rough : Floats {
+  HWY_INLINE Rough(Floats x) : Floats(x) {}
+  HWY_INLINE explicit Rough(float x) : Floats(x) {}
+};
+
+HWY_INLINE Rough operator+(Rough a, Rough b) { return Floats(a) + Floats(b); }
+HWY_INLINE Rough operator-(Rough a, Rough b) { return Floats(a) - Floats(b); }
+HWY_INLINE Rough operator*(Rough a, Rough b) { return Floats(a) * Floats(b); }
+HWY_INLINE Rough operator/(Rough a, Rough b) { return Floats(a) * hn::ApproximateReciprocal(b.raw); }
+HWY_INLINE Rough exp(Rough x) { return exp2</*kRough=*/true>(hn::Min(Floats(200.0F).raw, (Floats(x) * kLog2E).raw)); }
+#endif
+
+using HWY_NAMESPACE::exp;
 
 #include "kernels/pointwise/functions.inc"
 
+/// One row of a tile's operands.
 template <class F>
-HWY_FLATTEN void apply_to_tile(const Rows* operands, int64_t rows, int64_t columns) {
-  for (int64_t row = 0; row < rows; ++row) {
-    const auto span = [&](int k) KINEMA_INLINE {
-      return Span(operands[k].data, operands[k].dtype) + row * operands[k].stride;
-    };
-    const Span out = span(0), a = span(1), b = span(std::min(2, F::kArity)), c = span(F::kArity);
-    for_each_vector(columns, all_bf16(out, a), [&](int64_t i, int count) KINEMA_INLINE {
-      if constexpr (F::kArity == 1) {
-        out.store(i, F::apply(a.load(i, count)), count);
-      } else if constexpr (F::kArity == 2) {
-        out.store(i, F::apply(a.load(i, count), b.load(i, count)), count);
-      } else {
-        out.store(i, F::apply(a.load(i, count), b.load(i, count), c.load(i, count)), count);
-      }
+struct Row {
+  Span out, a, b, c;
+
+  HWY_INLINE Row(const Rows* operands, int64_t row)
+      : out(at(operands[0], row)),
+        a(at(operands[1], row)),
+        b(at(operands[std::min(2, F::kArity)], row)),
+        c(at(operands[F::kArity], row)) {}
+
+  HWY_INLINE static Span at(const Rows& rows, int64_t row) { return Span(rows.data, rows.dtype) + row * rows.stride; }
+
+  template <class V>
+  HWY_INLINE V result(int64_t i, int count = kLanes) const {
+    if constexpr (F::kArity == 1) {
+      return F::apply(V(a.load(i, count)));
+    } else if constexpr (F::kArity == 2) {
+      return F::apply(V(a.load(i, count)), V(b.load(i, count)));
+    } else {
+      return F::apply(V(a.load(i, count)), V(b.load(i, count)), V(c.load(i, count)));
+    }
+  }
+};
+
+template <class F>
+HWY_NOINLINE HWY_FLATTEN void apply_to_tile(const Rows* operands, int64_t rows, int64_t columns) {
+  for (int64_t index = 0; index < rows; ++index) {
+    const Row<F> row(operands, index);
+    for_each_vector(columns, all_bf16(row.out, row.a), [&](int64_t i, int count) KINEMA_INLINE {
+      row.out.store(i, row.template result<Floats>(i, count), count);
     });
   }
 }
 
+/// The activations are bound by their arithmetic unless they are rough.
+template <class F, class... Listed>
+constexpr bool kIsAmong = (std::is_same_v<F, Listed> || ...);
+template <class F>
+constexpr bool kIsActivation = kIsAmong<F, Swish, SwishBackward, Gelu, GeluBackward, GeluTanh, GeluTanhBackward, Swiglu,
+                                        SwigluBackward, Geglu, GegluBackward>;
+
+template <class F>
+HWY_FLATTEN void apply_activation(const Rows* operands, int64_t rows, int64_t columns) {
+#if HWY_TARGET == HWY_AVX3
+  static const bool has_pairs = packs_pairs(DType::bf16);
+  if (has_pairs && operands[0].dtype == DType::bf16 && operands[1].dtype == DType::bf16) {
+    for (int64_t index = 0; index < rows; ++index) {
+      Row<F> row(operands, index);
+      row.out = {row.out.data(), DType::bf16}, row.a = {row.a.data(), DType::bf16};  // now known to the compiler
+      constexpr int kTwice = 2 * kLanes;
+      int64_t i = 0;
+      for (; i + kTwice <= columns; i += kTwice) {
+        row.out.prefetch(i);
+        row.a.prefetch(i);
+        if (F::kArity > 1) row.b.prefetch(i);
+        if (F::kArity > 2) row.c.prefetch(i);
+        store(static_cast<float*>((row.out + i).data()),
+              rounded_pairs(row.template result<Rough>(i), row.template result<Rough>(i + kLanes)));
+      }
+      for_each_vector(columns - i, [&](int64_t j, int count) KINEMA_INLINE {
+        row.out.store(i + j, row.template result<Rough>(i + j, count), count);
+      });
+    }
+    return;
+  }
+#endif
+  apply_to_tile<F>(operands, rows, columns);
+}
+
+template <class F>
+constexpr TileFunction tile_function() {
+  if constexpr (kIsActivation<F>) return apply_activation<F>;
+  return apply_to_tile<F>;
+}
+
 template <class... F>
 TileFunction pick(TypeList<F...>, int function) {
-  static constexpr TileFunction kTable[] = {apply_to_tile<F>...};
+  static constexpr TileFunction kTable[] = {tile_function<F>()...};
   return kTable[function];
 }
 
 }  // namespace
+
+void transpose_squares(const Rows& to, const Rows& from, int64_t rows, int64_t columns) {
+  const Span out(to.data, to.dtype), in(from.data, from.dtype);
+  for (int64_t row = 0; row < rows; row += kLanes) {
+    const auto height = static_cast<int>(std::min<int64_t>(kLanes, rows - row));
+    for_each_vector(columns, [&](int64_t column, int width) KINEMA_INLINE {
+      Floats square[kLanes];
+#pragma GCC unroll 16
+      for (int i = 0; i < kLanes; ++i)
+        square[i] = in.load((row + std::min(i, height - 1)) * from.stride + column, width);
+      transpose(square);
+      for (int i = 0; i < width; ++i) out.store((column + i) * to.stride + row, square[i], height);
+    });
+  }
+}
 
 TileFunction find_function(int function) { return pick(Functions(), function); }
 
@@ -70,6 +159,11 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace kinema::kernels::cpu {
+HWY_EXPORT(transpose_squares);
+void transpose_tile(const Rows& to, const Rows& from, int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(transpose_squares)(to, from, rows, columns);
+}
+
 HWY_EXPORT(find_function);
 TileFunction vector_function(int function) { return HWY_DYNAMIC_DISPATCH(find_function)(function); }
 }  // namespace kinema::kernels::cpu
