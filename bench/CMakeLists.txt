@@ -26,3 +26,6 @@ target_link_libraries(kinema-bench-motion PRIVATE kinema::data)
 find_package(Python3 REQUIRED COMPONENTS Interpreter)
 add_test(NAME bench.compare COMMAND Python3::Interpreter -B -m compare.compare_test $<TARGET_FILE_DIR:kinema-vqvae>
          WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+
+add_executable(kinema-bench-opening loader/opening.cpp)
+target_link_libraries(kinema-bench-opening PRIVATE kinema::data)

@@ -66,7 +66,8 @@ HeadPath read_head_poses(const std::filesystem::path& path) {
 
 HeadPath read_aria_trajectory(const std::filesystem::path& path, const Pose& device_from_cpf) {
   TextFile file(path);
-  const std::string_view first = file.line().value_or("");
+  std::string first(file.line().value_or(""));
+  for (char& c : first) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   const size_t mark = first.find_first_of(",;\t");
   const char separator = mark == std::string_view::npos ? ',' : first[mark];
   const std::vector<std::string_view> header = fields_of(first, separator);

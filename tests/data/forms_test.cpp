@@ -146,7 +146,7 @@ TEST_F(TextForms, ATrajectoryFromASpreadsheet) {
   const auto read = [&](const std::string& text) { return read_aria_trajectory(write("a.csv", text), {}); };
   for (const char separator : {',', ';', '\t'}) {
     std::string text =
-        "\xef\xbb\xbf\"tz_world_device\",qw_world_device,qx_world_device,qy_world_device,qz_world_device,note,"
+        "\xef\xbb\xbf\"tz_world_device\",QW_World_Device,qx_world_device,qy_world_device,qz_world_device,note,"
         "ty_world_device, tx_world_device ,tracking_timestamp_us\r\n\r\n3,1,0,0,0,,2,1,0 \r\n,,,,,,,,\r\n"
         "\"6\",1.0,0,0,0,a,5,+4,4e4";
     std::replace(text.begin(), text.end(), ',', separator);

@@ -126,8 +126,9 @@ TEST_F(Large, ACheckpointIsMappedNotCopied) {
   header.resize(120, ' ');
   std::filesystem::resize_file(write("x", with_length(header)), 128 + kBytes);  // a hole, which takes no disk
   const int64_t before = memory("VmRSS");
-  EXPECT_EQ(read_safetensors(folder / "x").tensors.at("a").data<float>()[kBytes / 4 - 1], 0);
-  EXPECT_LT(memory("VmHWM") - before, 1 << 30);
+  const Tensor tensor = read_safetensors(folder / "x").tensors.at("a");
+  EXPECT_EQ(tensor.data<float>()[kBytes / 4 - 1], 0);
+  EXPECT_LT(memory("VmRSS") - before, 64 << 20);
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ add_executable(threads_tsan EXCLUDE_FROM_ALL threads_test.cpp)
 target_link_libraries(threads_tsan PRIVATE GTest::gmock GTest::gtest_main)
 kinema_instrument(threads_tsan thread
   data/clips data/dataset data/loader data/resizer data/video
-  engine/core/allocator engine/core/device engine/core/layout engine/core/state_dict engine/core/storage
+  engine/core/allocator engine/core/layout engine/core/state_dict engine/core/storage
   engine/core/tensor engine/ops/view engine/io/file engine/io/npy engine/io/safetensors trainers/core/checkpoint)
 foreach(library ffmpeg hdf5)
   if(TARGET PkgConfig::${library})

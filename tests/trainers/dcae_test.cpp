@@ -125,6 +125,8 @@ TEST_F(DcaeRuns, OptionFilesAreReadAsPublished) {
   EXPECT_THAT(run(edited_options("print_freq", "print_frq")).errors,
               HasSubstr("edited.yml line 39 has no effect. Did you mean logger.print_freq?"));
   expect_refused(edited_options("model.json }", "model_32x_config.json }"), "Did you mean model_32x_c32_config.json?");
+  EXPECT_THAT(run(edited_options("batch_size_per_gpu: 1", "batch_size_per_gpu: '3'")).out,
+              HasSubstr("batch_size = 3 "));
   expect_refused(edited_options("type: AdamW", "type: SGD"), "must be AdamW");
   expect_refused(edited_options("weight_decay: 0", "amsgrad: true"), "amsgrad");
   expect_refused(edited_options("disc_weight", "disk_weight"), "unknown option models.disk_weight");

@@ -186,6 +186,21 @@ TEST_F(Programs, TheAuthorsCheckpointsGiveTheirFiguresAndResume) {
   EXPECT_EQ(optimizer.at("pre_vq_conv1.conv.weight.step").item(), 62);
 }
 
+TEST_F(Programs, AWrappedCheckpointLoadsAndACutOneWritesNothing) {
+  const fs::path plain = kCases / "sample/vqvae/checkpoints/checkpoint.pth.tar";
+  io::Object saved = io::read_torch(plain);
+  StateDict wrapped;
+  wrapped.merge(saved["state_dict"].as_state_dict(), "_orig_mod.module.");
+  io::write_torch(folder / "wrapped.pt", saved.set("state_dict", wrapped));
+  run(concat("vqvae export ", plain, " --out @/a.safetensors"));
+  run("vqvae export @/wrapped.pt --out @/b.safetensors");
+  EXPECT_TRUE(text_of(folder / "a.safetensors") == text_of(folder / "b.safetensors"));
+
+  fs::resize_file(folder / "wrapped.pt", fs::file_size(folder / "wrapped.pt") / 2);
+  expect_refused("vqvae export @/wrapped.pt --out @/c.safetensors", "wrapped.pt: the file is cut short");
+  EXPECT_FALSE(fs::exists(folder / "c.safetensors"));
+}
+
 TEST_F(Programs, AStoredCheckpointOfEachFormatOpens) {
   const trainers::Checkpoint checkpoint =
       trainers::VqvaeRecipe().open_checkpoint("tests/trainers/files/format-1", trainers::Prefer::best);

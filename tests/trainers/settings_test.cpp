@@ -47,7 +47,7 @@ TEST_F(Typed, EachSpellingOfAValueMeansTheSame) {
           << line;
     }
   }
-  load("data.name = 'a = True'\ntrain.mixed = False");
+  load("data.name = 'a = True'\rtrain.mixed = False");
   EXPECT_EQ(name, "a = True");
 }
 
@@ -74,6 +74,7 @@ TEST_F(Typed, MistakesAreNamedWithTheirPlace) {
   EXPECT_REFUSED(load("\xff\xfe[\0t\0"s), "UTF-16");
   EXPECT_REFUSED(load("data.name = 'caf\xe9'"), "a.toml: it is not UTF-8");
   EXPECT_REFUSED(set("data.path=caf\xe9"), "data.path must be UTF-8 text, got \"caf\\u00e9\"");
+  EXPECT_REFUSED(load(""), "a.toml: the file is empty");
   EXPECT_REFUSED(load("<!DOCTYPE html>"), "HTML page");
   EXPECT_REFUSED(load(std::string(2 << 20, '\n')), "a configuration at most");
   std::string lists = "a = ", tables = "a";

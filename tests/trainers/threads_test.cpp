@@ -36,7 +36,7 @@ TEST_F(Threads, CheckpointsAreWrittenWhileTheLoaderWorks) {
       ASSERT_EQ(weights.to_vector<float>(), expected);
       writer.poll();
       if (step % 4 != 0) continue;
-      writer.save({.recipe = "test", .step = step, .parts = {{"model", {{"w", weights}}}}}, "");
+      writer.save({.recipe = "test", .step = step, .parts = {{"model", {{"w", weights}}}}}, "[model]");
       weights.fill_(0);  // as the next step would, while they are being written
       if (step == 24) {
         EXPECT_EQ(load_checkpoint(*writer.wait()).part("model").at("w").to_vector<float>(), expected);

@@ -45,11 +45,13 @@ void flatten(const toml::value& table, const std::string& prefix, const std::fil
   }
 }
 
-/// The text with Python's True and False in TOML's spelling. Deep nesting, which would overflow the library's stack, is
-/// refused.
+/// The text with its line ends, and Python's True and False, as TOML has them. Deep nesting, which would overflow the
+/// library's stack, is refused.
 std::string prepared(const io::Reader& file) {
   constexpr int kDeepest = 32;
   std::string text = concat(file.bytes(), '\n');
+  for (size_t at = 0; (at = text.find('\r', at)) != text.npos; ++at)
+    if (text[at + 1] != '\n') text[at] = '\n';
   int brackets = 0, dots = 0;
   for (size_t at = 0; at < text.size(); ++at) {
     const std::string_view rest = std::string_view(text).substr(at);
@@ -78,7 +80,7 @@ std::string prepared(const io::Reader& file) {
 Assignments read_toml(const std::filesystem::path& path) {
   constexpr uint64_t kLargest = 1 << 20;
   const io::Reader file(path);
-  if (file.size() > 0) file.reject_placeholder();
+  file.reject_placeholder();
   file.require(file.bytes().substr(0, 256).find('\0') == std::string_view::npos,
                "it is binary or UTF-16, expected a configuration in TOML, saved as UTF-8");
   file.require(file.size() <= kLargest, "it has ", file.size(), " bytes, and a configuration at most ", kLargest);

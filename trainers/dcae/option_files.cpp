@@ -1,7 +1,5 @@
 #include "trainers/dcae/option_files.h"
 
-#include <cmath>
-
 #include "engine/dist/job.h"
 #include "engine/io/yaml.h"
 #include "trainers/core/log.h"
@@ -73,6 +71,14 @@ class OptionFile {
     const auto value = take(option);
     require(value.has_value(), path, " lacks ", option);
     return *value;
+  }
+  /// However it is spelled, as for any setting.
+  int64_t count(const std::string& option, const Object& value) const {
+    int64_t number = 0;
+    Settings alone;
+    alone.add(option, number, "");
+    alone.apply({{option, value, origin(option)}});
+    return number;
   }
   void expect(const std::string& option, const char* only) {
     const Object value = take(option).value_or(only);
@@ -161,12 +167,12 @@ void read_data(OptionFile& file) {
             "use_latent gives latents, and the autoencoder needs frames");
   }
   const std::string each = "datasets.train.batch_size_per_gpu";
-  const int64_t per_rank = file.require_option(each).as_int();
+  const int64_t per_rank = file.count(each, file.require_option(each));
   require(per_rank > 0 && per_rank < 1 << 30, file.path, ": ", each, " cannot be ", per_rank);
   file.set("train.batch_size", per_rank * dist::Placement::from_environment().size, each);
-  if (file.left.contains("datasets.sample.batch_size_per_gpu") &&
-      file.left.at("datasets.sample.batch_size_per_gpu") == Object(per_rank))
-    file.take("datasets.sample.batch_size_per_gpu");  // validation has the batches of training
+  const std::string sampled = "datasets.sample.batch_size_per_gpu";
+  if (file.left.contains(sampled) && file.count(sampled, file.left.at(sampled)) == per_rank)
+    file.take(sampled);  // validation has the batches of training
 
   const Object every = file.take("val.val_freq").value_or(10000);
   for (const char* key : {"eval.every", "sample.every"}) file.set(key, validates ? every : 0, "val.val_freq");
@@ -186,7 +192,7 @@ void read_training(OptionFile& file) {
   if (const auto every = file.take("logger.save_checkpoint_freq")) {
     // Those are the checkpoints that stay. Saves in between are kept up, if they fit, so that a crash costs little.
     file.set("checkpoint.keep_every", *every, "logger.save_checkpoint_freq");
-    if (std::fmod(every->as_double(), static_cast<double>(LoopConfig().checkpoint_every)) != 0)
+    if (file.count("logger.save_checkpoint_freq", *every) % LoopConfig().checkpoint_every != 0)
       file.set("checkpoint.every", *every, "logger.save_checkpoint_freq");
   }
 }
