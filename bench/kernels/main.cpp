@@ -115,7 +115,11 @@ void run(const Options& options) {
   const PrecisionScope precision(setup.precision);
   const RandomScope draws(0, 0, device);
   const auto rate = [&](const Job& job) { return (job.flops + job.bytes) / seconds_for(job, device, options); };
-  const double gemm_rate = rate(gemm_ceiling(setup)), copy_rate = rate(copy_ceiling(setup));
+  double gemm_rate = 0, copy_rate = 0;
+  for (int attempt = 0; attempt < 3; ++attempt) {  // a ceiling that was taken in a slow moment would flatter every line
+    for (const Job& job : gemm_ceilings(setup)) gemm_rate = std::max(gemm_rate, rate(job));
+    copy_rate = std::max(copy_rate, rate(copy_ceiling(setup)));
+  }
   nlohmann::ordered_json report{{"version", 1},
                                 {"device", to_string(device)},
                                 {"device_name", device_name(device)},

@@ -9,6 +9,7 @@
 #include "engine/autograd/node.h"
 #include "engine/core/launch.h"
 #include "engine/core/random.h"
+#include "kernels/gemm/library.h"
 #include "kernels/optimizer/optimizer.h"
 
 namespace kinema::bench {
@@ -134,13 +135,26 @@ std::vector<Workload> workloads(const Setup& setup) {
   return all;
 }
 
-Job gemm_ceiling(const Setup& setup) {
+std::vector<Job> gemm_ceilings(const Setup& setup) {
   const int64_t m = setup.smoke ? 16 : 1024 * ceiling_scale(setup), n = 512, k = 2048;
   const auto operand = [&](int64_t rows) {
     return (random_uniform("operand", {rows, k}) - 0.5).to(dtype_of(setup.precision));
   };
-  return {"forward", [a = operand(m), b = operand(n).transpose(0, 1)] { return Tensors{matmul(a, b)}; },
-          2.0 * static_cast<double>(m * n * k)};
+  const Tensor a = operand(m).unsqueeze(0), b = operand(n).transpose(0, 1).unsqueeze(0),
+               out = empty({1, m, n}, a.dtype(), setup.device);
+  const auto job = [&]<class Call>(const Call& call) {
+    return Job{"forward",
+               [call, held = Tensors{a, b, out}] {
+                 launch(held[0].device(), call);
+                 return Tensors();
+               },
+               call.flops()};
+  };
+  const kernels::Gemm product{out, a, b};
+  const bool has_library = setup.device == Device::cpu() &&
+                           (a.dtype() == DType::f32 || (a.dtype() == DType::bf16 && has_native_bf16(setup.device)));
+  if (has_library) return {job(product), job(kernels::LibraryGemm{product})};
+  return {job(product)};
 }
 
 Job copy_ceiling(const Setup& setup) {

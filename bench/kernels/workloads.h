@@ -37,7 +37,7 @@ std::vector<Job> cold_jobs(const Workload& workload, const Setup& setup);
 
 // These and their jobs need a PrecisionScope and a RandomScope.
 std::vector<Workload> workloads(const Setup& setup);
-Job gemm_ceiling(const Setup& setup);
+std::vector<Job> gemm_ceilings(const Setup& setup);  ///< ours and, on the CPU, oneDNN's
 Job copy_ceiling(const Setup& setup);
 
 }  // namespace kinema::bench

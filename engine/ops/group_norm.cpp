@@ -3,7 +3,6 @@
 #include "engine/autograd/record.h"
 #include "engine/core/launch.h"
 #include "engine/core/layout.h"
-#include "engine/core/map.h"
 #include "engine/core/precision.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
@@ -17,17 +16,27 @@ namespace {
 Tensor as_rows(const Tensor& x) { return x.detach().movedim(1, -1).reshape({x.size(0), -1, x.size(1)}); }
 
 void group_norm_backward(Backward& b, const GroupNormOptions& options) {
-  const auto grouped = [&](const Tensor& t) { return t.to(DType::f32).unflatten(-1, {options.groups, -1}); };
-  const auto group_mean = [](const Tensor& t) { return mean(t, {1, 3}, true); };
-  const Tensor x = grouped(as_rows(b.saved(0))), gain = grouped(b.saved(1)), centred = x - group_mean(x);
-  const Tensor inverse_deviation = 1 / sqrt(group_mean(centred * centred) + options.epsilon),
-               z = centred * inverse_deviation;
-  Tensor dy = grouped(as_rows(b.upstream()));
-  if (options.silu) dy = map<fn::SwishBackward>("group_norm", dy, z * gain + grouped(b.saved(2)), 1);
-  const Tensor dz = dy * gain, dx = (dz - group_mean(dz) - z * group_mean(dz * z)) * inverse_deviation;
-  b.give(0, dx.flatten(2).transpose(1, 2).reshape(b.shape(0)));
-  b.give(1, sum(dy * z, {0, 1}).flatten());
-  b.give(2, sum(dy, {0, 1}).flatten());
+  const Tensor &x = b.saved(0), &gain = b.saved(1), &means = b.saved(3);
+  const auto group_mean = [&](const Tensor& by_channel) {  // [samples, channels], in and out
+    const Tensor grouped = by_channel.unflatten(1, {options.groups, -1});
+    return mean(grouped, {2}, true).expand(grouped.shape()).flatten(1).contiguous();
+  };
+  const Tensor centre = group_mean(means), spread = means - centre;
+  const Tensor rstd = 1 / sqrt(group_mean(b.saved(4) + spread * spread) + options.epsilon), scale = rstd * gain;
+
+  const Tensor dy = as_rows(laid_out(b.upstream(), channels_last_strides(x.shape()), b.upstream().dtype()));
+  const kernels::GroupNormUpstream upstream{dy, as_rows(x), centre, scale, b.saved(2), options.silu};
+  const Tensor moment = empty_like(means), total = empty_like(means);
+  launch(x.device(), kernels::GroupNormSums{moment, total, upstream});
+  if (b.needs(0)) {
+    const Tensor share = scale / dy.size(1),
+                 dx = empty_strided(x.shape(), channels_last_strides(x.shape()), x.dtype(), x.device());
+    const Tensor slope = group_mean(moment * share) * rstd * rstd, offset = group_mean(total * share);
+    launch(x.device(), kernels::GroupNormBackward{as_rows(dx), slope, offset, upstream});
+    b.give(0, dx);
+  }
+  b.give(1, sum(moment * rstd, {0}));
+  b.give(2, sum(total, {0}));
 }
 
 }  // namespace
@@ -51,7 +60,7 @@ Tensor group_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, const
   launch(device, kernels::GroupNormForward{as_rows(y), as_rows(in), means, variances, g, b,
                                            static_cast<int>(channels / options.groups),
                                            static_cast<float>(options.epsilon), options.silu});
-  return record("group_norm", y, {x, gain, bias}, {in, g, b},
+  return record("group_norm", y, {x, gain, bias}, {in, g, b, means, variances},
                 [options](Backward& back) { group_norm_backward(back, options); });
 }
 

@@ -19,6 +19,7 @@ void channel_moments(const Context& context, const ChannelMoments& call) {
     const Span origin = Span(call.x) + piece.begin * channels;
     for (int64_t row = 1; row < piece.end - piece.begin; ++row) {
       for_each_vector(channels, all_bf16(origin), [&](int64_t i, int count) KINEMA_INLINE {
+        origin.prefetch(row * channels + i);
         const Floats offset = origin.load(row * channels + i, count) - origin.load(i, count);
         store(piece.first + i, load(piece.first + i) + offset);
         store(piece.second + i, multiply_add(offset, offset, load(piece.second + i)));

@@ -32,4 +32,27 @@ struct GroupNormForward {
   bool silu;
 };
 
+/// Backward's view of it: with c = x - mean, g is dy times the SiLU's slope at c * scale + bias, or dy itself.
+struct GroupNormUpstream {
+  View dy, x;        ///< [samples, rows, channels]
+  View mean, scale;  ///< [samples, channels]: the group's mean, and its inverse deviation times the gain
+  View bias;         ///< [channels]
+  bool silu;
+};
+
+/// moment = sum(g * c) and total = sum(g), over each sample's rows.
+struct GroupNormSums {
+  static constexpr std::string_view kName = "group_norm_sums";
+  View moment, total;  ///< [samples, channels]
+  GroupNormUpstream upstream;
+};
+
+/// dx = g * scale - c * slope - offset.
+struct GroupNormBackward {
+  static constexpr std::string_view kName = "group_norm_backward";
+  View dx;             ///< like x
+  View slope, offset;  ///< [samples, channels]
+  GroupNormUpstream upstream;
+};
+
 }  // namespace kinema::kernels

@@ -13,8 +13,8 @@ namespace kinema::kernels::cpu {
 namespace {
 
 constexpr int64_t kTileElements = 1024;
-/// A transposed tile of floats is larger, so that both its sides are whole cache lines.
-constexpr int64_t kTransposedElements = 4096, kTransposedColumns = 32;
+/// A transposed tile of floats is larger, and longest along the lines that lie farthest apart.
+constexpr int64_t kTransposedElements = 4096, kShortSide = 32;
 constexpr int64_t kShortRow = 16;  ///< shorter rows are joined, since they would not fill a vector
 constexpr int kMaxOperands = 4;
 
@@ -121,16 +121,18 @@ class Tiling {
 
     const int last = sizes_.size() - 1;
     row_axis_ = last - 1;
-    bool transposed = false;
+    int64_t column_step = 0;  // of a transposed operand
     for (int k = 0; k < count_; ++k) {
       for (int axis = 0; axis < last && stride(k, last) > 1; ++axis) {
-        if (stride(k, axis) == 1 && sizes_[axis] > 1) row_axis_ = axis, transposed = true;
+        if (stride(k, axis) == 1 && sizes_[axis] > 1) row_axis_ = axis, column_step = stride(k, last);
       }
     }
     rows_ = row_axis_ < 0 ? 1 : sizes_[row_axis_];
     columns_ = sizes_[last];
+    const bool transposed = column_step > 0;
     const int64_t elements = transposed && compute_ == DType::f32 ? kTransposedElements : kTileElements;
-    const int64_t widest = elements / (transposed ? std::min(rows_, elements / kTransposedColumns) : 1);
+    const int64_t tallest = stride(0, row_axis_) > column_step ? kShortSide : elements / kShortSide;
+    const int64_t widest = elements / (transposed ? std::min(rows_, tallest) : 1);
     tile_columns_ = columns_ <= widest ? columns_ : widest / kShortRow * kShortRow;
     tile_rows_ = std::min(rows_, elements / tile_columns_);
     joined_ = columns_ < kShortRow;

@@ -25,14 +25,13 @@ HWY_INLINE Floats sine(Floats x) { return hn::Sin(FloatTag(), x.raw); }
 HWY_INLINE Floats cosine(Floats x) { return hn::Cos(FloatTag(), x.raw); }
 
 /// Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7.
-template <class V>
-HWY_INLINE V erf(V x) {
-  const V t = V(1.0F) / V(multiply_add(abs(x), 0.3275911F, 1.0F));
+HWY_INLINE Floats erf(Floats x) {
+  const Floats t = Floats(1.0F) / multiply_add(abs(x), 0.3275911F, 1.0F);
   Floats series = multiply_add(t, 1.061405429F, -1.453152027F);
   series = multiply_add(series, t, 1.421413741F);
   series = multiply_add(series, t, -0.284496736F);
   series = multiply_add(series, t, 0.254829592F);
-  return Floats(hn::CopySign((Floats(1.0F) - series * Floats(t * exp(V(0.0F) - x * x))).raw, x.raw));
+  return hn::CopySign((Floats(1.0F) - series * t * exp(Floats(0.0F) - x * x)).raw, x.raw);
 }
 
 #if HWY_TARGET == HWY_AVX3
@@ -47,6 +46,14 @@ HWY_INLINE Rough operator-(Rough a, Rough b) { return Floats(a) - Floats(b); }
 HWY_INLINE Rough operator*(Rough a, Rough b) { return Floats(a) * Floats(b); }
 HWY_INLINE Rough operator/(Rough a, Rough b) { return Floats(a) * hn::ApproximateReciprocal(b.raw); }
 HWY_INLINE Rough exp(Rough x) { return exp2</*kRough=*/true>(hn::Min(Floats(200.0F).raw, (Floats(x) * kLog2E).raw)); }
+
+/// As 2 / (1 + 2^-p(x)) - 1, with p fitted by minimax on [0, 3.5] to 4e-5. Beyond that p is linear.
+HWY_INLINE Rough erf(Rough x) {
+  const Floats square = hn::Min(Floats(12.25F).raw, Floats(x * x).raw);
+  const Floats slope = multiply_add(multiply_add(square, 5.154677e-3F, -0.3003148F), square, -3.255134F);
+  const Floats power = exp2</*kRough=*/true>(hn::Min(Floats(200.0F).raw, (slope * Floats(x)).raw));
+  return multiply_add(hn::ApproximateReciprocal((power + 1.0F).raw), 2.0F, -1.0F);
+}
 #endif
 
 using HWY_NAMESPACE::exp;
