@@ -169,7 +169,7 @@ class Bench:
         folder, first_stage = self.scratch / "run", self.scratch / f"{part}-vqvae"
         try:
             if model == "videogpt" and not first_stage.exists():
-                into(first_stage, "vqvae", "train.minutes=0.05" if part == "data" else "train.precision=fp32")
+                into(first_stage, "vqvae", "train.precision=fp32")
             into(folder, model, *(["--vqvae_ckpt", first_stage] if model == "videogpt" else []))
             return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
         finally:
@@ -178,12 +178,10 @@ class Bench:
     def waiting_share(self, model: str, data: Path) -> Figures:
         def settings(name: str) -> list[object]:
             published = MODELS[name].for_real_data if self.options.size == "published" else ()
-            length = ["--steps", 100, "train.minutes=0.3", "train.log_every=1"]
+            length = ["--steps", 1 if name != model else MODELS[name].steps**2 + 2, "train.log_every=1"]
             return [*self.settings(name, self.precision, MODELS[name].batch), "--data", data, *length, *published]
 
         lines = self.train(model, settings, "data")[1:]  # the first batch is waited for by any loader
-        if not lines:
-            raise Failure("the first step outlasted the run")
         seconds = [1 / line["steps_per_second"] for line in lines]
         waited = sum(line["data_wait"] * step for line, step in zip(lines, seconds, strict=True))
         return {"share": waited / sum(seconds), "steps": len(lines)}

@@ -1,7 +1,5 @@
 #include "bench/kernels/workloads.h"
 
-#include <unistd.h>
-
 #include <cmath>
 #include <map>
 
@@ -61,8 +59,10 @@ std::vector<Job> op_jobs(const OpCase& op_case, const Setup& setup) {
   const double at_start = flops_launched();
   const Tensor output = op_case.op(arguments);
   const double after_forward = flops_launched();
+  // Decoding reads one query of its first argument.
+  const Tensors read(arguments.begin() + (op_case.name.starts_with("attention/decode") ? 1 : 0), arguments.end());
   std::vector<Job> jobs{{"forward", [op = op_case.op, arguments] { return Tensors{op(arguments)}; },
-                         after_forward - at_start, distinct_bytes(joined(arguments, {output}))}};
+                         after_forward - at_start, distinct_bytes(joined(read, {output}))}};
   if (!output.requires_grad()) return jobs;
 
   std::copy_if(arguments.begin(), arguments.end(), std::back_inserter(leaves), std::mem_fn(&Tensor::requires_grad));
@@ -95,10 +95,13 @@ std::vector<Job> adam_jobs(int64_t size, const Setup& setup) {
 /// A GPU needs more work than a processor to reach its ceilings.
 int64_t ceiling_scale(const Setup& setup) { return setup.device.kind == Device::Kind::cuda ? 16 : 1; }
 
-/// Twice the last level of cache. No GPU has more than 128 MiB.
+/// Twice any GPU's cache.
+constexpr int64_t kBeyondCache = int64_t{256} << 20;
+
+/// A processor's threads may each reach a cache of their own, of 32 MiB or so.
 double bytes_beyond_cache(Device device) {
-  const auto cache = static_cast<double>(device == Device::cpu() ? sysconf(_SC_LEVEL3_CACHE_SIZE) : 0);
-  return 2 * (cache > 0 ? cache : 0x1p27);
+  return static_cast<double>(
+      device == Device::cpu() ? std::clamp<int64_t>(kernels::cpu_threads() / 4, 1, 4) * kBeyondCache : kBeyondCache);
 }
 
 }  // namespace
@@ -158,7 +161,8 @@ std::vector<Job> gemm_ceilings(const Setup& setup) {
 }
 
 Job copy_ceiling(const Setup& setup) {
-  const int64_t size = setup.smoke ? 1024 : (int64_t{1} << 24) * ceiling_scale(setup);  // beyond the caches
+  const int64_t size =
+      setup.smoke ? 1024 : static_cast<int64_t>(bytes_beyond_cache(setup.device)) / 8 * ceiling_scale(setup);
   const Tensor from = random_uniform("source", {size}), to = zeros_like(from);
   return {"forward",
           [=] {

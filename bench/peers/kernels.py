@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -54,6 +53,8 @@ def convolution(name: str) -> Op:
     _, _, kernel, stride = sizes_in(name)
     run = getattr(F, f"conv{'_transpose' if 'transposed' in name else ''}{len(kernel)}d")
     padding = [max(k - s, 0) // 2 for k, s in zip(kernel, stride, strict=True)]
+    if list(kernel) == [3, 3, 3] and sizes_in(name)[0][2] == 1:  # one frame meets only the filter's middle slice
+        return lambda x, weight, bias: F.conv2d(x[:, :, 0], weight[:, :, 1], bias, stride[1:], padding[1:])
     return lambda x, weight, bias: run(x, weight, bias, stride, padding)
 
 
@@ -136,8 +137,8 @@ def make_input(spec: dict[str, Any], device: torch.device, dtype: torch.dtype) -
 
 
 def bytes_beyond_cache(device: torch.device) -> int:
-    level3 = Path("/sys/devices/system/cpu/cpu0/cache/index3/size")
-    return 2 * (1024 * int(level3.read_text().strip("K\n")) if device.type == "cpu" and level3.exists() else 2**27)
+    """As in kinema-bench."""
+    return 2**28 * (min(max(torch.get_num_threads() // 4, 1), 4) if device.type == "cpu" else 1)
 
 
 def fastest(copies: list[Callable[[], object]], device: torch.device) -> float:

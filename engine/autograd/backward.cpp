@@ -101,6 +101,7 @@ class Pass final : Backward {
     if (!retain_graph || node.recomputation != nullptr) node.saved.clear();
     if (!retain_graph) {
       node.backward = nullptr;
+      node.remake = nullptr;
       node.recomputation = nullptr;
     }
   }

@@ -28,7 +28,7 @@ struct Recomputation {
 
   std::function<Tensor(const Tensor&)> function;
   Tensor input;
-  SavedTensor input_version;
+  uint64_t input_version;
   Precision precision;
   RandomState random;
   dist::Communicator* group;
@@ -56,6 +56,7 @@ struct Node {
   std::vector<Edge> inputs;
   BackwardFunction backward;  ///< empty once it has run, unless the graph is retained
   std::vector<SavedTensor> saved;
+  std::shared_ptr<Remake> remake;  ///< of its output, which is on offer as long as `saved` is held
   std::shared_ptr<Recomputation> recomputation;
   size_t position = 0;  ///< in the recomputation
 

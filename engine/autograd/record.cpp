@@ -105,9 +105,9 @@ void record_outputs(const char* op, std::span<Tensor> outputs, std::span<const T
 
 Tensor recompute(std::function<Tensor(const Tensor&)> function, const Tensor& input) {
   if (!grad_enabled() || first_run != nullptr || second_run != nullptr) return function(input);
-  const Scoped scope(first_run, std::make_shared<Recomputation>(Recomputation{std::move(function), input,
-                                                                              SavedTensor(input), current_precision(),
-                                                                              random_state(), &dist::current_group()}));
+  const Scoped scope(first_run, std::make_shared<Recomputation>(
+                                    Recomputation{std::move(function), input, input.storage()->version(),
+                                                  current_precision(), random_state(), &dist::current_group()}));
   return first_run->function(input);
 }
 
@@ -115,7 +115,8 @@ bool is_recomputing() { return second_run != nullptr; }
 
 std::vector<SavedTensor> Recomputation::take(size_t position) {
   if (saved.empty() || saved[position].empty()) {
-    input_version.checked("recompute");
+    require(input.storage()->version() == input_version, "backward: recompute saved ", input,
+            ", which has been changed in place since. Change a clone() instead");
     saved.clear();
     const Scoped running(second_run, this);
     const Scoped recording(grad_switch(), true);

@@ -29,18 +29,23 @@ void offer_remake(const Tensor& output, std::initializer_list<Tensor> sources, R
   // A pass over memory costs a CPU's step about 1%, and a GPU's several times that.
   if (!output.requires_grad() || output.device() != Device::cpu()) return;
   const std::shared_ptr<Storage>& storage = output.storage();
-  storage->remake = std::make_shared<Remake>(Remake{
+  storage->remake = output.node()->remake = std::make_shared<Remake>(Remake{
       storage, storage->version(), std::vector<SavedTensor>(sources.begin(), sources.end()), std::move(function)});
 }
 
-bool can_be_remade(const Tensor& tensor) {
-  const std::shared_ptr<Storage>& storage = tensor.storage();
-  return storage != nullptr && storage->remake != nullptr && storage->remake->version == storage->version();
+namespace {
+
+std::shared_ptr<Remake> remake_of(const Tensor& tensor) {
+  auto remake = tensor.defined() ? tensor.storage()->remake.lock() : nullptr;
+  return remake != nullptr && remake->version == tensor.storage()->version() ? remake : nullptr;
 }
 
-SavedTensor::SavedTensor(const Tensor& value) {
-  if (can_be_remade(value)) {
-    remake_ = value.storage()->remake;
+}  // namespace
+
+bool can_be_remade(const Tensor& tensor) { return remake_of(tensor) != nullptr; }
+
+SavedTensor::SavedTensor(const Tensor& value) : remake_(remake_of(value)) {
+  if (remake_ != nullptr) {
     tensor_ = {nullptr, value.dtype(), value.shape(), value.strides(), value.offset()};
   } else if (value.defined()) {
     tensor_ = value.detach();

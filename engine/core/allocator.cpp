@@ -9,7 +9,7 @@ namespace kinema {
 namespace {
 
 constexpr int64_t kGranule = 256;
-constexpr int64_t kLargeBlock = int64_t{256} << 10, kLeastSegment = int64_t{2} << 20;
+constexpr int64_t kLargeBlock = int64_t{256} << 10, kLeastSegment = int64_t{2} << 20, kSmallGap = int64_t{256} << 20;
 
 /// The host's pages cost nothing until they are touched, so its segments grow with the total, up to this size.
 constexpr int64_t kRoomySegment = int64_t{1} << 30;
@@ -41,9 +41,14 @@ CachingAllocator::Block CachingAllocator::allocate(int64_t bytes, kernels::Strea
   Block block{nullptr, bytes, stream};
   if (caching_) {
     const Pool pool{stream, bytes >= kLargeBlock};
-    if (bytes > INT64_MAX / 2) refuse(bytes);
+    if (bytes > INT64_MAX / 4) refuse(bytes);
     block.bytes = round_up(bytes, kGranule) + (pool.second && device_ == Device::cpu() ? kStagger : 0);
-    while ((block.data = take_cached(block.bytes, pool)) == nullptr) add_segment(block.bytes, pool);
+    // On a GPU a block keeps out of a far larger gap if it can, since the whole segment would stay as long as it does.
+    const int64_t largest_gap = device_ == Device::cpu() ? INT64_MAX : std::max(2 * block.bytes, kSmallGap);
+    block.data = take_cached(block.bytes, pool, largest_gap);
+    if (block.data == nullptr)
+      block.data = take_cached(block.bytes, pool, add_segment(block.bytes, pool) ? largest_gap : INT64_MAX);
+    if (block.data == nullptr) refuse(bytes);
   } else if (runtime_ != nullptr && (block.data = take_from_system(bytes)) == nullptr) {
     refuse(bytes);
   }
@@ -52,9 +57,9 @@ CachingAllocator::Block CachingAllocator::allocate(int64_t bytes, kernels::Strea
   return block;
 }
 
-void* CachingAllocator::take_cached(int64_t bytes, const Pool& pool) {
+void* CachingAllocator::take_cached(int64_t bytes, const Pool& pool, int64_t largest_gap) {
   const auto gap = std::find_if(gaps_.lower_bound({pool, 0, nullptr}), gaps_.end(), [&](const auto& entry) {
-    return entry.second >= bytes || std::get<Pool>(entry.first) != pool;
+    return (entry.second >= bytes && entry.second <= largest_gap) || std::get<Pool>(entry.first) != pool;
   });
   if (gap == gaps_.end() || std::get<Pool>(gap->first) != pool) return nullptr;
   auto& [data, piece] = *pieces_.find(std::get<char*>(gap->first));
@@ -66,20 +71,21 @@ void* CachingAllocator::take_cached(int64_t bytes, const Pool& pool) {
   return data;
 }
 
-void CachingAllocator::add_segment(int64_t bytes, const Pool& pool) {
+bool CachingAllocator::add_segment(int64_t bytes, const Pool& pool) {
   int64_t size = std::max(bytes, kLeastSegment);
   // Returning memory makes a GPU wait, so there it is the last resort.
   if (device_ == Device::cpu() && pool.second) {
     return_free_segments();
-    size = std::max(size, std::min(4 * (stats_.reserved_bytes + bytes), kRoomySegment));
+    size = std::max(size, std::min(4 * (stats_.reserved_bytes + bytes), kRoomySegment) / bytes * bytes);
   }
   void* data = take_from_system(size);
   if (data == nullptr) {
     return_free_segments();
     data = take_from_system(size = bytes);
   }
-  if (data == nullptr) refuse(bytes);
+  if (data == nullptr) return false;
   list_gap(pieces_.emplace(static_cast<char*>(data), Piece{size, pool, stats_.system_allocations, true, true}).first);
+  return true;
 }
 
 void* CachingAllocator::take_from_system(int64_t bytes) {

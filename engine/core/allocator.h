@@ -49,8 +49,8 @@ class CachingAllocator {
   };
   using Pieces = std::map<char*, Piece>;
 
-  void* take_cached(int64_t bytes, const Pool& pool);
-  void add_segment(int64_t bytes, const Pool& pool);
+  void* take_cached(int64_t bytes, const Pool& pool, int64_t largest_gap);
+  bool add_segment(int64_t bytes, const Pool& pool);
   void* take_from_system(int64_t bytes);
   void return_to_system(void* data, int64_t bytes) noexcept;
   void return_free_segments();

@@ -48,7 +48,7 @@ class Storage {
   std::optional<Rounded> rounded;
 
   /// How to get these contents back; see offer_remake.
-  std::shared_ptr<Remake> remake;
+  std::weak_ptr<Remake> remake;
 
  private:
   void release() noexcept;

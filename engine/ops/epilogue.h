@@ -6,8 +6,9 @@
 
 namespace kinema {
 
-/// Whether a kernel that multiplies in `product` takes this weight as it is, and rounds it on the way. The CPU rearranges
-/// a weight each time that it reads one, so for one that changes at every step a rounded copy would only take memory.
+/// Whether a kernel that multiplies in `product` takes this weight as it is; it rounds it on the way, or keeps its
+/// digits if it computes in f32. The CPU rearranges a weight each time that it reads one, so for one that changes at
+/// every step a rounded copy would only take memory.
 bool is_read_unrounded(const Tensor& weight, DType product);
 
 /// The bias as kernels take it, or an undefined tensor.

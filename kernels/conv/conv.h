@@ -6,6 +6,7 @@
 // padding at the far end, which may be negative. The engine sends 1x1x1 filters of stride 1 to the GEMM.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "kernels/gemm/gemm.h"
@@ -17,8 +18,16 @@ struct ConvGeometry {
   std::array<int, 3> padding{0, 0, 0};  ///< zeros before the first position
 };
 
-inline double conv_flops(const View& y, const View& filter) {
-  return 2.0 * static_cast<double>(y.numel()) * static_cast<double>(filter.sizes.slice(1, 5).product());
+/// By the direct method, without the taps that meet only padding.
+inline double conv_flops(const View& y, const View& x, const View& filter, const ConvGeometry& geometry) {
+  double flops = 2.0 * static_cast<double>(y.numel()) * static_cast<double>(filter.size(4));
+  for (int axis = 0; axis < 3; ++axis) {
+    const int64_t padding = geometry.padding[axis], travel = (y.size(axis + 1) - 1) * geometry.stride[axis];
+    const int64_t first = std::max<int64_t>(0, padding - travel),
+                  end = std::min(filter.size(axis + 1), padding + x.size(axis + 1));
+    flops *= static_cast<double>(std::max<int64_t>(end - first, 0));
+  }
+  return flops;
 }
 
 /// y = epilogue(x * filter), in the inputs' type.
@@ -28,7 +37,7 @@ struct ConvForward {
   ConvGeometry geometry;
   Epilogue epilogue;
 
-  double flops() const { return conv_flops(y, filter); }
+  double flops() const { return conv_flops(y, x, filter, geometry); }
 };
 
 /// dx = epilogue(the gradient of x), in the inputs' type. It is also the transposed convolution, hence the epilogue.
@@ -38,7 +47,7 @@ struct ConvDataGradient {
   ConvGeometry geometry;
   Epilogue epilogue;
 
-  double flops() const { return conv_flops(dy, filter); }
+  double flops() const { return conv_flops(dy, dx, filter, geometry); }
 };
 
 struct ConvFilterGradient {
@@ -48,7 +57,7 @@ struct ConvFilterGradient {
   ConvGeometry geometry;
   bool accumulate = false;
 
-  double flops() const { return conv_flops(dy, dfilter); }
+  double flops() const { return conv_flops(dy, x, dfilter, geometry); }
 };
 
 }  // namespace kinema::kernels

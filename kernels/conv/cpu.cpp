@@ -188,16 +188,19 @@ void conv_data_gradient(const Context& context, const ConvDataGradient& call) {
 /// Along a line, the windows of a sequence are the overlapping rows of a matrix, so the gradient is a plain product.
 /// oneDNN 2.6 is over ten times slower there.
 void filter_gradient_along_a_line(const Context& context, const ConvFilterGradient& call, Trimmed live) {
+  // Each sequence is padded to whole strides, so that the rows run on through the batch. The extra ones meet zeros.
+  const int64_t stride = live.geometry.stride[2], rows = ceil_div(live.span[2], stride), positions = call.dy.size(3);
   live.irregular = {false, false, true};
-  const View x = live.take_input(context, call.x), dy = native(context, call.dy);
-  const int64_t outputs = dy.size(4), positions = dy.size(3), window = live.filter.size(3) * x.size(4);
+  live.span[2] = rows * stride;
+  const View x = live.take_input(context, call.x), dy = zeros(context, x.dtype, call.dy.sizes.with(3, rows));
+  copy(narrowed(dy, 3, 0, positions), call.dy);
+
+  const int64_t outputs = dy.size(4), depth = (x.size(0) - 1) * rows + positions,
+                window = live.filter.size(3) * x.size(4);
   const View sums = dense_view(live.filter.data, DType::f32, {1, outputs, window});
-  for (int64_t i = 0; i < x.size(0); ++i) {
-    const View upstream{address(dy, i * dy.stride(0)), dy.dtype, {1, outputs, positions}, {0, 1, outputs}};
-    const View windows{
-        address(x, i * x.stride(0)), x.dtype, {1, positions, window}, {0, live.geometry.stride[2] * x.size(4), 1}};
-    gemm_in_blocks(context, {sums, upstream, windows, {.addend = call.accumulate || i > 0 ? sums : View()}});
-  }
+  const View upstream{dy.data, dy.dtype, {1, outputs, depth}, {0, 1, outputs}};
+  const View windows{x.data, x.dtype, {1, depth, window}, {0, stride * x.size(4), 1}};
+  gemm_in_blocks(context, {sums, upstream, windows, {.addend = call.accumulate ? sums : View()}});
 }
 
 void conv_filter_gradient(const Context& context, const ConvFilterGradient& call) {

@@ -24,7 +24,7 @@ struct Gemm {
   static constexpr std::string_view kName = "gemm";
   View out;  ///< [batch, m, n], of the inputs' type or, from bf16 and f16, f32
   View a;    ///< [batch, m, k]
-  View b;    ///< [batch, k, n]
+  View b;    ///< [batch, k, n]; on the CPU it may be f32 beside a 16-bit `a`, and is rounded as it is read
   Epilogue epilogue;
 
   double flops() const { return 2.0 * static_cast<double>(out.numel()) * static_cast<double>(a.size(2)); }

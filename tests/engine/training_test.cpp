@@ -223,6 +223,22 @@ TEST(Remaking, KeepsOnlyTheInputsOfCheapOpsAndChangesNoGradient) {
   EXPECT_EQ(remade.second, held.second);
 }
 
+TEST(Remaking, ADetachedResultOutlivesItsSources) {
+  const Tensor x = leaf(ones({4, 8})), w = leaf(ones({1, 8}));
+  Tensor feature = gelu(x).detach();
+  const double value = feature[0][0].item();
+  x.detach().fill_(5);
+  const Tensor loss = sum(linear(std::exchange(feature, {}), w));
+  EXPECT_NEAR(grad(loss, {w})[0][0][0].item(), 4 * value, 1e-5);
+}
+
+TEST(Remaking, DoesNotHideAChangedInputFromRecomputation) {
+  const Tensor hidden = gelu(leaf(ones({4, 8})));
+  const Tensor loss = sum(recompute([](const Tensor& h) { return h * h; }, hidden));
+  hidden.detach().fill_(5);
+  EXPECT_REFUSED(backward(loss), "changed in place");
+}
+
 TEST(AdamW, AGradientThatIsNotFiniteLeavesNoTrace) {
   const Mlp mlp;
   optim::AdamW optimizer(mlp.weights.trained(), {.precision = Precision::fp16});

@@ -116,6 +116,7 @@ void add_conv_cases(CaseTable& table) {
            {{1, 3, 2, 8, 12}, 6, {7, 7, 7}, {two, three, two}},
            {{3, 8, 21, 19}, 16, {3, 3}, {{1, 1}, {1, 1}, {1, 1}}},
            {{3, 6, 29}, 10, {5}, {{3}, {1}, {4}}},
+           {{2, 1, 103}, 20, {15}, {{5}, {7}, {7}}},
            {{1, 32, 4, 2, 2}, 5, four, halving},                                 // narrower than the filter
            {{2, 9, 4, 1}, 20, {2, 4}, {{1, 3}, {3, 3}, {2, 3}}},                 // windows wholly in the padding
            {{1, 17, 3, 5, 5}, 12, three, {{2, 1, 2}, {1, 1, 0}, {1, 1, 1}}},     // taps that the stride does not divide
