@@ -178,7 +178,7 @@ class Bench:
     def waiting_share(self, model: str, data: Path) -> Figures:
         def settings(name: str) -> list[object]:
             published = MODELS[name].for_real_data if self.options.size == "published" else ()
-            length = ["--steps", 1 if name != model else MODELS[name].steps**2 + 2, "train.log_every=1"]
+            length = ["--steps", 1 if name != model else MODELS[name].steps ** 2 + 2, "train.log_every=1"]
             return [*self.settings(name, self.precision, MODELS[name].batch), "--data", data, *length, *published]
 
         lines = self.train(model, settings, "data")[1:]  # the first batch is waited for by any loader

@@ -28,6 +28,7 @@ struct Remake {
 void offer_remake(const Tensor& output, std::initializer_list<Tensor> sources, RemakeFunction function) {
   // A pass over memory costs a CPU's step about 1%, and a GPU's several times that.
   if (!output.requires_grad() || output.device() != Device::cpu()) return;
+  if (output.node()->recomputation != nullptr) return;  // which keeps none of the sources
   const std::shared_ptr<Storage>& storage = output.storage();
   storage->remake = output.node()->remake = std::make_shared<Remake>(Remake{
       storage, storage->version(), std::vector<SavedTensor>(sources.begin(), sources.end()), std::move(function)});

@@ -37,7 +37,8 @@ Tensor Attention::along(int axis, const Tensor& x, const Tensor& residual) const
 
 KeyValueCache Attention::empty_cache(int64_t batch, int64_t length) const {
   const auto room = [&](const Linear& projection) {
-    return empty({batch, heads, length, projection.output_count / heads}, dtype_of(current_precision()), projection.weight.device());
+    return empty({batch, heads, length, projection.output_count / heads}, dtype_of(current_precision()),
+                 projection.weight.device());
   };
   return {room(key), room(value)};
 }
@@ -52,8 +53,7 @@ Tensor Attention::decode(const Tensor& x, const KeyValueCache& cache, const Tens
     index_copy_(cache.keys, 2, position, split(key(x), heads));
     index_copy_(cache.values, 2, position, split(value(x), heads));
   }
-  return out(merge(attention_decode(split(query(x), heads), cache.keys, cache.values,
-                                    position, blocks)));
+  return out(merge(attention_decode(split(query(x), heads), cache.keys, cache.values, position, blocks)));
 }
 
 Tensor Attention::decode(const Tensor& x, const KeyValueCache& context) const { return decode(x, context, {}); }

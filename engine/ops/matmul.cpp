@@ -85,7 +85,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const LinearOptions& option
 
   const bool stays_f32 = is_half(dtype) && residual.defined() && residual.dtype() == DType::f32;
   const Tensor out = empty(shape, stays_f32 ? DType::f32 : dtype, device);
-  const Tensor rows = as_rows(rounded(x, dtype)), w = is_read_unrounded(weight, dtype) ? weight.detach() : rounded(weight, dtype);
+  const Tensor rows = as_rows(rounded(x, dtype)),
+               w = is_read_unrounded(weight, dtype) ? weight.detach() : rounded(weight, dtype);
   gemm(as_rows(out), rows, w.transpose(0, 1), checked_bias("linear", bias, shape[-1], dtype),
        residual.defined() ? residual.detach().to(out.dtype()) : Tensor(), activation);
 

@@ -36,7 +36,8 @@ class Decoder {
 
     const float sum = sum_of_lanes(sums_), inverse = sum == 0 ? 0 : 1 / sum;
     const Span out = Span(call_.out) + sequence_.offset(call_.out);
-    for_each_vector(call_.v.size(4), [&](int64_t i, int count) KINEMA_INLINE { out.store(i, load(mixed_ + i) * inverse, count); });
+    for_each_vector(call_.v.size(4),
+                    [&](int64_t i, int count) KINEMA_INLINE { out.store(i, load(mixed_ + i) * inverse, count); });
   }
 
  private:

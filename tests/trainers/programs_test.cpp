@@ -60,8 +60,9 @@ TEST_F(Programs, DescribeMatchesThePublishedShapes) {
            {"videogpt describe --network i3d", "i3d"}}) {
     EXPECT_EQ(run(concat(command, " --tsv")).out, text_of(kCases / concat("shapes-", shapes, ".tsv"))) << command;
   }
-  // PyTorch's counter gives 58.8 for the prior and 4.3 for the frozen encoder.
-  EXPECT_THAT(run("videogpt describe configs/videogpt/published.toml").out, HasSubstr("63.08 TFLOP"));
+  // PyTorch's counter gives 58.8 for the prior and 4.3 for the frozen encoder. Of the first, 3.05 are taps of the frame
+  // encoder that meet only padding.
+  EXPECT_THAT(run("videogpt describe configs/videogpt/published.toml").out, HasSubstr("60.03 TFLOP"));
 }
 
 TEST_F(Programs, EveryConfigurationBuildsAndItsKeysReadBack) {
