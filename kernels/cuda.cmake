@@ -13,7 +13,7 @@ list(FILTER cuda_sources EXCLUDE REGEX "/cuda_nccl\\.cpp$")
 kinema_gpu_library(kinema_cuda kinema_cuda_backend ${cuda_sources})
 target_compile_options(kinema_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${KINEMA_CUDA_SM80};${KINEMA_CUDA_SM90}>"
                                            $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>)
-target_link_libraries(kinema_cuda PRIVATE CUDA::cublasLt)
+target_link_libraries(kinema_cuda PRIVATE CUDA::cublasLt ${CMAKE_DL_LIBS})
 
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR})

@@ -79,9 +79,15 @@ bool CachingAllocator::add_segment(int64_t bytes, const Pool& pool) {
     size = std::max(size, std::min(4 * (stats_.reserved_bytes + bytes), kRoomySegment) / bytes * bytes);
   }
   void* data = take_from_system(size);
-  if (data == nullptr) {
+  const bool is_recording = set_aside_.contains(pool.first);  // nothing may be returned then
+  if (data == nullptr && !is_recording) {
     return_free_segments();
     data = take_from_system(size = bytes);
+  }
+  if (data == nullptr && !is_recording && !set_aside_.empty()) {
+    set_aside_.clear();
+    return_free_segments();
+    data = take_from_system(bytes);
   }
   if (data == nullptr) return false;
   list_gap(pieces_.emplace(static_cast<char*>(data), Piece{size, pool, stats_.system_allocations, true, true}).first);
@@ -134,10 +140,26 @@ void CachingAllocator::return_free_segments() {
   for (auto next = pieces_.begin(); next != pieces_.end();) {
     const auto piece = next++;
     if (!piece->second.is_free || !piece->second.starts_segment || !ends_segment(piece)) continue;
+    if (set_aside_.contains(piece->second.pool.first)) continue;
     unlist_gap(piece);
     return_to_system(piece->first, piece->second.bytes);
     pieces_.erase(piece);
   }
+}
+
+void CachingAllocator::set_aside(kernels::StreamHandle stream) {
+  const std::lock_guard lock(mutex_);
+  set_aside_.insert(stream);
+}
+
+bool CachingAllocator::is_set_aside(kernels::StreamHandle stream) const {
+  const std::lock_guard lock(mutex_);
+  return set_aside_.contains(stream);
+}
+
+void CachingAllocator::take_back(kernels::StreamHandle stream) noexcept {
+  const std::lock_guard lock(mutex_);
+  set_aside_.erase(stream);
 }
 
 void CachingAllocator::release_cache() {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 #include <tuple>
 
 #include "engine/core/device.h"
@@ -33,6 +34,13 @@ class CachingAllocator {
   Block allocate(int64_t bytes, kernels::StreamHandle stream);
   void release(const Block& block) noexcept;
 
+  /// Keeps a stream's segments for a graph that goes on using them, though their blocks are free. They are still given
+  /// up if another stream would otherwise run out of memory, and `is_set_aside` then says so.
+  void set_aside(kernels::StreamHandle stream);
+  bool is_set_aside(kernels::StreamHandle stream) const;
+  void take_back(kernels::StreamHandle stream) noexcept;
+
+  bool is_caching() const { return caching_; }
   void release_cache();
   MemoryStats stats() const;
   void reset_peak();
@@ -66,6 +74,7 @@ class CachingAllocator {
   kernels::Runtime* runtime_;
   bool caching_;
   mutable std::mutex mutex_;
+  std::set<kernels::StreamHandle> set_aside_;
   Pieces pieces_;
   std::map<std::tuple<Pool, int64_t, char*>, int64_t> gaps_;  ///< their sizes, by pool, segment and address
   MemoryStats stats_;

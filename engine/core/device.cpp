@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <memory>
 
-#include "engine/core/device_state.h"
+#include "engine/core/graph.h"
 #include "engine/core/stream.h"
 
 namespace kinema {
@@ -65,6 +65,19 @@ DeviceState::DeviceState(Device device, kernels::Backend* backend)
   if (device.kind == Device::Kind::cuda) main_stream = runtime().create_stream();
 }
 
+kernels::StreamHandle DeviceState::borrow_stream() {
+  const std::lock_guard lock(mutex_);
+  if (spare_streams_.empty()) return runtime().create_stream();
+  const kernels::StreamHandle stream = spare_streams_.back();
+  spare_streams_.pop_back();
+  return stream;
+}
+
+void DeviceState::return_stream(kernels::StreamHandle stream) noexcept {
+  const std::lock_guard lock(mutex_);
+  spare_streams_.push_back(stream);
+}
+
 DeviceState& device_state(Device device) {
   if (device.kind == Device::Kind::cuda) return cuda_state(device);
   static auto* cpu = new DeviceState(Device::cpu(), &kernels::cpu_backend());
@@ -107,7 +120,9 @@ const std::string& why_no_cuda() { return cuda_library().why_not; }
 int cuda_device_count() { return why_no_cuda().empty() ? cuda_library().backend->runtime->device_count() : 0; }
 
 void synchronize(Device device) {
-  if (device.kind == Device::Kind::cuda) activate(device).runtime().synchronize(Stream::current(device).handle());
+  if (device.kind != Device::Kind::cuda) return;
+  note_host_contact();
+  activate(device).runtime().synchronize(Stream::current(device).handle());
 }
 
 MemoryStats memory_stats(Device device) { return device_state(device).allocator.stats(); }

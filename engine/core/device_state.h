@@ -9,11 +9,20 @@ struct DeviceState {
   DeviceState(Device device, kernels::Backend* backend);
 
   kernels::Runtime& runtime() const { return *backend->runtime; }
+  kernels::GpuRuntime& gpu() const { return static_cast<kernels::GpuRuntime&>(runtime()); }
+
+  /// A stream that nothing else uses until it is returned.
+  kernels::StreamHandle borrow_stream();
+  void return_stream(kernels::StreamHandle stream) noexcept;
 
   kernels::Backend* backend;  ///< null on the meta device
   kernels::DeviceInfo info;
   kernels::StreamHandle main_stream = nullptr;
   CachingAllocator allocator;
+
+ private:
+  std::mutex mutex_;
+  std::vector<kernels::StreamHandle> spare_streams_;
 };
 
 /// KINEMA_CUDA_LIBRARY if that is set; else lib/ beside the program's folder; else wherever the loader looks.

@@ -16,6 +16,8 @@ std::atomic<uint64_t> launches;
 
 uint64_t kernels_launched() { return launches.load(std::memory_order_relaxed); }
 
+void detail::count_launch() { launches.fetch_add(1, std::memory_order_relaxed); }
+
 double& detail::flop_counter() {
   thread_local double flops = 0;
   return flops;
@@ -27,7 +29,7 @@ detail::Launch::Launch(Device device)
     : device_(device),
       table_(&activate(device).backend->kernels),
       context_{device.index, Stream::current(device).handle(), current_precision() == Precision::tf32, this} {
-  launches.fetch_add(1, std::memory_order_relaxed);
+  count_launch();
 }
 
 void* detail::Launch::take(int64_t bytes) {

@@ -1,6 +1,9 @@
 // The one way from an op to a kernel.
 #pragma once
 
+#include <optional>
+
+#include "engine/core/profile.h"
 #include "engine/core/tensor.h"
 #include "kernels/backend/backend.h"
 
@@ -10,6 +13,7 @@ namespace detail {
 
 /// This thread's count behind flops_launched().
 double& flop_counter();
+void count_launch();
 
 /// One kernel call's context and temporary memory.
 class Launch final : kernels::Scratch {
@@ -30,12 +34,23 @@ class Launch final : kernels::Scratch {
   std::vector<std::shared_ptr<Storage>> scratch_;
 };
 
+template <class Call>
+Span span_of(const Call& call) {
+  Span span{std::string(Call::kName), /*is_kernel=*/true};
+  if constexpr (requires { call.label(); }) span.name = call.label();
+  if constexpr (requires { call.flops(); }) span.flops = call.flops();
+  if constexpr (requires { call.bytes(); }) span.bytes = static_cast<double>(call.bytes());
+  return span;
+}
+
 }  // namespace detail
 
 /// Runs a kernel contract on the device's current stream. The meta device only counts its FLOPs.
 template <class Call>
 void launch(Device device, const Call& call) {
   if constexpr (requires { call.flops(); }) detail::flop_counter() += call.flops();
+  std::optional<TraceRange> profiled;
+  if (is_profiling()) profiled.emplace(device, detail::span_of(call));
   if (device.kind != Device::Kind::meta) detail::Launch(device).run(call);
 }
 

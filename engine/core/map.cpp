@@ -61,9 +61,10 @@ DType result_dtype(std::initializer_list<Operand> inputs) {
   return *result;
 }
 
-void detail::map_into(MapFunction function, const Tensor& out, std::initializer_list<Operand> inputs) {
+void detail::map_into(MapFunction function, const Tensor& out, std::initializer_list<Operand> inputs,
+                      std::string_view op) {
   if (out.numel() == 0) return;
-  kernels::Pointwise call{function.id, compute_dtype(function, out.dtype(), inputs), out};
+  kernels::Pointwise call{function.id, compute_dtype(function, out.dtype(), inputs), out, {}, op};
   std::array<kernels::View*, 4> views{&call.out};
   size_t view_count = 1;
   kernels::Operand* operand = call.inputs.data();
@@ -105,7 +106,7 @@ Tensor detail::map(std::string_view op, MapFunction function, std::optional<DTyp
     if (!function.integers && !is_floating(*dtype)) dtype = DType::f32;
   }
   Tensor out = empty_strided(shape, strides, *dtype, first->device());
-  map_into(function, out, inputs);
+  map_into(function, out, inputs, op);
   return out;
 }
 

@@ -23,7 +23,7 @@ constexpr MapFunction map_function() {
   return {fn::Functions::index_of<F>(), F::kIntegers};
 }
 
-void map_into(MapFunction function, const Tensor& out, std::initializer_list<Operand> inputs);
+void map_into(MapFunction function, const Tensor& out, std::initializer_list<Operand> inputs, std::string_view op);
 Tensor map(std::string_view op, MapFunction function, std::optional<DType> dtype,
            std::initializer_list<Operand> inputs);
 
@@ -32,7 +32,8 @@ Tensor map(std::string_view op, MapFunction function, std::optional<DType> dtype
 /// out = F(inputs...), with the inputs broadcast to out's shape.
 template <class F, class... Operands>
 void map_into(const Tensor& out, const Operands&... inputs) {
-  detail::map_into(detail::map_function<F, Operands...>(), out, {inputs...});
+  detail::map_into(detail::map_function<F, Operands...>(), out, {inputs...},
+                   std::is_same_v<F, fn::Copy> ? "copy" : "pointwise");
 }
 
 /// F(inputs...), with PyTorch's broadcasting and promotion, laid out like the first input that has the full shape.

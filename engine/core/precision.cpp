@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "engine/core/storage.h"
+#include "engine/core/graph.h"
 
 namespace kinema {
 namespace {
@@ -44,6 +44,7 @@ Tensor rounded(const Tensor& tensor, DType dtype) {
   Storage& storage = *tensor.storage();
   if (!storage.rounded || tensor.dtype() != DType::f32 || !is_half(dtype)) return tensor.detach().to(dtype);
 
+  if (Graph* graph = Graph::recording()) graph->uses(tensor.storage());
   Storage::Rounded& copy = *storage.rounded;
   const int64_t count = storage.bytes() / size_of(DType::f32);
   if (copy.dtype != dtype) {

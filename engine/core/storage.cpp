@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
-#include "engine/core/device_state.h"
+#include "engine/core/graph.h"
 #include "engine/core/stream.h"
 
 namespace kinema {
 
 Storage::Storage(Device device, int64_t bytes) : device_(device), bytes_(bytes) {
   if (bytes == 0) return;
+  if (Graph* graph = Graph::recording()) graph->made(*this);
   const auto block = device_state(device).allocator.allocate(bytes, Stream::current(device).handle());
   data_ = block.data;
   block_bytes_ = block.bytes;
@@ -28,7 +29,14 @@ void Storage::release() noexcept {
   } catch (const Error&) {
     return;  // The device has failed, and the next launch will say so. A block that may be in use must not be reused.
   }
-  state.allocator.release({data_, std::exchange(block_bytes_, 0), stream_});
+  const CachingAllocator::Block block{data_, std::exchange(block_bytes_, 0), stream_};
+  if (Graph* graph = Graph::recording(); graph == nullptr || !graph->adopts(device_, block))
+    state.allocator.release(block);
+}
+
+void Storage::mark_changed() {
+  ++version_;
+  if (Graph* graph = Graph::recording()) graph->wrote(*this);
 }
 
 void Storage::move_into(const std::shared_ptr<Storage>& flat, int64_t byte_offset) {

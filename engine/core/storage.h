@@ -30,7 +30,7 @@ class Storage {
 
   /// Rises with each write in place, which is how saved tensors and rounded copies are found to be stale.
   uint64_t version() const { return version_; }
-  void mark_changed() { ++version_; }
+  void mark_changed();
 
   /// Gives up its own memory for a part of `flat`, which already holds the same contents. Every tensor on this storage
   /// follows, so an optimiser can gather parameters into one buffer behind the layers' backs.

@@ -35,4 +35,20 @@ void Stream::uses(const Tensor& tensor) const { tensor.storage()->used_on(handle
 
 StreamScope::StreamScope(const Stream& stream) : handle_(scoped_handle(stream.device()), stream.handle()) {}
 
+StateDict Uploader::operator()(const StateDict& batch) {
+  const Device device = copies_.device();
+  if (device.kind != Device::Kind::cuda) return batch.to(device);
+  const Stream user = Stream::current(device);
+  StateDict arrived;
+  {
+    const StreamScope scope(copies_);
+    arrived = batch.to(device);
+  }
+  user.wait_for(copies_);
+  for (const auto& [name, tensor] : arrived) user.uses(tensor);
+  // Freeing a batch makes later copies wait for its users. Done only now, that has not held this one up.
+  latest_ = arrived;
+  return arrived;
+}
+
 }  // namespace kinema

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/core/scoped.h"
-#include "engine/core/tensor.h"
+#include "engine/core/state_dict.h"
 
 namespace kinema {
 
@@ -11,6 +11,9 @@ class Stream {
   static Stream create(Device device);
   /// Where this thread's ops on `device` go: its innermost StreamScope there, or else the device's main stream.
   static Stream current(Device device);
+
+  /// A cudaStream_t, which must outlast the tensors that are made on it.
+  static Stream from_handle(Device device, void* handle) { return {device, handle}; }
 
   Device device() const { return device_; }
   void* handle() const { return handle_; }
@@ -33,6 +36,20 @@ class StreamScope {
 
  private:
   Scoped<void*> handle_;
+};
+
+/// Moves batches to a device. On a GPU each is copied on a stream of its own, while the one before is being worked on.
+class Uploader {
+ public:
+  explicit Uploader(Device device) : copies_(Stream::create(device)) {}
+
+  Device device() const { return copies_.device(); }
+  /// Ready for the current stream.
+  StateDict operator()(const StateDict& batch);
+
+ private:
+  Stream copies_;
+  StateDict latest_;
 };
 
 }  // namespace kinema

@@ -3,7 +3,7 @@
 
 #include <cstring>
 
-#include "engine/core/device_state.h"
+#include "engine/core/graph.h"
 #include "engine/core/layout.h"
 #include "engine/core/map.h"
 #include "engine/core/storage.h"
@@ -33,6 +33,7 @@ Tensor apart_from(const Tensor& destination, const Tensor& source) {
 void transfer(const Tensor& to, const Tensor& from) {
   const bool uploading = from.device() == Device::cpu();
   const Device gpu = uploading ? to.device() : from.device();
+  note_host_contact();
   kernels::Runtime& runtime = activate(gpu).runtime();
   if (uploading) {
     runtime.upload(to.raw_data(), from.raw_data(), to.nbytes(), Stream::current(gpu).handle());
@@ -60,6 +61,7 @@ int Tensor::wrap(int64_t axis) const {
 
 void* Tensor::raw_data() const {
   if (!defined() || storage_->data() == nullptr) return nullptr;
+  if (Graph* graph = Graph::recording()) graph->uses(storage_);
   return static_cast<char*>(storage_->data()) + offset_ * size_of(dtype_);
 }
 

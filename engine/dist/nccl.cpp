@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <map>
 
-#include "engine/core/device_state.h"
+#include "engine/core/graph.h"
 #include "engine/core/stream.h"
 #include "engine/dist/transport.h"
 #include "kernels/collective/collective.h"
@@ -36,9 +36,14 @@ class NcclTransport final : public Transport {
       : device_(device), ledger_(ledger), gpus_(std::move(gpus)) {}
 
   void start(const Call& call, Collective kind, const Tensor& tensor) override {
-    {
-      const std::lock_guard lock(mutex_);
-      calls_.push_back(call);
+    if (Graph* graph = Graph::recording()) {
+      ledger_.close(call);
+      graph->after_each_launch(this, [this] {
+        expect(ledger_.open("the collectives in a graph"));
+        gpus_->count_as_collective(Stream::current(device_).handle());
+      });
+    } else {
+      expect(call);
     }
     in_use_.push_back(tensor);
     void* const stream = Stream::current(device_).handle();
@@ -64,10 +69,16 @@ class NcclTransport final : public Transport {
 
   void close() override {
     finish();
+    synchronize(device_);  // for any graph
     gpus_->close();
   }
 
  private:
+  void expect(const Call& call) {
+    const std::lock_guard lock(mutex_);
+    calls_.push_back(call);
+  }
+
   Device device_;
   Ledger& ledger_;
   std::vector<Tensor> in_use_;

@@ -133,7 +133,8 @@ Tensor AdamW::gradient_norm(const Tensor& loss_scale) {
 Tensor AdamW::rates(const Tensor& norm, const Tensor& apply, const Tensor& loss_scale) {
   std::vector<uint8_t> present;
   for (const auto& [name, parameter] : parameters_) present.push_back(gradient_of(parameter).defined());
-  if (present != had_gradient_) has_gradient_.copy_(from_host(present.data(), steps_.shape(), DType::boolean));
+  if (present != had_gradient_)  // a new tensor, since a graph may go on reading the old one
+    has_gradient_ = from_host(present.data(), steps_.shape(), DType::boolean, steps_.device());
   had_gradient_ = present;
 
   const Tensor active = has_gradient_ * apply;

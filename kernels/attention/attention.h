@@ -49,6 +49,7 @@ struct AttentionProblem {
     const double pairs = mask.sparsity.block > 0 ? mask.sparsity.allowed_pairs : mask.causal ? dense / 2 : dense;
     return 2 * pairs * static_cast<double>(q.sizes.slice(0, 3).product() * (q.size(4) + v.size(4)));
   }
+  int64_t bytes() const { return bytes_in(q, k, v, rotary); }
 };
 
 /// out = dropout(softmax(scale * q k^T)) v.
@@ -59,6 +60,7 @@ struct AttentionForward {
   AttentionProblem problem;
 
   double flops() const { return problem.flops(); }
+  int64_t bytes() const { return bytes_in(out, log_sum, problem); }
 };
 
 struct AttentionBackward {
@@ -68,6 +70,7 @@ struct AttentionBackward {
   AttentionProblem problem;
 
   double flops() const { return 2 * problem.flops(); }
+  int64_t bytes() const { return bytes_in(dq, dk, dv, dout, out, log_sum, problem); }
 };
 
 /// One query against a cache: row `position` of causal attention. Keys past it hold garbage, and are not read; nor are

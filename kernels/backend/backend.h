@@ -4,6 +4,8 @@
 // implements it as `void f(const Context&, const Call&)`. The engine has checked shapes and types by then. Outputs
 // are written in full and, unless the contract says so, are neither read nor aliased. Kernels never synchronise with
 // the host. Their sums have a fixed order, so the same hardware and thread count give the same bits.
+//
+// For profiles, a contract may also have `flops()`, `bytes()` (the least that it must move) and a `label()`.
 #pragma once
 
 #include <string>
@@ -17,6 +19,7 @@ namespace kinema::kernels {
 
 using StreamHandle = void*;
 using EventHandle = void*;
+using GraphHandle = void*;
 
 /// Temporary device memory: aligned to 256 bytes, not initialised, and good for the work that this call enqueues.
 class Scratch {
@@ -98,8 +101,28 @@ class Runtime {
   virtual void destroy_event(EventHandle event) noexcept = 0;
 };
 
+/// What only a GPU has.
+class GpuRuntime : public Runtime {
+ public:
+  /// Until the end of the capture, what this thread gives `stream` is recorded instead of run. Memory may be allocated
+  /// meanwhile, but not released.
+  virtual void begin_capture(StreamHandle stream) = 0;
+  virtual GraphHandle end_capture(StreamHandle stream) = 0;
+  virtual void abandon_capture(StreamHandle stream) noexcept = 0;
+  virtual void launch_graph(GraphHandle graph, StreamHandle stream) = 0;
+  virtual void destroy_graph(GraphHandle graph) noexcept = 0;
+
+  /// An event that notes when it is reached. `seconds_between` waits for two of them.
+  virtual EventHandle record_time(StreamHandle stream) = 0;
+  virtual double seconds_between(EventHandle earlier, EventHandle later) = 0;
+
+  /// NVTX ranges.
+  virtual void push_range(const char* name) noexcept = 0;
+  virtual void pop_range() noexcept = 0;
+};
+
 struct Backend {
-  Runtime* runtime = nullptr;
+  Runtime* runtime = nullptr;  ///< a GpuRuntime, in a GPU's
   KernelTable kernels;
 };
 

@@ -1,5 +1,7 @@
 #include "kernels/backend/cuda.h"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -65,23 +67,26 @@ class Staging {
 
   template <class Body>
   void for_each_piece(int64_t bytes, Body body) {
+    std::call_once(made_, [this] {
+      for (Buffer& buffer : buffers_) {
+        check(cudaMallocHost(&buffer.data, kBufferBytes), "pin host memory");
+        check(cudaEventCreateWithFlags(&buffer.idle, cudaEventDisableTiming), "create an event");
+      }
+    });
     for (int64_t offset = 0; offset < bytes; offset += kBufferBytes) {
       Buffer& buffer = buffers_[turn_++ % buffers_.size()];
       const std::lock_guard lock(buffer.mutex);
-      if (buffer.data == nullptr) check(cudaMallocHost(&buffer.data, kBufferBytes), "pin host memory");
-      if (buffer.idle == nullptr) {
-        check(cudaEventCreateWithFlags(&buffer.idle, cudaEventDisableTiming), "create an event");
-      }
       check(cudaEventSynchronize(buffer.idle), "finish a copy");
       body(buffer, offset, std::min(kBufferBytes, bytes - offset));
     }
   }
 
+  std::once_flag made_;
   std::array<Buffer, 16> buffers_;
   std::atomic<size_t> turn_ = 0;
 };
 
-class CudaRuntime final : public Runtime {
+class CudaRuntime final : public GpuRuntime {
  public:
   CudaRuntime() : devices_(count_devices()) {
     for (int device = 0; device < std::ssize(devices_); ++device) {
@@ -109,7 +114,11 @@ class CudaRuntime final : public Runtime {
 
   void* allocate(int64_t bytes) override {
     void* memory = nullptr;
+    // A capture forbids it, in case the graph was meant to allocate. Ours keep their memory.
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    check(cudaThreadExchangeStreamCaptureMode(&mode), "relax the rules of capture");
     const cudaError_t status = cudaMalloc(&memory, std::max<int64_t>(bytes, 1));
+    check(cudaThreadExchangeStreamCaptureMode(&mode), "restore the rules of capture");
     if (status == cudaErrorMemoryAllocation) {
       cudaGetLastError();  // or the next launch would report it
       return nullptr;
@@ -135,16 +144,47 @@ class CudaRuntime final : public Runtime {
   }
   void synchronize(StreamHandle stream) override { check(cudaStreamSynchronize(native(stream)), "finish its work"); }
 
-  EventHandle record_event(StreamHandle stream) override {
-    cudaEvent_t event = nullptr;
-    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
-    check(cudaEventRecord(event, native(stream)), "record an event");
-    return event;
-  }
+  EventHandle record_event(StreamHandle stream) override { return record(stream, cudaEventDisableTiming); }
   void wait_event(StreamHandle stream, EventHandle event) override {
     check(cudaStreamWaitEvent(native(stream), static_cast<cudaEvent_t>(event)), "wait for an event");
   }
   void destroy_event(EventHandle event) noexcept override { cudaEventDestroy(static_cast<cudaEvent_t>(event)); }
+
+  /// Other threads, such as the one that watches collectives, may go on using CUDA.
+  void begin_capture(StreamHandle stream) override {
+    check(cudaStreamBeginCapture(native(stream), cudaStreamCaptureModeThreadLocal), "begin a graph");
+  }
+  GraphHandle end_capture(StreamHandle stream) override {
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamEndCapture(native(stream), &graph), "record a graph");
+    cudaGraphExec_t executable = nullptr;
+    // With the priorities of the streams that were captured, which put collectives first.
+    const cudaError_t status = cudaGraphInstantiate(&executable, graph, cudaGraphInstantiateFlagUseNodePriority);
+    cudaGraphDestroy(graph);
+    check(status, "prepare a graph");
+    return executable;
+  }
+  void abandon_capture(StreamHandle stream) noexcept override {
+    cudaGraph_t graph = nullptr;
+    if (cudaStreamEndCapture(native(stream), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    cudaGetLastError();
+  }
+  void launch_graph(GraphHandle graph, StreamHandle stream) override {
+    check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), native(stream)), "launch a graph");
+  }
+  void destroy_graph(GraphHandle graph) noexcept override { cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(graph)); }
+
+  EventHandle record_time(StreamHandle stream) override { return record(stream, cudaEventDefault); }
+  double seconds_between(EventHandle earlier, EventHandle later) override {
+    const auto from = static_cast<cudaEvent_t>(earlier), to = static_cast<cudaEvent_t>(later);
+    for (cudaEvent_t event : {from, to}) check(cudaEventSynchronize(event), "finish its work");
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, from, to), "read its clock");
+    return milliseconds / 1e3;
+  }
+
+  void push_range(const char* name) noexcept override { nvtxRangePushA(name); }
+  void pop_range() noexcept override { nvtxRangePop(); }
 
  private:
   struct Device {
@@ -153,6 +193,13 @@ class CudaRuntime final : public Runtime {
   };
 
   static cudaStream_t native(StreamHandle stream) { return static_cast<cudaStream_t>(stream); }
+
+  static cudaEvent_t record(StreamHandle stream, unsigned flags) {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, flags), "create an event");
+    check(cudaEventRecord(event, native(stream)), "record an event");
+    return event;
+  }
 
   static int attribute(cudaDeviceAttr which, int device) {
     int value = 0;

@@ -10,11 +10,15 @@ struct RotationFrom6d {
   static constexpr std::string_view kName = "rotation_from_6d";
   View rotations;  ///< [n, 3, 3]
   View rows;       ///< [n, 6]
+
+  int64_t bytes() const { return bytes_in(rotations, rows); }
 };
 
 struct RotationFrom6dBackward {
   static constexpr std::string_view kName = "rotation_from_6d_backward";
   View drows, drotations, rows;
+
+  int64_t bytes() const { return bytes_in(drows, drotations, rows); }
 };
 
 /// transforms[j] = transforms[parents[j]] after a turn by rotations[j] about rest[j];  joints[j] = transforms[j]
@@ -26,6 +30,8 @@ struct KinematicChain {
   View rotations;   ///< [n, joints, 3, 3]
   View rest;        ///< [n, joints, 3]
   View parents;     ///< i32 [joints]: each before its children, and -1 for the root
+
+  int64_t bytes() const { return bytes_in(transforms, joints, rotations, rest); }
 };
 
 struct KinematicChainBackward {
@@ -34,6 +40,8 @@ struct KinematicChainBackward {
   View dtransforms;  ///< overwritten: each joint's gradient is added to its parent's
   View djoints;
   View transforms, rotations, rest, parents;
+
+  int64_t bytes() const { return bytes_in(drotations, drest, dtransforms, djoints, transforms, rotations, rest); }
 };
 
 /// The entries of row r of a sparse matrix are those in [starts[r], starts[r + 1]).
@@ -48,6 +56,8 @@ struct Skin {
   View out, points;  ///< [n, vertices, 3]
   View transforms;   ///< [n, joints, 3, 4]
   SparseRows by_vertex;
+
+  int64_t bytes() const { return bytes_in(out, points, transforms); }
 };
 
 struct SkinBackward {
@@ -55,6 +65,8 @@ struct SkinBackward {
   View dpoints, dtransforms;
   View dout, points, transforms;
   SparseRows by_vertex, by_joint;
+
+  int64_t bytes() const { return bytes_in(dpoints, dtransforms, dout, points, transforms); }
 };
 
 }  // namespace kinema::kernels

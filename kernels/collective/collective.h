@@ -21,6 +21,9 @@ class GpuGroup {
   /// Later work on `stream` waits for every collective so far.
   virtual void hold_back(StreamHandle stream) = 0;
 
+  /// Collectives that are captured into a graph are not counted below. This counts the work on `stream` so far as one.
+  virtual void count_as_collective(StreamHandle stream) = 0;
+
   /// These two are for any thread. The second throws an Error if a collective has failed, and so will never complete.
   virtual uint64_t count_completed() = 0;
   virtual void check_health() = 0;

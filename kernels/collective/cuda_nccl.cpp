@@ -87,6 +87,13 @@ class NcclGroup final : public GpuGroup {
     Mark(stream_).hold_back(static_cast<cudaStream_t>(stream));
   }
 
+  void count_as_collective(StreamHandle stream) override {
+    select(device_);
+    Mark end(static_cast<cudaStream_t>(stream));
+    const std::lock_guard lock(mutex_);
+    ends_.push_back(std::move(end));
+  }
+
   uint64_t count_completed() override {
     select(device_);
     const std::lock_guard lock(mutex_);
@@ -121,9 +128,9 @@ class NcclGroup final : public GpuGroup {
     select(device_);
     Mark(static_cast<cudaStream_t>(after)).hold_back(stream_);
     check_nccl(call(), "start a collective");
-    Mark end(stream_);
-    const std::lock_guard lock(mutex_);
-    ends_.push_back(std::move(end));
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    check(cudaStreamIsCapturing(stream_, &capture), "describe a stream");
+    if (capture == cudaStreamCaptureStatusNone) count_as_collective(stream_);
   }
 
   int device_, rank_, size_;

@@ -20,11 +20,23 @@ struct View {
   int64_t stride(int axis) const { return strides[axis]; }
   int64_t numel() const { return sizes.product(); }
 
+  /// Of its distinct elements; 0 if it is absent.
+  int64_t bytes() const {
+    int64_t count = data != nullptr || !sizes.empty() ? size_of(dtype) : 0;
+    for (int axis = 0; axis < sizes.size(); ++axis) count *= strides[axis] != 0 ? sizes[axis] : 1;
+    return count;
+  }
+
   template <class T>
   T* as() const {
     return static_cast<T*>(data);
   }
 };
+
+template <class... Operands>
+int64_t bytes_in(const Operands&... operands) {
+  return (operands.bytes() + ...);
+}
 
 inline View dense_view(void* data, DType dtype, const Dims& sizes) {
   return {data, dtype, sizes, contiguous_strides(sizes)};

@@ -38,6 +38,7 @@ struct ConvForward {
   Epilogue epilogue;
 
   double flops() const { return conv_flops(y, x, filter, geometry); }
+  int64_t bytes() const { return bytes_in(y, x, filter, epilogue); }
 };
 
 /// dx = epilogue(the gradient of x), in the inputs' type. It is also the transposed convolution, hence the epilogue.
@@ -48,6 +49,7 @@ struct ConvDataGradient {
   Epilogue epilogue;
 
   double flops() const { return conv_flops(dy, dx, filter, geometry); }
+  int64_t bytes() const { return bytes_in(dx, dy, filter, epilogue); }
 };
 
 struct ConvFilterGradient {
@@ -58,6 +60,7 @@ struct ConvFilterGradient {
   bool accumulate = false;
 
   double flops() const { return conv_flops(dy, x, dfilter, geometry); }
+  int64_t bytes() const { return bytes_in(x, dy) + (accumulate ? 2 : 1) * dfilter.bytes(); }
 };
 
 }  // namespace kinema::kernels

@@ -21,6 +21,7 @@ struct Depthwise {
   bool reversed = false;  ///< takes the taps backwards, which gives the gradient of x
 
   double flops() const { return depthwise_flops(y, filter); }
+  int64_t bytes() const { return bytes_in(y, x, filter, bias, addend); }
 };
 
 struct DepthwiseFilterGradient {
@@ -28,6 +29,7 @@ struct DepthwiseFilterGradient {
   View dfilter, x, dy;
 
   double flops() const { return depthwise_flops(dy, dfilter); }
+  int64_t bytes() const { return bytes_in(dfilter, x, dy); }
 };
 
 }  // namespace kinema::kernels

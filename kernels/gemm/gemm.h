@@ -13,6 +13,8 @@ struct Epilogue {
   View bias;    ///< [columns], optional; f32 (f64 for an f64 product)
   View addend;  ///< optional, with out's type and layout; may be `out`, which accumulates
   Activation activation = Activation::none;
+
+  int64_t bytes() const { return bytes_in(bias, addend); }
 };
 
 /// out[i] = epilogue(a[i] b[i]).
@@ -28,6 +30,7 @@ struct Gemm {
   Epilogue epilogue;
 
   double flops() const { return 2.0 * static_cast<double>(out.numel()) * static_cast<double>(a.size(2)); }
+  int64_t bytes() const { return bytes_in(out, a, b, epilogue); }
 };
 
 }  // namespace kinema::kernels

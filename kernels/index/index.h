@@ -2,6 +2,8 @@
 // the row as all one bits (NaN) or skips the write.
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/common/view.h"
 
 namespace kinema::kernels {
@@ -12,6 +14,8 @@ struct GatherRows {
   View out;    ///< [outer, n, width]
   View table;  ///< [outer, rows, width]
   View index;  ///< i64 [outer, n], any strides
+
+  int64_t bytes() const { return bytes_in(out, index) + std::min(out.bytes(), table.bytes()); }
 };
 
 /// table[o, index[o, j], :] = values[o, j, :], for any type. Indices are distinct; other rows keep their contents.
@@ -20,6 +24,8 @@ struct ScatterRows {
   View table;   ///< [outer, rows, width]
   View values;  ///< [outer, n, width]
   View index;   ///< i64 [outer, n], any strides
+
+  int64_t bytes() const { return 2 * values.bytes() + index.bytes(); }
 };
 
 /// sums[o, r, :] = the sum of values[o, j, :] over all j with index[o, j] == r, in a fixed order, without
@@ -31,6 +37,8 @@ struct SegmentSum {
   View counts;  ///< f32 [outer, rows], optional
   View values;  ///< floating [outer, n, width]; the last stride is 1, the others are free
   View index;   ///< i64 [outer, n], any strides
+
+  int64_t bytes() const { return bytes_in(sums, counts, values, index); }
 };
 
 }  // namespace kinema::kernels

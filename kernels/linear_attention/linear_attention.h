@@ -21,6 +21,7 @@ struct LinearAttentionForward {
   float epsilon;
 
   double flops() const { return 2 * linear_attention_flops(y); }
+  int64_t bytes() const { return bytes_in(y, qkv); }
 };
 
 /// Makes S and N again. With G the gradient of N:  dQ = G S^T,  dS = Q^T G,  dK = V dS^T,  dV = K dS.
@@ -30,6 +31,7 @@ struct LinearAttentionBackward {
   float epsilon;
 
   double flops() const { return 4 * linear_attention_flops(dy); }
+  int64_t bytes() const { return bytes_in(dqkv, dy, qkv); }
 };
 
 }  // namespace kinema::kernels

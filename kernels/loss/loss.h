@@ -11,6 +11,8 @@ struct CrossEntropyForward {
   View loss, log_sum;  ///< f32 [rows]
   View logits;         ///< [rows, classes]; f32, bf16 or f16
   View target;         ///< i64 [rows]
+
+  int64_t bytes() const { return bytes_in(loss, log_sum, logits, target); }
 };
 
 /// dlogits = dloss * (exp(logits - log_sum) - one_hot(target)).
@@ -19,6 +21,8 @@ struct CrossEntropyBackward {
   View dlogits;  ///< like logits
   View dloss;    ///< f32 [rows], any stride
   View logits, log_sum, target;
+
+  int64_t bytes() const { return bytes_in(dlogits, dloss, logits, log_sum, target); }
 };
 
 }  // namespace kinema::kernels

@@ -30,6 +30,8 @@ struct GroupNormForward {
   int group_size;
   float epsilon;
   bool silu;
+
+  int64_t bytes() const { return bytes_in(y, x); }
 };
 
 /// Backward's view of it: with c = x - mean, g is dy times the SiLU's slope at c * scale + bias, or dy itself.
@@ -38,6 +40,8 @@ struct GroupNormUpstream {
   View mean, scale;  ///< [samples, channels]: the group's mean, and its inverse deviation times the gain
   View bias;         ///< [channels]
   bool silu;
+
+  int64_t bytes() const { return bytes_in(dy, x); }
 };
 
 /// moment = sum(g * c) and total = sum(g), over each sample's rows.
@@ -45,6 +49,8 @@ struct GroupNormSums {
   static constexpr std::string_view kName = "group_norm_sums";
   View moment, total;  ///< [samples, channels]
   GroupNormUpstream upstream;
+
+  int64_t bytes() const { return upstream.bytes(); }
 };
 
 /// dx = g * scale - c * slope - offset.
@@ -53,6 +59,8 @@ struct GroupNormBackward {
   View dx;             ///< like x
   View slope, offset;  ///< [samples, channels]
   GroupNormUpstream upstream;
+
+  int64_t bytes() const { return bytes_in(dx, upstream); }
 };
 
 }  // namespace kinema::kernels

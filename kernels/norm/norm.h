@@ -39,6 +39,8 @@ struct LayerNormForward {
   Activation activation = Activation::none;
   bool centres = true;
   View skip;  ///< like y, optional
+
+  int64_t bytes() const { return bytes_in(y, sum, mean, rstd, x, residual, gain, bias, skip); }
 };
 
 /// With c = s - mean and g = dy * gain (dy masked by the recomputed activation):
@@ -55,6 +57,8 @@ struct LayerNormBackward {
   Dropout dropout;
   Activation activation = Activation::none;
   bool centres = true;  ///< otherwise mean(g) is left out
+
+  int64_t bytes() const { return bytes_in(ds, dx, dgain, dbias, dy, s, addend, mean, rstd, gain, bias); }
 };
 
 // Batch norm is a reduction and a pointwise pass in each direction, so that processes can pool statistics in between.
@@ -63,6 +67,8 @@ struct ChannelMoments {
   static constexpr std::string_view kName = "channel_moments";
   View mean, variance;  ///< dense, of [groups, channels]
   View x;               ///< [groups, rows, channels]
+
+  int64_t bytes() const { return x.bytes(); }
 };
 
 /// z = (x - mean) / sqrt(variance + epsilon);  y = activation(z * gain + bias).
@@ -77,6 +83,8 @@ struct BatchNormForward {
   View y, x;  ///< [rows, channels]
   BatchNormTransform transform;
   View skip;  ///< like y, optional; added last
+
+  int64_t bytes() const { return bytes_in(y, x, skip); }
 };
 
 /// With g = dy masked by the recomputed activation: dgain = sum(g * z) and dbias = sum(g), over the rows.
@@ -85,6 +93,8 @@ struct BatchNormSums {
   View dgain, dbias;  ///< [channels], overwritten
   View dy, x;         ///< [rows, channels]
   BatchNormTransform transform;
+
+  int64_t bytes() const { return bytes_in(dy, x); }
 };
 
 /// dx = addend + gain / sqrt(variance + epsilon) * (g - (dbias + z * dgain) * inverse_count).
@@ -95,6 +105,8 @@ struct BatchNormBackward {
   View dgain, dbias;  ///< from BatchNormSums
   BatchNormTransform transform;
   float inverse_count;  ///< 1 / the rows behind the statistics, or 0 if they were constants
+
+  int64_t bytes() const { return bytes_in(dx, dy, x, addend); }
 };
 
 }  // namespace kinema::kernels

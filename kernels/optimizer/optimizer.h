@@ -34,6 +34,8 @@ struct AdamUpdate {
   View rates;               ///< f32 [parameters, 5], rows of AdamRates
   float one_minus_beta1, one_minus_beta2, epsilon;
   bool averages_idle = false;  ///< the average of a parameter that is not active moves too
+
+  int64_t bytes() const { return 2 * bytes_in(weight, m, v, average) + bytes_in(grad, low, owner); }
 };
 
 }  // namespace kinema::kernels

@@ -68,6 +68,10 @@ struct Pointwise {
   DType compute;  ///< f32, f64, or i64 for functions with kIntegers
   View out;       ///< at least one axis
   std::array<Operand, 3> inputs;
+  std::string_view op = kName;
+
+  std::string_view label() const { return op; }
+  int64_t bytes() const { return bytes_in(out, inputs[0].view, inputs[1].view, inputs[2].view); }
 };
 
 }  // namespace kinema::kernels

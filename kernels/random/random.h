@@ -26,6 +26,8 @@ struct RandomFill {
   Distribution distribution;
   Draw draw;
   float scale = 1, shift = 0;
+
+  int64_t bytes() const { return out.bytes(); }
 };
 
 /// The permutation of group g is keyed by `generator` with g added to its key.
@@ -40,6 +42,8 @@ struct RandomRows {
   View out;  ///< i64 [groups, count], count <= population
   int64_t population;
   Draw draw;
+
+  int64_t bytes() const { return out.bytes(); }
 };
 
 /// out = addend + (kept ? x * scale : 0). With the upstream gradient as x, it is its own backward.
@@ -49,6 +53,8 @@ struct ApplyDropout {
   View x;       ///< [n]
   View addend;  ///< [n], optional; may be `out`
   Dropout dropout;
+
+  int64_t bytes() const { return bytes_in(out, x, addend); }
 };
 
 /// With p = softmax(logits / temperature), the smallest k with p[0] + ... + p[k] > u, or the last if there is none.
@@ -58,6 +64,8 @@ struct SampleCategorical {
   View logits;   ///< f32 [rows, classes]
   View uniform;  ///< f32 [rows]
   float temperature;
+
+  int64_t bytes() const { return bytes_in(out, logits, uniform); }
 };
 
 }  // namespace kinema::kernels

@@ -18,6 +18,8 @@ struct Reduce {
   View in;                  ///< [outer, n, inner], any type
   double scale = 1;         ///< multiplies sums of floats
   bool accumulate = false;  ///< sums add to `out`
+
+  int64_t bytes() const { return bytes_in(out, in); }
 };
 
 }  // namespace kinema::kernels

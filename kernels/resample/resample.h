@@ -13,6 +13,8 @@ struct MaxPoolForward {
   View x;
   std::array<int, 3> window;  ///< at most 256 taps
   ConvGeometry geometry;
+
+  int64_t bytes() const { return bytes_in(y, winner, x); }
 };
 
 /// Each input position sums the gradients of the windows that it won.
@@ -21,6 +23,8 @@ struct MaxPoolBackward {
   View dx, dy, winner;
   std::array<int, 3> window;
   ConvGeometry geometry;
+
+  int64_t bytes() const { return bytes_in(dx, dy, winner); }
 };
 
 }  // namespace kinema::kernels

@@ -21,6 +21,8 @@ struct Regroup {
 
   bool is_fine(const View& view) const { return view && view.size(1) != height; }
   int64_t slots(const View& view) const { return view ? view.size(3) * (is_fine(view) ? 4 : 1) : 0; }
+
+  int64_t bytes() const { return bytes_in(out, base, source); }
 };
 
 }  // namespace kinema::kernels

@@ -14,6 +14,7 @@ struct NearestCode {
   View codes;  ///< [books, count, width], of z's type
 
   double flops() const { return 2.0 * static_cast<double>(z.numel()) * static_cast<double>(codes.size(1)); }
+  int64_t bytes() const { return bytes_in(index, z, codes); }
 };
 
 }  // namespace kinema::kernels

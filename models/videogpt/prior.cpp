@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "engine/autograd/autograd.h"
+#include "engine/core/graphed.h"
 #include "engine/core/random.h"
 #include "engine/nn/residual_stream.h"
 #include "engine/ops/ops.h"
@@ -229,7 +230,7 @@ Prior::Sample Prior::sample(int64_t batch, const Condition& condition, double te
                                                                     : nn::KeyValueCache{});
   }
 
-  // The position lives on the device, so every pass of the loop launches the same kernels with the same arguments.
+  // The position lives on the device, so every token takes the same kernels with the same arguments: one graph.
   const Tensor position = zeros({1}, DType::i64, device), one = ones({1}, DType::i64, device);
   const auto apply = [&](size_t i, const Tensor& x) {
     const Branch& branch = net.branches[i];
@@ -239,13 +240,17 @@ Prior::Sample Prior::sample(int64_t batch, const Condition& condition, double te
   };
   const Tensor codes = zeros({batch, length}, DType::i64, device), previous = net.start.expand({batch, 1, -1}).clone();
   const Tensor all_logits = keep_logits ? zeros({batch, length, vocabulary}, DType::f32, device) : Tensor();
-  for (int64_t token = 0; token < length; ++token, position.add_(one)) {
+  const auto decode = [&](const StateDict&) {
     const Tensor logits = net.transform(previous + index_select(positions, 0, position), context, apply);
     const Tensor code = sample_categorical(logits, index_select(uniform, 1, position), temperature);
     index_copy_(codes, 1, position, code);
     if (keep_logits) index_copy_(all_logits, 1, position, logits);
     previous.copy_(index_select(inputs, 0, code + index_select(first_rows, 0, position)));
-  }
+    position.add_(one);
+    return StateDict();
+  };
+  Graphed graphed(device);
+  for (int64_t token = 0; token < length; ++token) graphed(decode);
   return {codes.unflatten(1, net.grid), keep_logits ? all_logits.unflatten(1, net.grid) : Tensor()};
 }
 

@@ -1,50 +1,24 @@
 // Small files that claim to be enormous. Each is refused for its cause while the process may take little more memory.
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include "engine/io/json.h"
 #include "engine/io/npy.h"
 #include "engine/io/pickle.h"
 #include "engine/io/safetensors.h"
 #include "engine/io/torch_file.h"
 #include "engine/io/yaml.h"
-#include "tests/io/files.h"
+#include "tests/io/memory_cap.h"
 
 namespace kinema::io {
 namespace {
 
 using namespace std::string_literals;
+using test::memory;
 
-/// In bytes, from /proc/self/status.
-int64_t memory(const std::string& field) {
-  std::ifstream status("/proc/self/status");
-  int64_t kib = 0;
-  for (std::string word; status >> word && !(word == field + ":" && status >> kib);) continue;
-  return kib << 10;
-}
-
-class Limits : public test::WithFolder {
+class Limits : public test::UnderMemoryCap {
  protected:
-  void SetUp() override {
-    WithFolder::SetUp();
-    ::getrlimit(RLIMIT_AS, &usual_);
-#ifndef __SANITIZE_ADDRESS__  // which holds on to what is freed
-    const rlimit cap{static_cast<rlim_t>(memory("VmSize") + (512 << 20)), usual_.rlim_max};
-    ASSERT_EQ(::setrlimit(RLIMIT_AS, &cap), 0);
-#endif
-  }
-  void TearDown() override {
-    ::setrlimit(RLIMIT_AS, &usual_);
-    WithFolder::TearDown();
-  }
-
   void load_pickle(const std::string& program) const {
     Reader file(write("x", program));
     unpickle(file, [](const std::string&, DType dtype, int64_t numel) { return empty({numel}, dtype); });
   }
-
- private:
-  rlimit usual_{};
 };
 
 std::string with_length(const std::string& header) {

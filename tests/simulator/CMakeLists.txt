@@ -37,6 +37,7 @@ simulator_test(simulator_scalar_test SOURCES proof/scalar_test.cu GPUS a100 h100
 simulator_test(simulator_faults_test SOURCES proof/faults_test.cu GPUS a100 rtx h100
                ARCHITECTURES ${KINEMA_CUDA_SM80} ${KINEMA_CUDA_SM90})
 simulator_test(simulator_cublaslt_test SOURCES proof/cublaslt_test.cpp LIBRARIES CUDA::cublasLt GPUS a100)
+simulator_test(simulator_graphs_test SOURCES proof/graphs_test.cpp GPUS a100)
 simulator_test(simulator_cub_test SOURCES proof/cub_test.cu GPUS a100 ARCHITECTURES ${KINEMA_CUDA_SM80})
 if(TARGET kinema_nccl)
   simulator_test(simulator_nccl_test SOURCES proof/nccl_test.cpp LIBRARIES ${NCCL_LIBRARY} GPUS a100)

@@ -98,6 +98,15 @@ TEST_F(Programs, ARunFolderHoldsWhatItShould) {
   EXPECT_TRUE(text_of(folder / "pictures/a.gif").starts_with("GIF89a"));
 }
 
+TEST_F(Programs, ANameCannotCommandTheTerminal) {
+  const Result result = run(kVqvae + " --out @/a\033[2J --steps 1 eval.every=0 sample.every=0");
+  for (const std::string& text :
+       {result.out, text_of(folder / "a\033[2J/train.log"), attempt("vqvae eval @/absent/a\033[2J").errors}) {
+    EXPECT_THAT(text, HasSubstr("a\\x1b[2J"));
+    EXPECT_EQ(text.find('\033'), text.npos);
+  }
+}
+
 TEST_F(Programs, ResumingGivesTheSameBits) {
   train_vqvae();
   int count = 0;

@@ -11,6 +11,7 @@
 #include "trainers/core/evaluate.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
+#include "trainers/core/profile.h"
 #include "trainers/core/provenance.h"
 #include "trainers/core/restored.h"
 #include "trainers/core/stepper.h"
@@ -67,6 +68,16 @@ double flops_of_step(Stepper& stepper, const StateDict& batch) {
   const double before = flops_launched();
   stepper.step(batch);
   return flops_launched() - before;
+}
+
+void profile_step(Stepper& stepper, const StateDict& batch, Device device, const fs::path& trace) {
+  const Profiler profiler(device);
+  stepper.step(batch);
+  if (!is_first_rank()) return;
+  const std::vector<Span> spans = profiler.spans();
+  write_trace(trace, spans);
+  note_lines(kernel_table(spans, 1));
+  note(concat("wrote ", trace));
 }
 
 }  // namespace
@@ -141,8 +152,10 @@ void run_bench(Recipe& recipe, const Invocation& invocation, int64_t steps) {
   const double first = seconds_for(device, [&] { flops = ranks * flops_of_step(stepper, batch); });
   const double age = process_age();
   reset_peak_memory(device);
+  if (steps > 0 && device != Device::cpu()) stepper.step(batch);  // which records the graph
   const double seconds = steps > 0 ? median_seconds(device, steps, [&] { stepper.step(batch); }) : first;
   const auto peak = static_cast<double>(memory_stats(device).peak_bytes);
+  if (recipe.loop.profile) profile_step(stepper, batch, device, concat("kinema-", recipe.name, "-trace.json"));
 
   if (!is_first_rank()) return;
 
@@ -214,11 +227,15 @@ void run_describe(Recipe& recipe, const Invocation& invocation, Description desc
   Stepper stepper(recipe);
   const StateDict batch = random_batch(recipe);
   reset_peak_memory(Device::meta());
+  stepper.step(batch);  // the first also sets things up
+  const Profiler profiler(Device::meta());
   const double flops = flops_of_step(stepper, batch);
+  if (recipe.loop.profile) fmt::print("\n{}\n", kernel_table(profiler.spans(), 1));
   fmt::print(
       "\nparameters: {}\na step at batch {} in {}: {:.4g} TFLOP, peak memory {} without the kernels' workspace\n",
       count_parameters(recipe), recipe.loop.batch_size, to_string(stepper.precision()), flops / 1e12,
       format_bytes(static_cast<double>(memory_stats(Device::meta()).peak_bytes)));
+  fmt::print("{}\n", roofline(profiler.spans(), stepper.precision()));
 }
 
 }  // namespace kinema::trainers

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "engine/core/graphed.h"
 #include "engine/dist/job.h"
 #include "kernels/backend/backend.h"
 #include "trainers/core/log.h"
@@ -36,6 +37,7 @@ std::unique_ptr<dist::Communicator> join(const LoopConfig& config, Device device
 }  // namespace
 
 Device open_device(const LoopConfig& config) {
+  use_graphs(config.graphs);
   const auto placement = dist::Placement::from_environment();
   if (config.threads > 0) {
     kernels::set_cpu_threads(static_cast<int>(config.threads));

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cmath>
 #include <cstring>
+#include <sstream>
 
 #include "trainers/core/evaluate.h"
 #include "trainers/core/job.h"
@@ -42,12 +43,27 @@ void show(std::FILE* console, const std::string& text) {
 
 void note(const std::string& line) {
   if (open_log != nullptr) return open_log->line(line);
-  if (is_first_rank()) show(stderr, line + "\n");
+  if (is_first_rank()) show(stderr, printable(line) + "\n");
+}
+
+void note_lines(std::string_view text) {
+  std::istringstream lines{std::string(text)};
+  for (std::string line; std::getline(lines, line);) note(line);
+}
+
+std::string printable(std::string_view text, std::string_view except) {
+  std::string shown;
+  for (const char c : text) {
+    const bool is_control = (static_cast<unsigned char>(c) < ' ' || c == '\x7f') && except.find(c) == except.npos;
+    shown += is_control ? fmt::format("\\x{:02x}", static_cast<int>(c)) : std::string(1, c);
+  }
+  return shown;
 }
 
 std::string format_metrics(const Metrics& metrics) {
   std::string text;
-  for (const auto& [name, value] : metrics) text += fmt::format("{}{} {:.5g}", text.empty() ? "" : "  ", name, value);
+  for (const auto& [name, value] : metrics)  // a NaN's sign means nothing
+    text += fmt::format("{}{} {:.5g}", text.empty() ? "" : "  ", name, std::isnan(value) ? NAN : value);
   return text;
 }
 
@@ -77,8 +93,8 @@ RunLog::RunLog(const fs::path& folder, int64_t steps_done)
       current_(open_log, this) {}
 
 void RunLog::line(const std::string& text) {
-  show(stdout, concat(on_terminal_ ? kClearLine : "", text, '\n'));
-  text_.add_line(text);
+  show(stdout, concat(on_terminal_ ? kClearLine : "", printable(text), '\n'));
+  write_only(text);
 }
 
 void RunLog::status(const std::string& text) {

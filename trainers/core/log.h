@@ -12,6 +12,10 @@ namespace kinema::trainers {
 /// A line for the user: to the console and train.log while a RunLog is open, and otherwise to standard error, so that
 /// it does not mix with a command's result. Only the first rank is heard.
 void note(const std::string& line);
+void note_lines(std::string_view text);
+
+/// With control characters spelt out as \xNN, so that a file's name can neither forge a line nor command the terminal.
+std::string printable(std::string_view text, std::string_view except = "");
 
 /// "loss 0.4312  recon 0.4107"
 std::string format_metrics(const Metrics& metrics);
@@ -26,7 +30,7 @@ class RunLog {
 
   void line(const std::string& text);
   /// To train.log alone.
-  void write_only(const std::string& text) { text_.add_line(text); }
+  void write_only(const std::string& text) { text_.add_line(printable(text)); }
   /// A line of starts.jsonl, which has one for each time that the run was started or resumed.
   void started(const std::string& json) { starts_.add_line(json); }
   /// On a terminal, a line that the next one replaces. Elsewhere, nothing.

@@ -10,6 +10,7 @@
 #include "kernels/backend/backend.h"
 #include "trainers/core/debug.h"
 #include "trainers/core/job.h"
+#include "trainers/core/profile.h"
 #include "trainers/core/provenance.h"
 
 namespace kinema::trainers {
@@ -114,7 +115,7 @@ void Loop::run(double started) {
   for (data::Batch upcoming = over ? data::Batch() : *loader_->next(); !over; over = after_step()) {
     const double began = seconds_now(), waited = loader_->seconds_waited();
     const data::Batch batch = std::exchange(upcoming, {});
-    take_step(batch);
+    config_.profile&& log_ ? take_profiled_step(batch) : take_step(batch);
     if (stepper_.steps_done() < config_.last_step()) upcoming = next_batch();
     agree_on_signal();
     out_of_time_ = config_.minutes > 0 && !on_first_rank("the time", [&] {
@@ -158,11 +159,15 @@ void Loop::take_step(const data::Batch& batch) {
     probe.emplace(recipe_, config_.check_finite, dumps ? config_.dump_activations : std::vector<std::string>());
 
   StateDict results;
-  {
-    const ObserverScope scope(probe ? &*probe : nullptr);
-    results = stepper_.differentiate(recipe_.to_device(batch.tensors));
+  if (probe) {
+    {
+      const ObserverScope scope(&*probe);
+      results = stepper_.differentiate(recipe_.to_device(batch.tensors));
+    }
+    results = stepper_.update(std::move(results));
+  } else {
+    results = stepper_.step(recipe_.to_device(batch.tensors));
   }
-  results = stepper_.update(std::move(results));
   meter_.add(results);
   skips_.add(step, batch, results.at("skipped"));
 
@@ -185,6 +190,22 @@ void Loop::take_step(const data::Batch& batch) {
     for (const std::string& name : stepper_.unused_parameters()) names += " " + name;
     note("warning: these parameters got no gradient:" + names);
   }
+}
+
+void Loop::take_profiled_step(const data::Batch& batch) {
+  constexpr int64_t kWarmUp = 2, kTimed = 5;
+  const int64_t step = stepper_.steps_done() + 1, last = std::min(first_step_ + kWarmUp + kTimed, config_.last_step()),
+                first = std::min(first_step_ + kWarmUp + 1, last);
+  if (step < first || step > last) return take_step(batch);
+
+  const Profiler profiler(recipe_.model().device());
+  const double began = seconds_now() - started_;
+  take_step(batch);
+  for (Span& span : profiler.spans()) profile_.emplace_back(std::move(span)).start += began;
+  if (step < last) return;
+  write_trace(folder_ / "trace.json", profile_);
+  note(concat("steps ", first, " to ", last, ", whose trace is ", folder_ / "trace.json", ':'));
+  note_lines(kernel_table(std::exchange(profile_, {}), last - first + 1));
 }
 
 void Loop::agree_on_signal() {

@@ -1,6 +1,7 @@
 // The one training loop.
 #pragma once
 
+#include "engine/core/profile.h"
 #include "trainers/core/evaluate.h"
 #include "trainers/core/log.h"
 #include "trainers/core/skips.h"
@@ -23,6 +24,8 @@ class Loop {
   /// If it cannot be loaded, that stops the run as a signal would, and `load_error_` says why.
   data::Batch next_batch();
   void take_step(const data::Batch& batch);
+  /// For debug.profile: the step, timed if it is one of those chosen.
+  void take_profiled_step(const data::Batch& batch);
   /// Whatever is due after a step: the log line, validation, a checkpoint, pictures. True if the run is over.
   bool after_step();
   /// Tells every rank of a signal that any has had, so that all stop at the same step.
@@ -67,6 +70,7 @@ class Loop {
     double seconds = 0, waited = 0;
   } stretch_;
   Metrics latest_loss_;
+  std::vector<Span> profile_;
 };
 
 }  // namespace kinema::trainers

@@ -28,6 +28,7 @@ const Alias kCommonFlags[] = {
     {kRunning, "--batch", "train.batch_size"},
     {kRunning, "--seed", "train.seed"},
     {Alias::train, "--steps", "train.steps"},
+    {Alias::kConfigured, "--profile", "debug.profile", "true"},
     {Alias::train, "--from", Alias::kCheckpoint},
     {Alias::train, "--init", Alias::kWeights},
     {Alias::train | Alias::sample | Alias::exporting | Alias::replay | Alias::own, "--out", Alias::kOut},
@@ -298,7 +299,7 @@ int run_program(const Program& program, int argc, const char* const* argv) {
   const std::string name = "kinema-" + recipe->name;
   const auto report = [&](std::string_view message, int status) {
     std::fflush(stdout);
-    fmt::print(stderr, "{}: {}\n", name, message);
+    fmt::print(stderr, "{}: {}\n", name, printable(message, /*except=*/"\n"));
     return status;
   };
 

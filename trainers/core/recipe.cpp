@@ -38,7 +38,7 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   s.add("machine.device", loop.device, "auto, cpu, cuda or cuda:N");
   s.add("machine.threads", loop.threads, "for the CPU's kernels; 0: one a core").at_least(0).below(4096);
   s.add("machine.workers", loop.workers, "threads that load data").at_least(0).below(4096);
-
+  s.add("machine.graphs", loop.graphs, "on a GPU, launch each step as one CUDA graph");
   s.add("machine.timeout", loop.timeout, "seconds that an idle rank may keep the others waiting").above(0);
 
   s.add("train.steps", loop.steps, "updates to make").at_least(1);
@@ -80,6 +80,7 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   s.add("debug.check_finite", loop.check_finite, "at each step, name the first op whose result is not finite");
   s.add("debug.gradient_norms", loop.log_gradient_norms, "log each layer's gradient norm");
   s.add("debug.compare_ranks", loop.compare_ranks, "at each save, check that all ranks hold the same bits");
+  s.add("debug.profile", loop.profile, "time the kernels of a few steps, and write trace.json");
   s.add("debug.activations", loop.dump_activations,
         "layers, as globs, whose outputs go to activations/ at each log step");
 }
@@ -87,6 +88,11 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
 OptimizerConfig& Recipe::add_optimizer(const std::string& network) {
   declare_optimizer(settings, network + "_optimizer", other_optimizers[network]);
   return other_optimizers[network];
+}
+
+StateDict Recipe::to_device(const StateDict& batch) const {
+  if (!uploader_ || uploader_->device() != model().device()) uploader_.emplace(model().device());
+  return (*uploader_)(batch);
 }
 
 const Phase& Recipe::phase_at(int64_t done) const {

@@ -4,6 +4,7 @@
 
 #include "data/dataset.h"
 #include "engine/core/precision.h"
+#include "engine/core/stream.h"
 #include "engine/nn/scope.h"
 #include "engine/optim/schedule.h"
 #include "trainers/core/checkpoint.h"
@@ -30,6 +31,7 @@ struct LoopConfig : OptimizerConfig {
   int64_t threads = 0;
   int64_t workers = 2;
   double timeout = 300;
+  bool graphs = true;
 
   PrecisionChoice precision = PrecisionChoice::fp32;
   int64_t seed = 0;
@@ -55,7 +57,7 @@ struct LoopConfig : OptimizerConfig {
   int64_t checkpoint_every = 1000;
   CheckpointWriter::Retention retention;
 
-  bool check_finite = false, log_gradient_norms = false, compare_ranks = false;
+  bool check_finite = false, log_gradient_norms = false, compare_ranks = false, profile = false;
   std::vector<std::string> dump_activations;
 
   /// Not a setting, but known once the data is open.
@@ -115,7 +117,7 @@ class Recipe {
   virtual StateDict random_batch(int64_t size) const = 0;
 
   /// Moves a batch of `dataset` to the networks' device. What a recipe caches for a sample, it can make here.
-  virtual StateDict to_device(const StateDict& batch) const { return batch.to(model().device()); }
+  virtual StateDict to_device(const StateDict& batch) const;
 
   /// "loss" is what training lowers. Every other result without axes is logged too, as a mean over samples.
   virtual StateDict forward(const StateDict& batch) const = 0;
@@ -170,6 +172,9 @@ class Recipe {
  protected:
   /// Declares the table NETWORK_optimizer.
   OptimizerConfig& add_optimizer(const std::string& network);
+
+ private:
+  mutable std::optional<Uploader> uploader_;
 };
 
 /// Evaluation mode without gradients, in a given precision and with draws of its own.

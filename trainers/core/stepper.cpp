@@ -3,6 +3,7 @@
 #include <set>
 
 #include "engine/autograd/autograd.h"
+#include "engine/core/profile.h"
 #include "engine/core/random.h"
 #include "engine/ops/index.h"
 #include "trainers/core/debug.h"
@@ -45,7 +46,8 @@ void sum_over_ranks(dist::Communicator& group, StateDict& results) {
 Stepper::Stepper(const Recipe& recipe)
     : recipe_(recipe),
       group_(dist::current_group()),
-      clock_(from_vector<int64_t>({recipe.loop.seed, 0}, recipe.model().device())) {
+      clock_(from_vector<int64_t>({recipe.loop.seed, 0}, recipe.model().device())),
+      graphed_(clock_.device(), &group_) {
   const int64_t parts = recipe.loop.accumulate * group_.size();
   require(recipe.loop.batch_size % parts == 0, "train.batch_size (", recipe.loop.batch_size,
           ") must be a multiple of train.accumulate (", recipe.loop.accumulate, ") times the number of ranks (",
@@ -77,9 +79,31 @@ void Stepper::add_learner(const std::string& network, const OptimizerConfig& con
       {network, is_model ? "" : network + "_", config.lr, {recipe_.networks.at(network).trained(), options}});
 }
 
+StateDict Stepper::step(const StateDict& batch) {
+  set_clock_and_rates();
+  const auto whole = [&](const StateDict& inputs) { return apply_gradients(take_gradients(inputs, {})); };
+  StateDict results = graphed_(whole, batch, recipe_.phase_at(steps_done_).first_step);
+  ++steps_done_;
+  return results;
+}
+
 StateDict Stepper::differentiate(const StateDict& batch, const StateDict& draws) {
+  set_clock_and_rates();
+  return take_gradients(batch, draws);
+}
+
+StateDict Stepper::update(StateDict results) {
+  results = apply_gradients(std::move(results));
+  ++steps_done_;
+  return results;
+}
+
+void Stepper::set_clock_and_rates() {
   clock_[1].fill_(static_cast<double>(steps_done_));
   for (Learner& learner : learners_) learner.optimizer.set_lr(learner.lr * recipe_.rate_factor(steps_done_));
+}
+
+StateDict Stepper::take_gradients(const StateDict& batch, const StateDict& draws) {
   const PrecisionScope scope(precision());
 
   // Each part's loss is weighted by its share of the global batch, so that gradients need only be summed.
@@ -89,11 +113,13 @@ StateDict Stepper::differentiate(const StateDict& batch, const StateDict& draws)
     const int64_t size = std::min(part_size, count - start);
     const double share = static_cast<double>(size) / static_cast<double>(count * group_.size());
     const RandomScope random({clock_, group_.rank() * count + start, draws});
+    std::optional<TraceRange> stage(std::in_place, clock_.device(), "forward");
     const StateDict outputs = recipe_.forward_in(recipe_.phase_at(steps_done_), batch.rows(start, size));
     for (const auto& [name, output] : outputs) {
       const Tensor value = output.rank() == 0 ? output.detach() * share : output.detach();
       results.set(name, output.rank() == 0 && start > 0 ? results.at(name) + value : value);
     }
+    stage.emplace(clock_.device(), "backward");
     BackwardOptions options{.upstream =
                                 scaler_ ? scaler_->scale() * share : full({}, share, DType::f32, clock_.device())};
     if (start + size == count && group_.size() > 1) {
@@ -119,7 +145,8 @@ void Stepper::note_unused() {
   }
 }
 
-StateDict Stepper::update(StateDict results) {
+StateDict Stepper::apply_gradients(StateDict results) {
+  const TraceRange stage(clock_.device(), "update");
   note_unused();
   std::vector<std::pair<Learner*, Tensor>> norms;
   for (Learner& learner : learners_) {
@@ -139,7 +166,6 @@ StateDict Stepper::update(StateDict results) {
   }
   for (const Learner& learner : learners_) recipe_.networks.at(learner.network).commit(finite);
   if (scaler_) scaler_->update(finite);
-  ++steps_done_;
   results.set("skipped", equal(finite, 0));
   return results;
 }

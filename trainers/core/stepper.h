@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "engine/core/graphed.h"
 #include "engine/optim/adamw.h"
 #include "engine/optim/loss_scaler.h"
 #include "trainers/core/recipe.h"
@@ -9,7 +10,8 @@
 namespace kinema::trainers {
 
 /// The training step: what `train`, `bench`, `describe` and `replay` all run, over the ranks of the current group. Once
-/// the step's number and rate are on the device, nothing in it waits for the device or depends on a value there.
+/// the step's number and rate are on the device, nothing in it waits for the device or depends on a value there, so on
+/// a GPU it is one graph.
 class Stepper {
  public:
   /// The recipe has been built.
@@ -18,9 +20,10 @@ class Stepper {
   /// One update, on this rank's part of the batch. Returns the results of the recipe's forward, those without axes as
   /// means over the global batch, with "grad_norm" (before clipping), "NETWORK_grad_norm" for each other network that
   /// learns, and "skipped": an update whose loss or any gradient is not finite changes nothing but the loss scale.
-  StateDict step(const StateDict& batch) { return update(differentiate(batch)); }
+  StateDict step(const StateDict& batch);
 
-  /// The two halves of `step`, for those who look at the gradients in between. `draws` replace the generator's.
+  /// The two halves of `step`, for those who look at the gradients in between, and never a graph. `draws` replace the
+  /// generator's.
   StateDict differentiate(const StateDict& batch, const StateDict& draws = {});
   StateDict update(StateDict results);
   /// Instead of `update`: forgets the gradients and the staged buffers.
@@ -58,6 +61,10 @@ class Stepper {
 
   void add_learner(const std::string& network, const OptimizerConfig& config);
   void note_unused();
+  /// All that a step needs from the host.
+  void set_clock_and_rates();
+  StateDict take_gradients(const StateDict& batch, const StateDict& draws);
+  StateDict apply_gradients(StateDict results);
 
   const Recipe& recipe_;
   dist::Communicator& group_;
@@ -66,6 +73,7 @@ class Stepper {
   Tensor clock_;
   int64_t steps_done_ = 0;
   std::vector<std::string> unused_;
+  Graphed graphed_;
 };
 
 }  // namespace kinema::trainers

@@ -195,7 +195,10 @@ StateDict VppRecipe::random_batch(int64_t size) const {
 StateDict VppRecipe::to_device(const StateDict& batch) const {
   if (!batch.contains("cache_entry")) return Recipe::to_device(batch);
   const Device device = model().device();
-  const Tensor latents = batch.at("latents").to(device);
+  StateDict moved;
+  for (const char* name : {"latents", "context", "goal", "actions"}) moved.set(name, batch.at(name));
+  moved = Recipe::to_device(moved);
+  const Tensor& latents = moved.at("latents");
   const std::vector<int64_t> entries = batch.at("cache_entry").to_vector<int64_t>();
   for (int64_t i = 0; i < latents.size(0); ++i) {
     const int64_t slot = entries[2 * i], key = entries[2 * i + 1];
@@ -203,8 +206,6 @@ StateDict VppRecipe::to_device(const StateDict& batch) const {
     latents[i].copy_(foresight_->encode(batch.at("images").narrow(0, i, 1).to(device))[0]);
     cache_->store(slot, key, latents[i]);
   }
-  StateDict moved{{"latents", latents}};
-  for (const char* name : {"context", "goal", "actions"}) moved.set(name, batch.at(name).to(device));
   return moved;
 }
 

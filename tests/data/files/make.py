@@ -32,3 +32,8 @@ with h5py.File("forms.hdf5", "w") as file:
     frames = np.arange(8, dtype="u1").reshape(8, 1, 1, 1) * np.ones((4, 6, 3), "u1")
     file.create_dataset("train_data", data=frames, compression="lzf", chunks=(2, 4, 6, 3))
     file["train_idx"] = np.array([0, 3], ">u2")
+
+# Arrays that are said to lie in another file, so that nothing bounds their size.
+with h5py.File("claims.hdf5", "w") as file:
+    file.create_dataset("frames", (10_000_001, 3, 1, 1, 1), "u1", external="absent")
+    file.create_dataset("floats", (2**30 + 1,), "f4", external="absent")

@@ -11,7 +11,7 @@
 
 #include "tests/simulator/fault.h"
 #include "tests/simulator/nccl/wire.h"
-#include "tests/simulator/runtime/device.h"
+#include "tests/simulator/runtime/graphs.h"
 
 struct ncclComm {
   int rank, size;
@@ -93,14 +93,27 @@ struct Collective {
       refuse("overlapping buffers: in place, the smaller must be this rank's part of the larger", name);
     }
 
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    cudaStreamIsCapturing(stream, &capture);
+    const std::string call = text(name, " of ", count, type == ncclFloat32 ? " f32" : " f64",
+                                  capture == cudaStreamCaptureStatusNone ? "" : " in a graph");
+    submit(name, stream, [self = *this, handle, call, in, out, own_offset](cudaStream_t on) {
+      self.perform(live(handle, self.name), call, in, out, self.wide_input ? own_offset : 0, on);
+    });
+    return ncclSuccess;
+  }
+
+  /// The result is `out` bytes from `offset` in the sum, or the join, of each rank's `in` bytes.
+  void perform(ncclComm& communicator, const std::string& call, size_t in, size_t out, size_t offset,
+               cudaStream_t stream) const {
     std::string data(in, '\0');
     on_stream(stream, [&](Memory& memory) {
-      if (!memory.read(data.data(), source, in)) refuse("unwritten memory: part of the input was never written", name);
+      if (!memory.read(data.data(), address_of(from), in))
+        refuse("unwritten memory: part of the input was never written", name);
     });
-    data = gather(communicator, text(name, " of ", count, type == ncclFloat32 ? " f32" : " f64"), std::move(data));
+    data = gather(communicator, call, std::move(data));
     if (reduction) (type == ncclFloat32 ? sum_into_first<float> : sum_into_first<double>)(data, in);
-    on_stream(stream, [&](Memory& memory) { memory.write(target, &data[wide_input ? own_offset : 0], out); });
-    return ncclSuccess;
+    on_stream(stream, [&](Memory& memory) { memory.write(address_of(to), &data[offset], out); });
   }
 
   template <class Work>

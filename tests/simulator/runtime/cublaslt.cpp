@@ -3,11 +3,12 @@
 #include <cublasLt.h>
 #include <dlfcn.h>
 
+#include <array>
 #include <cstring>
 
 #include "tests/simulator/fault.h"
 #include "tests/simulator/floats.h"
-#include "tests/simulator/runtime/device.h"
+#include "tests/simulator/runtime/graphs.h"
 
 struct cublasLtContext {};
 
@@ -209,13 +210,27 @@ struct Operands {
   void* d;
 };
 
-void run(Memory& memory, const Problem& p, const Operands& at) {
-  const auto scalar = [&](const char* name, const void* pointer) {
-    if (p.pointer_mode == CUBLASLT_POINTER_MODE_DEVICE) return load(memory, {name, CUDA_R_32F, 1, 1, 1}, pointer, 0)[0];
-    require(pointer && !Memory::is_device_address(address_of(pointer)), text(name, " must be on the host"));
-    return *static_cast<const float*>(pointer);
+/// A scalar on the host is read at the call, and so stays what it was in a graph.
+std::optional<float> on_host(const Problem& p, const char* name, const void* pointer) {
+  if (p.pointer_mode == CUBLASLT_POINTER_MODE_DEVICE) return std::nullopt;
+  require(pointer && !Memory::is_device_address(address_of(pointer)), text(name, " must be on the host"));
+  return *static_cast<const float*>(pointer);
+}
+
+/// Checks the bounds of each operand, and computes nothing.
+void touch_ends(Memory& memory, const Problem& p, const Operands& at) {
+  const std::pair<const Matrix&, const void*> operands[] = {{p.a, at.a}, {p.b, at.b}, {p.c, at.c}, {p.d, at.d}};
+  for (const auto& [m, base] : operands) {
+    for (const uint64_t line : {address_of(base), m.address(base, p.d.batches - 1, m.lines - 1)})
+      memory.record_read(line + (m.length - 1) * size_of(m.type), size_of(m.type));
+  }
+}
+
+void run(Memory& memory, const Problem& p, const Operands& at, const std::array<std::optional<float>, 2>& scalars) {
+  const auto scalar = [&](std::optional<float> known, const char* name, const void* pointer) {
+    return known ? *known : load(memory, {name, CUDA_R_32F, 1, 1, 1}, pointer, 0)[0];
   };
-  const float alpha = scalar("alpha", at.alpha), beta = scalar("beta", at.beta);
+  const float alpha = scalar(scalars[0], "alpha", at.alpha), beta = scalar(scalars[1], "beta", at.beta);
   const uint64_t m = p.d.rows(), n = p.d.columns(), k = p.a.columns();
   const Matrix bias_layout{"the bias", p.d.type, m, 1, 0, p.bias_stride};
   for (int64_t batch = 0; batch < p.d.batches; ++batch) {
@@ -305,11 +320,15 @@ KINEMA_EXPORT cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMat
           text("the algorithm needs a workspace of ", algorithm.workspace_bytes, " bytes, and has ", workspace_bytes));
   check_pointers(problem, operands, algorithm);
 
-  const auto device = Device::get();
-  ++device->matmuls;
-  device->operate(__func__, stream, [&] {
-    if (algorithm.workspace_bytes) device->memory.record_write(address_of(workspace), algorithm.workspace_bytes);
-    run(device->memory, problem, operands);
+  const std::array scalars{on_host(problem, "alpha", alpha), on_host(problem, "beta", beta)};
+  submit(__func__, stream, [=](cudaStream_t on) {
+    const auto device = Device::get();
+    ++device->calls.matmuls;
+    device->operate("cublasLtMatmul", on, [&] {
+      if (algorithm.workspace_bytes) device->memory.record_write(address_of(workspace), algorithm.workspace_bytes);
+      if (is_switched_on("KINEMA_SIM_ENDS_ONLY")) return touch_ends(device->memory, problem, operands);
+      run(device->memory, problem, operands, scalars);
+    });
   });
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -15,6 +15,7 @@
 
 struct CUstream_st {
   size_t index;
+  bool is_blocking;
 };
 
 struct CUevent_st {
@@ -22,6 +23,12 @@ struct CUevent_st {
   std::optional<kinema::sim::VectorClock> clock;  // empty until it is recorded
   kinema::sim::Time recorded_at = 0;
   bool was_polled = false;
+
+  struct Captured {
+    uint64_t capture;
+    size_t mark;
+  };
+  std::optional<Captured> captured;  // if it was last recorded in a capture
 };
 
 namespace kinema::sim {
@@ -88,7 +95,10 @@ class Device {
   Registry registry{properties.major * 10 + properties.minor, memory};
   std::unordered_set<cudaStream_t> streams;
   std::unordered_set<cudaEvent_t> events;
-  uint64_t matmuls = 0;
+  /// For the report. Waiting for an event is no synchronisation here: it may be long past.
+  struct {
+    uint64_t matmuls = 0, graph_launches = 0, allocations = 0, synchronisations = 0;
+  } calls;
 
  private:
   struct PendingCopy {

@@ -6,7 +6,7 @@
 
 #include "tests/simulator/fault.h"
 #include "tests/simulator/machine/block.h"
-#include "tests/simulator/runtime/device.h"
+#include "tests/simulator/runtime/graphs.h"
 
 namespace kinema::sim {
 namespace {
@@ -85,9 +85,12 @@ cudaError_t launch(const void* handle, const Configuration& how, void** argument
   }
   for (const Extent& parameter : program.parameters)
     std::memcpy(&launch.parameters[parameter.offset], *arguments++, parameter.size);
-  ++kernel.launches;
-  device->operate(kernel.name.c_str(), how.stream,
-                  [&] { Block(program, launch, device->memory, device->timeline).run_grid(); });
+  submit(kernel.name.c_str(), how.stream, [&kernel, launch = std::move(launch)](cudaStream_t stream) {
+    const auto locked = Device::get();
+    ++kernel.launches;
+    locked->operate(kernel.name.c_str(), stream,
+                    [&] { Block(*kernel.program, launch, locked->memory, locked->timeline).run_grid(); });
+  });
   return cudaSuccess;
 }
 

@@ -1,19 +1,22 @@
 // Streams and events.
 #include <utility>
 
-#include "tests/simulator/runtime/device.h"
+#include "tests/simulator/runtime/graphs.h"
 
 namespace kinema::sim {
 
 KINEMA_EXPORT cudaError_t cudaDeviceSynchronize() {
-  Device::get()->synchronise_all();
+  const auto device = Device::get();
+  forbid_if_any_is_captured(__func__);
+  device->synchronise_all();
   return cudaSuccess;
 }
 
 KINEMA_EXPORT cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int) {
   use_current_gpu(__func__);
   const auto device = Device::get();
-  *stream = new CUstream_st{device->timeline.add_stream(!(flags & cudaStreamNonBlocking))};
+  const bool is_blocking = !(flags & cudaStreamNonBlocking);
+  *stream = new CUstream_st{device->timeline.add_stream(is_blocking), is_blocking};
   device->streams.insert(*stream);
   return cudaSuccess;
 }
@@ -31,6 +34,8 @@ KINEMA_EXPORT cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 KINEMA_EXPORT cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   const auto device = Device::get();
+  forbid_if_captured(__func__, stream);
+  ++device->calls.synchronisations;
   device->synchronise(device->timeline.position(device->stream_index(stream, __func__)));
   return cudaSuccess;
 }
@@ -40,7 +45,8 @@ KINEMA_EXPORT cudaError_t cudaStreamQuery(cudaStream_t stream) { return cudaStre
 KINEMA_EXPORT cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned) {
   const auto device = Device::get();
   const auto& clock = device->event(event, __func__).clock;
-  if (clock) device->timeline.stream_waits(device->stream_index(stream, __func__), *clock);
+  if (!capture_wait(stream, *event) && clock)
+    device->timeline.stream_waits(device->stream_index(stream, __func__), *clock);
   return cudaSuccess;
 }
 
@@ -62,6 +68,7 @@ KINEMA_EXPORT cudaError_t cudaEventDestroy(cudaEvent_t event) {
 KINEMA_EXPORT cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t stream) {
   const auto device = Device::get();
   CUevent_st& event = device->event(handle, __func__);
+  if (capture_record(event, stream)) return cudaSuccess;
   event.clock = device->timeline.position(device->stream_index(stream, __func__));
   event.recorded_at = device->timeline.tick();
   event.was_polled = false;
@@ -70,7 +77,8 @@ KINEMA_EXPORT cudaError_t cudaEventRecord(cudaEvent_t handle, cudaStream_t strea
 
 KINEMA_EXPORT cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   const auto device = Device::get();
-  if (const auto& clock = device->event(event, __func__).clock) device->synchronise(*clock);
+  forbid_if_captured(__func__, device->event(event, __func__));
+  if (event->clock) device->synchronise(*event->clock);
   return cudaSuccess;
 }
 
@@ -78,6 +86,7 @@ KINEMA_EXPORT cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 KINEMA_EXPORT cudaError_t cudaEventQuery(cudaEvent_t handle) {
   const auto device = Device::get();
   CUevent_st& event = device->event(handle, __func__);
+  forbid_if_captured(__func__, event);
   if (event.clock && !device->timeline.host().covers(*event.clock) && !std::exchange(event.was_polled, true))
     return cudaErrorNotReady;
   return cudaEventSynchronize(handle);

@@ -2,7 +2,7 @@
 #include <cstring>
 
 #include "tests/simulator/fault.h"
-#include "tests/simulator/runtime/device.h"
+#include "tests/simulator/runtime/graphs.h"
 
 namespace kinema::sim {
 namespace {
@@ -55,11 +55,14 @@ cudaError_t copy(const char* name, void* to, const void* from, Rows rows, cudaMe
   // From pageable memory, cudaMemcpy waits for earlier work but may return before its own data has landed.
   const bool is_staged = from_place == kPageable && to_place == kDevice;
   if (is_staged) cudaStreamSynchronize(nullptr);
-  device->operate(name, stream.value_or(nullptr), [&] {
-    for (size_t row = 0; row < rows.count; ++row) {
-      copy_row(*device, static_cast<char*>(to) + row * rows.to_pitch, to_place,
-               static_cast<const char*>(from) + row * rows.from_pitch, from_place, rows.bytes);
-    }
+  submit(name, stream.value_or(nullptr), [=](cudaStream_t on) {
+    const auto locked = Device::get();
+    locked->operate(name, on, [&] {
+      for (size_t row = 0; row < rows.count; ++row) {
+        copy_row(*locked, static_cast<char*>(to) + row * rows.to_pitch, to_place,
+                 static_cast<const char*>(from) + row * rows.from_pitch, from_place, rows.bytes);
+      }
+    });
   });
   const bool is_on_device = from_place == kDevice && to_place == kDevice;
   return stream || is_staged || is_on_device ? cudaSuccess : cudaStreamSynchronize(nullptr);
@@ -67,9 +70,15 @@ cudaError_t copy(const char* name, void* to, const void* from, Rows rows, cudaMe
 
 cudaError_t fill(const char* name, void* to, int value, size_t bytes, cudaStream_t stream) {
   if (bytes == 0) return cudaSuccess;
-  const auto device = Device::get();
-  device->operate(name, stream, [&] {
-    std::memset(device->memory.record_write(address_of(to), bytes).at(address_of(to)), value, bytes);
+  submit(name, stream, [=](cudaStream_t on) {
+    const auto device = Device::get();
+    const auto write = [&](uint64_t at, size_t count) {
+      std::memset(device->memory.record_write(at, count).at(at), value, count);
+    };
+    device->operate(name, on, [&] {
+      if (!is_switched_on("KINEMA_SIM_ENDS_ONLY")) return write(address_of(to), bytes);
+      for (const size_t offset : {size_t{0}, bytes - 1}) write(address_of(to) + offset, 1);
+    });
   });
   return cudaSuccess;
 }
@@ -86,6 +95,7 @@ cudaError_t release(void* pointer, Allocation::Kind kind, const char* caller) {
   if (!pointer) return cudaSuccess;
   use_current_gpu(caller);
   const auto device = Device::get();
+  forbid_if_any_is_captured(caller);
   device->synchronise_all();
   device->memory.release(allocation_at(*device, pointer, kind, caller));
   return cudaSuccess;
@@ -103,6 +113,8 @@ KINEMA_EXPORT cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 KINEMA_EXPORT cudaError_t cudaMalloc(void** pointer, size_t bytes) {
   use_current_gpu(__func__);
   const auto device = Device::get();
+  forbid_unless_relaxed(__func__);
+  ++device->calls.allocations;
   size_t free = 0, total = 0;
   cudaMemGetInfo(&free, &total);
   if (bytes > free) return fail(cudaErrorMemoryAllocation);
@@ -129,7 +141,10 @@ KINEMA_EXPORT cudaError_t cudaFreeAsync(void* pointer, cudaStream_t stream) {
 
 KINEMA_EXPORT cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned) {
   use_current_gpu(__func__);
-  *pointer = bytes ? std::memset(Device::get()->memory.allocate_pinned(bytes).data, kUnwrittenByte, bytes) : nullptr;
+  const auto device = Device::get();
+  forbid_unless_relaxed(__func__);
+  ++device->calls.allocations;
+  *pointer = bytes ? std::memset(device->memory.allocate_pinned(bytes).data, kUnwrittenByte, bytes) : nullptr;
   return cudaSuccess;
 }
 

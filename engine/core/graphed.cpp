@@ -1,0 +1,76 @@
+#include "engine/core/graphed.h"
+
+#include <atomic>
+
+#include "engine/core/graph.h"
+#include "engine/core/precision.h"
+#include "engine/core/profile.h"
+#include "engine/dist/communicator.h"
+
+namespace kinema {
+namespace {
+
+std::atomic<bool> graphs_are_on = true;
+
+std::string signature_of(const StateDict& inputs, int64_t variant) {
+  std::string text = concat(variant, ' ', current_precision());
+  for (const auto& [name, input] : inputs) text += concat('\n', name, ' ', input, ' ', input.strides());
+  return text;
+}
+
+StateDict copies_of(const StateDict& tensors) {
+  StateDict copies;
+  for (const auto& [name, tensor] : tensors) copies.set(name, tensor.detach().clone());
+  return copies;
+}
+
+}  // namespace
+
+void use_graphs(bool on) { graphs_are_on = on; }
+
+Graphed::Graphed(Device device, dist::Communicator* group) : device_(device), group_(group) {}
+Graphed::~Graphed() = default;
+
+/// NCCL demands that a collective be in a graph on all ranks or on none.
+bool Graphed::on_every_rank(bool own) const {
+  if (group_ == nullptr) return own;
+  const std::vector<std::string> answers = group_->exchange(own ? "yes" : "", "the step's graph");
+  return std::none_of(answers.begin(), answers.end(), [](const std::string& answer) { return answer.empty(); });
+}
+
+StateDict Graphed::operator()(const Function& function, const StateDict& inputs, int64_t variant) {
+  has_replayed_ = false;
+  if (device_.kind != Device::Kind::cuda || !graphs_are_on || Graph::recording() != nullptr) return function(inputs);
+
+  const std::string signature = signature_of(inputs, variant);
+  const bool repeats = std::exchange(latest_, signature) == signature, is_allowed = !is_profiling();
+  if (graph_ && !graph_->is_intact()) graph_.reset();
+  has_replayed_ = on_every_rank(is_allowed && graph_ && recorded_ == signature);
+  if (has_replayed_) return replay(inputs);
+
+  const uint64_t contacts = host_contacts();
+  StateDict outputs = function(inputs);
+  const bool is_plain = std::all_of(inputs.begin(), inputs.end(), [&](const StateDict::Entry& input) {
+    return input.second.device() == device_ && !input.second.requires_grad();
+  });
+  if (on_every_rank(is_allowed && repeats && is_plain && host_contacts() == contacts)) {
+    record(function, inputs);
+    recorded_ = signature;
+  }
+  return outputs;
+}
+
+void Graphed::record(const Function& function, const StateDict& inputs) {
+  graph_.reset();
+  outputs_ = {};
+  inputs_ = copies_of(inputs);
+  graph_ = std::make_unique<Graph>(device_, [&] { outputs_ = function(inputs_); });
+}
+
+StateDict Graphed::replay(const StateDict& inputs) const {
+  for (const auto& [name, input] : inputs) inputs_.at(name).copy_(input);
+  graph_->launch();
+  return copies_of(outputs_);
+}
+
+}  // namespace kinema

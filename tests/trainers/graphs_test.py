@@ -1,0 +1,84 @@
+"""On a GPU, every trainer's step becomes one graph, which changes no bit and needs nothing of the host."""
+
+import json
+import unittest
+
+from recipes import BUILD, CHOSEN, DCAE, PRIOR, VQVAE, TrainerTest
+
+ON_GPU = "machine.device=cuda --precision bf16 eval.max_batches=1 "
+
+
+class Simulated(TrainerTest):
+    def simulate(self, command, **environment):
+        """The simulator's report. The memory pool stays on, since it is what keeps a step from allocating."""
+        report = self.new_run().with_name("report.json")
+        simulator = {"LD_PRELOAD": str(BUILD / "lib/libkinema_sim.so"), "KINEMA_SIM_REPORT": str(report)}
+        self.succeed(command, **simulator, **environment)
+        return json.loads(report.read_text())
+
+    def train_on_gpu(self, recipe, more, **environment):
+        run = self.new_run()
+        return run, self.simulate(self.command(recipe, run, ON_GPU + more), **environment)
+
+
+class Steps(Simulated):
+    def test_five_replayed_steps_equal_eager_ones(self):
+        for recipe in CHOSEN:
+            with self.subTest(recipe.name):
+                # Two steps come before the graph. The average's validation changes the weights behind its back.
+                more = "--steps 7 ema.decay=0.5 eval.every=4 train.batch_size=2 loss.disc_start_iter=0"
+                more = more if recipe is DCAE else more.rpartition(" ")[0]
+                replayed, report = self.train_on_gpu(recipe, more)
+                eager, plain = self.train_on_gpu(recipe, more + " machine.graphs=false")
+                self.assertEqual((report["graph_launches"], plain["graph_launches"]), (5, 0))
+                self.assert_identical(replayed, eager)
+
+    def test_a_steady_step_neither_allocates_nor_waits(self):
+        for recipe in CHOSEN:
+            with self.subTest(recipe.name):
+                quiet = "eval.every=0 train.log_every=100 train.batch_size=2 "
+                quiet += "loss.disc_start_iter=0" if recipe is DCAE else ""
+                _, short = self.train_on_gpu(recipe, f"{quiet} --steps 4")
+                _, longer = self.train_on_gpu(recipe, f"{quiet} --steps 6")
+                self.assertEqual(longer["graph_launches"] - short["graph_launches"], 2)
+                for count in ("allocations", "synchronisations"):
+                    self.assertEqual(longer[count], short[count], count)
+
+
+class Changes(Simulated):
+    def test_each_phase_has_its_graph(self):
+        replayed, report = self.train_on_gpu(DCAE, "--steps 8 train.batch_size=2", KINEMA_ALLOCATOR="direct")
+        eager, _ = self.train_on_gpu(DCAE, "--steps 8 train.batch_size=2 machine.graphs=false")
+        self.assertEqual(report["graph_launches"], 4)
+        self.assert_identical(replayed, eager)
+
+    def test_accumulation_and_loss_scaling_are_inside(self):
+        more = "--steps 5 train.accumulate=2 --precision fp16"
+        replayed, report = self.train_on_gpu(VQVAE, more)
+        self.assertEqual(report["graph_launches"], 3)
+        self.assert_identical(replayed, self.train_on_gpu(VQVAE, more + " machine.graphs=false")[0])
+
+    def test_the_sampler_replays_its_decoding_step(self):
+        videos, launches = [], []
+        for graphs in ("true", "false"):
+            out = self.new_run().with_name("samples.gif")
+            words = f"sample {self.first_run(PRIOR)} --device cuda --out {out} machine.graphs={graphs}"
+            launches.append(self.simulate([str(BUILD / "bin/kinema-videogpt"), *words.split()])["graph_launches"])
+            videos.append(out.read_bytes())
+        self.assertGreater(launches[0], launches[1])
+        self.assertEqual(*videos)
+
+
+class Profile(TrainerTest):
+    def test_a_run_writes_a_table_and_a_trace_and_learns_the_same(self):
+        run = self.new_run()
+        output = self.succeed(self.command(VQVAE, run, "--steps 10 --profile"))
+        self.assertRegex(output, r"\nconv_filter_gradient +\d+ .*%")
+        events = json.loads((run / "trace.json").read_text())["traceEvents"]
+        stages = [event["name"] for event in events if event["cat"] == "range"]
+        self.assertEqual(stages, ["forward", "backward", "update"] * 5)
+        self.assert_identical(run, self.train(VQVAE, "--steps 10"))
+
+
+if __name__ == "__main__":
+    unittest.main()
