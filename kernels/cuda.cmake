@@ -10,10 +10,18 @@ function(kinema_gpu_library name symbol)
 endfunction()
 
 list(FILTER cuda_sources EXCLUDE REGEX "/cuda_nccl\\.cpp$")
+set(hopper_sources ${cuda_sources})
+list(FILTER hopper_sources INCLUDE REGEX "/cuda_hopper\\.cu$")
+list(REMOVE_ITEM cuda_sources ${hopper_sources})
 kinema_gpu_library(kinema_cuda kinema_cuda_backend ${cuda_sources})
 target_compile_options(kinema_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${KINEMA_CUDA_SM80};${KINEMA_CUDA_SM90}>"
                                            $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>)
-target_link_libraries(kinema_cuda PRIVATE CUDA::cublasLt ${CMAKE_DL_LIBS})
+
+# Kernels that only compute capability 9.0 can run.
+add_library(kinema_cuda_hopper OBJECT ${hopper_sources})
+target_include_directories(kinema_cuda_hopper PRIVATE ${PROJECT_SOURCE_DIR})
+target_compile_options(kinema_cuda_hopper PRIVATE ${KINEMA_CUDA_SM90} -Xptxas=--warn-on-spills)
+target_link_libraries(kinema_cuda PRIVATE kinema_cuda_hopper CUDA::cublasLt ${CMAKE_DL_LIBS})
 
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR})

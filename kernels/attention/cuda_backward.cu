@@ -16,21 +16,7 @@ __global__ void __launch_bounds__(kMostThreads, HeadTile<T, kSize>::kResidentBlo
   const Stages<T, kSize, Side::queries> stages(shared + 2 * plan.own_rows * kSize, share, in.k, in.v);
 
   float2 own_totals[2];
-  const auto find_totals = [&] {
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int row = share.own_row(half), width = share.has_own(row) ? out.width : 0;
-      const T *x = share.at<T>(out, row), *dx = share.at<T>(in.dout, row);
-      float delta = 0;
-#pragma unroll 4
-      for (int column = lane_index() % 4 * kChunk<T>; column < width; column += 4 * kChunk<T>) {
-        delta = dot_chunks(x + column, dx + column, delta);
-      }
-      own_totals[half] = {width > 0 ? log_sum[share.query_number(row)] : 0, warp_reduce(delta, Plus(), 4)};
-      if (width > 0 && lane_index() % 4 == 0)
-        totals[share.query_number(row)] = {own_totals[half].x, own_totals[half].y};
-    }
-  };
+  const auto while_waiting = [&] { find_totals<T>(own_totals, totals, share, out, in.dout, log_sum); };
 
   WeightedSum<T, kSize> result;
   const auto use = [&](int stage, int first) {
@@ -38,7 +24,7 @@ __global__ void __launch_bounds__(kMostThreads, HeadTile<T, kSize>::kResidentBlo
     differentiate_softmax(p, dp, plan, share, first, [&](int, int i) { return own_totals[i / 2]; });
     result.add(dp, stages.left(stage));
   };
-  share.walk<Tile::kStages>(stages, stages.turner(shared), use, find_totals);
+  share.walk<Tile::kStages>(stages, stages.turner(shared), use, while_waiting);
 
   result.scale(plan.scale, plan.scale);
   result.turn_back(share);
@@ -51,6 +37,7 @@ void attention_backward(const Context& context, const AttentionBackward& call) {
                               chunked(context, call.dout)};
   const View out = chunked(context, call.out);
   auto* totals = context.scratch<QueryTotals>(call.log_sum.numel());
+  if (attention_backward_on_hopper(context, call, inputs, out, totals)) return;
   with_head_tile(problem, [&]<class T, int kSize>() {
     using Tile = HeadTile<T, kSize>;
     const Plan plan(context, problem, Side::queries, {2 * Tile::kRowBytes, 2 * kTile * Tile::kRowBytes, Tile::kStages});

@@ -32,6 +32,32 @@ struct BackwardInputs {
 void find_dk_and_dv(const Context& context, const AttentionBackward& call, const BackwardInputs& inputs,
                     const QueryTotals* totals);
 
+/// Has `write` make dk and dv: in place or, with several splits of the queries, as partial sums that are then added.
+void sum_over_splits(const Context& context, const AttentionBackward& call, const BackwardInputs& inputs, int splits,
+                     const std::function<void(const View& dk, const View& dv, int64_t split_stride)>& write);
+
+/// Runs both kernels; or does nothing, and says so, unless the GPU and the shapes suit. `out` is chunked.
+bool attention_backward_on_hopper(const Context& context, const AttentionBackward& call, const BackwardInputs& inputs,
+                                  const View& out, QueryTotals* totals);
+
+/// The log_sum and delta of a thread's two queries, which it also stores in `totals`. The whole warp calls it.
+template <class T>
+KINEMA_DEVICE void find_totals(float2 (&own)[2], QueryTotals* totals, const Share<Side::queries>& share,
+                               const Rows& out, const Rows& dout, const float* log_sum) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int row = share.own_row(half), width = share.has_own(row) ? out.width : 0;
+    const T *x = share.at<T>(out, row), *dx = share.at<T>(dout, row);
+    float delta = 0;
+#pragma unroll 4
+    for (int column = lane_index() % 4 * kChunk<T>; column < width; column += 4 * kChunk<T>) {
+      delta = dot_chunks(x + column, dx + column, delta);
+    }
+    own[half] = {width > 0 ? log_sum[share.query_number(row)] : 0, warp_reduce(delta, Plus(), 4)};
+    if (width > 0 && lane_index() % 4 == 0) totals[share.query_number(row)] = {own[half].x, own[half].y};
+  }
+}
+
 /// Turns q k^T into p, and dout v^T into dscores. Dropout's zeros are then in p, but not its scale. `totals_of(n, i)`
 /// gives an element's log_sum and delta.
 template <Side kSide, class TotalsOf>

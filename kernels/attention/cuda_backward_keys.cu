@@ -66,6 +66,21 @@ __global__ void __launch_bounds__(kBlock) attention_sum_splits_kernel(float4* pa
 
 }  // namespace
 
+void sum_over_splits(const Context& context, const AttentionBackward& call, const BackwardInputs& inputs, int splits,
+                     const std::function<void(const View& dk, const View& dv, int64_t split_stride)>& write) {
+  if (splits == 1) return write(call.dk, call.dv, 0);
+
+  const int64_t count = inputs.k.numel() + inputs.v.numel();  // whole chunks
+  auto* partials = context.scratch<float>(splits * count);
+  const View dk = dense_view(partials, DType::f32, inputs.k.sizes);
+  const View dv = dense_view(partials + dk.numel(), DType::f32, inputs.v.sizes);
+  write(dk, dv, count);
+  launch(context, attention_sum_splits_kernel, grid_for(count / 4), reinterpret_cast<float4*>(partials), splits,
+         count / 4);
+  copy(context, call.dk, {dk.data, DType::f32, call.dk.sizes, dk.strides});
+  copy(context, call.dv, {dv.data, DType::f32, call.dv.sizes, dv.strides});
+}
+
 void find_dk_and_dv(const Context& context, const AttentionBackward& call, const BackwardInputs& inputs,
                     const QueryTotals* totals) {
   with_head_tile(call.problem, [&]<class T, int kSize>() {
@@ -74,22 +89,11 @@ void find_dk_and_dv(const Context& context, const AttentionBackward& call, const
               {2 * Tile::kRowBytes, 2 * kTile * Tile::kRowBytes, Tile::kStages, 2 * kTile * sizeof(QueryTotals)},
               kSize > kMostColumns ? kSize / kMostColumns : 1);
     plan.split_queries(gpu_of(context));
-    const auto write = [&](const View& dk, const View& dv, int64_t split_stride) {
-      launch(context, attention_dkv_kernel<T, kSize>, plan.grid, plan.rows(dk), plan.rows(dv), split_stride, totals,
-             inputs.rows(plan), plan);
-    };
-    const int splits = plan.splits.value();
-    if (splits == 1) return write(call.dk, call.dv, 0);
-
-    const int64_t count = inputs.k.numel() + inputs.v.numel();  // whole chunks
-    auto* partials = context.scratch<float>(splits * count);
-    const View dk = dense_view(partials, DType::f32, inputs.k.sizes);
-    const View dv = dense_view(partials + dk.numel(), DType::f32, inputs.v.sizes);
-    write(dk, dv, count);
-    launch(context, attention_sum_splits_kernel, grid_for(count / 4), reinterpret_cast<float4*>(partials), splits,
-           count / 4);
-    copy(context, call.dk, {dk.data, DType::f32, call.dk.sizes, dk.strides});
-    copy(context, call.dv, {dv.data, DType::f32, call.dv.sizes, dv.strides});
+    sum_over_splits(context, call, inputs, plan.splits.value(),
+                    [&](const View& dk, const View& dv, int64_t split_stride) {
+                      launch(context, attention_dkv_kernel<T, kSize>, plan.grid, plan.rows(dk), plan.rows(dv),
+                             split_stride, totals, inputs.rows(plan), plan);
+                    });
   });
 }
 

@@ -37,6 +37,7 @@ struct Footprint {
   int stage;    ///< for each tile of the other side
   int stages;
   int fixed = 0;
+  int rows = 0;  ///< how many a block owns, if that is not for the plan to choose
 };
 
 struct Plan {
@@ -95,7 +96,7 @@ struct Plan {
     const int other_length = side == Side::queries ? keys : queries;
     const int streamed_bytes = (other_length > kTile ? footprint.stages : 1) * footprint.stage;
     const auto shared_bytes = [&] { return footprint.fixed + own_rows * footprint.own_row + streamed_bytes; };
-    own_rows = is_sparse || own_length <= kTile ? kTile : kMostRows;
+    own_rows = footprint.rows > 0 ? footprint.rows : is_sparse || own_length <= kTile ? kTile : kMostRows;
     while (own_rows > kWarpRows && shared_bytes() > gpu_of(context).shared_bytes) own_rows /= 2;
     own_tiles = ceil_div(own_length, own_rows);
     heads = bundles[2];
@@ -179,6 +180,11 @@ class PairBits {
   uint32_t rows_[2];
 };
 
+/// Tiles of the other side, or their places in the list.
+struct TileRange {
+  int begin, end;
+};
+
 struct Nothing {
   KINEMA_DEVICE void operator()() const {}
 };
@@ -201,17 +207,20 @@ class Share {
     bundle_[1] = plan.inner.peel(number);
     bundle_[0] = number;
     members_ = plan.extent - (plan.axis == 0 ? bundle_[0] : plan.axis == 1 ? bundle_[1] : bundle_[2]) * plan.members;
-
-    if (plan.list != nullptr) {
-      begin_ = plan.list_starts[own_first_ / kTile];
-      end_ = plan.list_starts[own_first_ / kTile + 1];
-    } else {
-      begin_ = plan.causal && !kOwnsQueries ? own_first_ / kTile : split_ * plan.split_tiles;
-      const int reach = plan.causal && kOwnsQueries ? min(other_length(), own_first_ + plan.own_rows) : other_length();
-      end_ = min((reach + kTile - 1) / kTile, begin_ + plan.split_tiles);
-    }
+    const TileRange tiles = tiles_met(own_first_, plan.own_rows);
+    begin_ = tiles.begin, end_ = tiles.end;
   }
 
+  /// What `count` of the block's rows from `first` meet. With a list, they are one tile.
+  KINEMA_DEVICE TileRange tiles_met(int first, int count) const {
+    if (plan_.list != nullptr) return {plan_.list_starts[first / kTile], plan_.list_starts[first / kTile + 1]};
+    const int begin = plan_.causal && !kOwnsQueries ? first / kTile : split_ * plan_.split_tiles;
+    const int reach = plan_.causal && kOwnsQueries ? min(other_length(), first + count) : other_length();
+    return {begin, min((reach + kTile - 1) / kTile, begin + plan_.split_tiles)};
+  }
+  KINEMA_DEVICE int tile_at(int i) const { return plan_.list != nullptr ? plan_.list[i] : i; }
+
+  KINEMA_DEVICE int bundle(int axis) const { return bundle_[axis]; }
   KINEMA_DEVICE int part() const { return part_; }
   KINEMA_DEVICE int split() const { return split_; }
   KINEMA_DEVICE int own_first() const { return own_first_; }

@@ -209,6 +209,8 @@ class HeldRows {
 template <class T, int kColumns>
 class WeightedSum {
  public:
+  KINEMA_DEVICE auto& sums() { return sums_; }
+
   /// += weights tile.
   template <int kSize>
   KINEMA_DEVICE void add(const Scores& weights, const HeadTile<T, kSize>& tile) {

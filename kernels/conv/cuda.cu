@@ -10,64 +10,6 @@ namespace {
 
 constexpr int kWideTile = 128, kNarrowTile = 64;
 
-/// Where results go along one axis: phase p of window q is position q * stride + origin + p, if that exists. It takes
-/// the filter's taps p further on.
-struct Spread {
-  int64_t phases = 1, stride = 1, origin = 0;
-};
-
-using Spreads = std::array<Spread, 3>;
-
-/// An Output whose rows are windows, and whose columns are phases of whole packs of channels.
-class VolumeOutput {
- public:
-  struct Column {
-    int origin[3];
-    int channel, count;
-    Pack bias;
-  };
-
-  VolumeOutput(const View& out, const Epilogue& epilogue, const Sweeps& sweeps, const Spreads& spreads)
-      : epilogue_(out, epilogue), channels_(out.size(4)), phase_columns_(round_up(channels_, kPack)) {
-    for (int i = 0; i < 3; ++i) {
-      axes_[i] = {sweeps[i].windows, spreads[i].phases, coordinate(out.size(i + 1)),
-                  static_cast<int>(spreads[i].stride), static_cast<int>(spreads[i].origin)};
-    }
-  }
-
-  KINEMA_DEVICE Column column(int, int index) const {
-    const int channel = phase_columns_.peel(index), count = pack_count(channels_ - channel);
-    Column column{{}, channel, count, epilogue_.bias.load(channel, count)};
-#pragma unroll
-    for (int i = 2; i >= 0; --i) column.origin[i] = axes_[i].origin + axes_[i].phases.peel(index);
-    return column;
-  }
-
-  KINEMA_DEVICE void store(const Column& column, int index, const Pack& sums) const {
-    int at[3];
-#pragma unroll
-    for (int i = 2; i >= 0; --i) at[i] = axes_[i].windows.peel(index) * axes_[i].stride + column.origin[i];
-    int64_t position = index;
-#pragma unroll
-    for (int i = 0; i < 3; ++i) {
-      if (at[i] < 0 || at[i] >= axes_[i].size) return;
-      position = position * axes_[i].size + at[i];
-    }
-    epilogue_.store(position * channels_ + column.channel, sums + column.bias, column.count);
-  }
-
- private:
-  struct Axis {
-    Divisor<int> windows, phases;
-    int size, stride, origin;
-  };
-
-  PackEpilogue epilogue_;
-  int64_t channels_;
-  Divisor<int> phase_columns_;
-  Axis axes_[3];
-};
-
 /// Makes [phases..., rows, taps..., channels] of a filter [rows, kd, kh, kw, channels], with zeros where it has
 /// nothing.
 struct Arrangement {
@@ -129,11 +71,12 @@ View filter_matrix(const Context& context, const View& filter, int64_t channels,
 void convolve(const Context& context, const View& out, const View& input, const View& filter, const Epilogue& epilogue,
               const Sweeps& sweeps, const Spreads& spreads = {}) {
   const View matrix = filter_matrix(context, filter, input.size(4), sweeps, spreads);
+  const VolumeOutput output(out, epilogue, sweeps, spreads);
+  if (convolve_on_hopper(context, output, input, matrix, sweeps)) return;
   const ProductShape shape(1, input.size(0) * count_windows(sweeps), matrix.size(1), matrix.size(2));
   const auto run = [&]<class Math>(std::type_identity<Math>) {
     using T = typename Math::Element;
-    launch_product<Math>(context, shape, PatchSource<T, true>(input, sweeps), MatrixSource<T, true>(matrix),
-                         VolumeOutput(out, epilogue, sweeps, spreads));
+    launch_product<Math>(context, shape, PatchSource<T, true>(input, sweeps), MatrixSource<T, true>(matrix), output);
   };
   if (shape.n <= kNarrowTile) return with_math<kNarrowTile>(context, input.dtype, run);
   with_math<kWideTile>(context, input.dtype, run);

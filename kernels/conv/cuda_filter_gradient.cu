@@ -3,6 +3,22 @@
 #include "kernels/conv/cuda.cuh"
 
 namespace kinema::kernels::cuda {
+namespace {
+
+View partial_sums(const Context& context, const View& x, const View& dy, int64_t channels, const Sweeps& sweeps) {
+  ProductShape shape(1, channels, count_taps(sweeps) * x.size(4), dy.size(1));
+  View parts;
+  with_math(context, x.dtype, [&]<class Math>(std::type_identity<Math>) {
+    using T = typename Math::Element;
+    shape.split<Math>(context);
+    parts = context.scratch(DType::f32, {shape.splits, shape.m, shape.n});
+    launch_product<Math>(context, shape, MatrixSource<T, false>(dy), PatchSource<T, false>(x, sweeps),
+                         MatrixOutput(parts));
+  });
+  return parts;
+}
+
+}  // namespace
 
 void conv_filter_gradient(const Context& context, const ConvFilterGradient& call) {
   const View& dfilter = call.dfilter;
@@ -19,20 +35,13 @@ void conv_filter_gradient(const Context& context, const ConvFilterGradient& call
   const int64_t channels = dfilter.size(0), windows = call.dy.numel() / channels;
   const View x = chunked(context, call.x);
   const View dy = chunked(context, dense_view(call.dy.data, call.dy.dtype, {1, windows, channels}));
-  ProductShape shape(1, channels, count_taps(sweeps) * x.size(4), windows);
-  View parts;
-  with_math(context, x.dtype, [&]<class Math>(std::type_identity<Math>) {
-    using T = typename Math::Element;
-    shape.split<Math>(context);
-    parts = context.scratch(DType::f32, {shape.splits, shape.m, shape.n});
-    launch_product<Math>(context, shape, MatrixSource<T, false>(dy), PatchSource<T, false>(x, sweeps),
-                         MatrixOutput(parts));
-  });
+  View parts = filter_gradient_on_hopper(context, x, dy, channels, sweeps);
+  if (!parts) parts = partial_sums(context, x, dy, channels, sweeps);
 
-  const Dims padded = live.sizes.with(4, x.size(4));
-  if (padded == dfilter.sizes) return sum_parts(context, dfilter, parts.as<float>(), 1, shape.splits, call.accumulate);
+  const Dims padded = live.sizes.with(4, parts.size(2) / count_taps(sweeps));
+  if (padded == dfilter.sizes) return sum_parts(context, dfilter, parts.as<float>(), 1, parts.size(0), call.accumulate);
   View sums = context.scratch(DType::f32, padded);
-  sum_parts(context, sums, parts.as<float>(), 1, shape.splits, false);
+  sum_parts(context, sums, parts.as<float>(), 1, parts.size(0), false);
   sums.sizes = live.sizes;
   copy(context, live, sums, call.accumulate);
 }

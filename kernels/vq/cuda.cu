@@ -1,7 +1,6 @@
 // The nearest-code search: a matrix product whose results never leave the registers. Bound by the products.
 #include "kernels/common/row_products.cuh"
-#include "kernels/common/warp.cuh"
-#include "kernels/vq/vq.h"
+#include "kernels/vq/cuda.cuh"
 
 namespace kinema::kernels::cuda {
 namespace {
@@ -53,17 +52,6 @@ __global__ void __launch_bounds__(kBlock)
   if (lane_index() == 0) norms[index] = sum;
 }
 
-struct Candidate {
-  float distance = kInfinity;
-  int code = 0;
-};
-
-struct Nearer {
-  KINEMA_DEVICE Candidate operator()(Candidate a, Candidate b) const {
-    return b.distance < a.distance || (b.distance == a.distance && b.code < a.code) ? b : a;
-  }
-};
-
 /// A block for each tile of vectors in each book. It walks over the codes a tile at a time, and along each tile a line
 /// at a time.
 template <class T>
@@ -83,9 +71,9 @@ __global__ void __launch_bounds__(kThreads, 2)
     commit_copies();
   };
 
-  Candidate best[2 * kM];
+  NearestCodes nearest[kM];
   load(0, 0, 0);
-  for (int first_code = 0, stage = 0; first_code < padded_count; first_code += kTile) {
+  for (int first_code = 0, stage = 0; first_code < codes.rows; first_code += kTile) {
     Accumulator products[kM][kN];
 #pragma unroll 1
     for (int column = 0; column < width; column += kLine<T>, stage ^= 1) {
@@ -93,7 +81,7 @@ __global__ void __launch_bounds__(kThreads, 2)
       __syncthreads();
       const bool is_last = column + kLine<T> >= width;
       const int next_code = is_last ? first_code + kTile : first_code;
-      if (next_code < padded_count) load(stage ^ 1, next_code, is_last ? 0 : column + kLine<T>);
+      if (next_code < codes.rows) load(stage ^ 1, next_code, is_last ? 0 : column + kLine<T>);
       const Tile own{staged_z(stage).data + warp_index() * kWarpRows * kLine<T>};
       if (sizeof(T) == 2 && column + kLine<T> <= width) {
 #pragma unroll
@@ -105,36 +93,25 @@ __global__ void __launch_bounds__(kThreads, 2)
       }
     }
 
-    // A thread meets its codes in rising order, so the first of equals stays.
-    const int own_code = first_code + Accumulator::column(0);
-    const auto* own_norms = reinterpret_cast<const float2*>(norms + int64_t{book} * padded_count + own_code);
 #pragma unroll
-    for (int n = 0; n < kN; ++n) {
-      const float2 norm = own_norms[4 * n];
-#pragma unroll
-      for (int e = 0; e < 4 * kM; ++e) {
-        const float distance = fmaf(-2, products[e / 4][n][e % 4], e % 2 == 0 ? norm.x : norm.y);
-        if (distance < best[e / 2].distance) best[e / 2] = {distance, own_code + 8 * n + e % 2};
-      }
-    }
+    for (int m = 0; m < kM; ++m) nearest[m].meet(products[m], norms + int64_t{book} * padded_count, first_code);
   }
 
 #pragma unroll
-  for (int i = 0; i < 2 * kM; ++i) {
-    const int code = warp_reduce(best[i], Nearer(), 4).code;
-    const int64_t row = first_row + warp_index() * kWarpRows + 8 * i + Accumulator::row(0);
-    if (lane_index() % 4 == 0 && row < z.rows) index[row * books.value() + book] = code;
+  for (int m = 0; m < kM; ++m) {
+    nearest[m].store(index + book, first_row + warp_index() * kWarpRows + 16 * m, z.rows, books.value());
   }
 }
 
 void nearest_code(const Context& context, const NearestCode& call) {
   const View z = chunked(context, call.z), codes = chunked(context, call.codes);
-  const int64_t books = codes.size(0), padded_count = round_up(codes.size(1), kTile);
+  const int64_t books = codes.size(0), padded_count = round_up(codes.size(1), kCodesTile);
   const auto width = static_cast<int>(codes.size(2));
   auto* norms = context.scratch<float>(books * padded_count);
   with_product_type(z.dtype, [&]<class T>() {
     launch(context, code_norms_kernel<T>, grid_for(books * padded_count * kWarp), norms, {codes, 1}, padded_count,
            width);
+    if (nearest_code_on_hopper(context, call.index, z, codes, norms)) return;
     launch(context, nearest_code_kernel<T>, {ceil_div(z.size(0), kTile) * books, kThreads, kSharedBytes},
            call.index.as<int64_t>(), {z, 0}, {codes, 1}, norms, books, static_cast<int>(padded_count), width);
   });

@@ -26,4 +26,14 @@ if(TARGET kinema_cuda)
   kinema_test(gpu_test SOURCES gpu_test.cpp LIBRARIES kinema_op_cases)
   add_dependencies(gpu_test kinema_cuda)
   kinema_gpu_test(NAME gpu_test COMMAND gpu_test ENVIRONMENT KINEMA_CUDA_GEMM=own)
+
+  kinema_test(work_test SOURCES work_test.cpp LIBRARIES kinema_op_cases ${CMAKE_DL_LIBS})
+  add_dependencies(work_test kinema_cuda)
+  kinema_gpu_test(NAME work_test COMMAND work_test ENVIRONMENT KINEMA_CUDA_GEMM=own)
+
+  # The cases that reach Hopper's kernels, which the default GPU does not have.
+  kinema_gpu_test(NAME ops_test.hopper GPU h100 ENVIRONMENT KINEMA_TEST_DEVICE=cuda
+                  COMMAND ops_test --gtest_filter=*16/attention_*_L???x???_*:*16/attention_*x192_*:*16/conv_*:*16/vq_*)
+  kinema_gpu_test(NAME work_test.hopper GPU h100 ENVIRONMENT KINEMA_CUDA_GEMM=own
+                  COMMAND work_test --gtest_filter=-*RowAndPointwise*)
 endif()

@@ -141,7 +141,14 @@ void add_attention_cases(CaseTable& table) {
   table.test(attention_case({2, 5, 2, 7, 5, 6}, {.dropout = 0.3, .rotary = true}));
   table.test(attention_case({1, 1, 1, 35, 70, 140, 20}, {.rotary = true}));
   table.test(attention_case({1, 1, 1, 1030, 9, 10}, {.rotary = true}));
-  table.test(decode_case({1, 1, 2, 600, 600, 256}, 0, 70));  // most of the cache is still empty
+  // Long enough for Hopper's kernels.
+  table.test(attention_case({2, 1, 2, 200, 193, 48}, {.padded = true, .dropout = 0.3}));
+  table.test(attention_case({1, 2, 1, 261, 261, 120}, {.causal = true}));
+  table.test(attention_case({1, 1, 1, 195, 195, 20}, {.causal = true, .block = 3}));
+  table.test(attention_case({1, 1, 1, 420, 420, 8}, {.block = 96, .dropout = 0.3}));
+  table.test(attention_case({1, 1, 1, 193, 400, 8}, {.causal = true}));  // some keys meet no query
+  table.test(attention_case({1, 1, 1, 1030, 192, 8, 72}));               // blocks share the queries
+  table.test(decode_case({1, 1, 2, 600, 600, 256}, 0, 70));              // most of the cache is still empty
   table.test(decode_case({2, 1, 3, 50, 50, 7}, 0, 33));
   table.test(decode_case({2, 1, 2, 288, 288, 128}, 32, 270));
   table.test(decode_case({2, 1, 2, 75, 75, 24}, 3, 70));

@@ -143,6 +143,18 @@ void add_conv_cases(CaseTable& table) {
        }) {
     table.test(conv_case(shape));
   }
+  // Wide enough for Hopper's kernels.
+  table.test(residual_case({1, 88, 5, 6}, 3));
+  for (const ConvShape& shape : std::initializer_list<ConvShape>{
+           {{3, 48, 3, 5, 4}, 132, {2, 3, 2}, {one, {1, 1, 0}, {0, 1, 1}}, false, Activation::relu},
+           {{2, 93, 3, 6, 9}, 90, {2, 1, 3}, {{1, 2, 3}, {1, 0, 2}, {0, -1, 1}}},  // phases apart, some without taps
+           {{1, 48, 2, 3, 5}, 24, four, {{1, 2, 2}, one, {2, 1, 1}}, true},        // phases together
+           {{2, 136, 1, 4, 5}, 48, three, same, true},
+           {{2, 48, 1030}, 72, {2}, {{1}, {1}, {0}}},  // blocks share the windows
+           {{1, 48, 20}, 72, {18}, {{1}, {17}, {0}}},  // more padding than a tensor copy can add
+       }) {
+    table.test(conv_case(shape));
+  }
   table.test(pool_case({2, 5, 3, 7, 9}, three, {{1, 2, 2}, one, one}));
   table.test(pool_case({1, 24, 5, 6, 7}, two, {two, none, {1, 0, 1}}));
 

@@ -83,7 +83,9 @@ void add_product_cases(CaseTable& table) {
   table.test(nearest_code_case(75, 2, 37, 6));
   table.test(nearest_code_case(150, 1, 200, 16));
   table.test(nearest_code_case(33, 1, 70, 264));
-  table.test(nearest_code_case(130, 2, 300, 2));  // many ties
+  table.test(nearest_code_case(130, 2, 300, 2));   // many ties
+  table.test(nearest_code_case(131, 2, 270, 35));  // large enough for Hopper's kernel
+  table.test(nearest_code_case(9, 1, 520, 136));
 
   table.family("gemm/linear MxNxK [residual | onto f32] [relu]", [](const CaseName& name) {
     const Dims& s = name.sizes(0, 3);

@@ -36,6 +36,8 @@ simulator_test(simulator_scalar_test SOURCES proof/scalar_test.cu GPUS a100 h100
                ARCHITECTURES ${KINEMA_CUDA_SM80} ${KINEMA_CUDA_SM90})
 simulator_test(simulator_faults_test SOURCES proof/faults_test.cu GPUS a100 rtx h100
                ARCHITECTURES ${KINEMA_CUDA_SM80} ${KINEMA_CUDA_SM90})
+simulator_test(simulator_hopper_faults_test SOURCES proof/hopper_faults_test.cu GPUS h100 ARCHITECTURES ${KINEMA_CUDA_SM90})
+simulator_test(simulator_counts_test SOURCES proof/counts_test.cu GPUS a100 ARCHITECTURES ${KINEMA_CUDA_SM80})
 simulator_test(simulator_cublaslt_test SOURCES proof/cublaslt_test.cpp LIBRARIES CUDA::cublasLt GPUS a100)
 simulator_test(simulator_graphs_test SOURCES proof/graphs_test.cpp GPUS a100)
 simulator_test(simulator_cub_test SOURCES proof/cub_test.cu GPUS a100 ARCHITECTURES ${KINEMA_CUDA_SM80})
@@ -48,6 +50,16 @@ execute_process(COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fetch cutlass --where OUTPUT
 if(EXISTS ${cutlass}/cutlass/cutlass.h)
   simulator_test(simulator_cutlass_test SOURCES proof/cutlass_test.cu GPUS a100 ARCHITECTURES ${KINEMA_CUDA_SM80})
   target_include_directories(simulator_cutlass_test SYSTEM PRIVATE ${cutlass})
+
+  # This one is slow to compile, so only its own test builds it.
+  set(name simulator_cutlass_hopper_test)
+  simulator_test(${name} SOURCES proof/cutlass_hopper_test.cu proof/cute_hopper_test.cu GPUS h100
+                 ARCHITECTURES ${KINEMA_CUDA_SM90})
+  target_include_directories(${name} SYSTEM PRIVATE ${cutlass})
+  set_target_properties(${name} PROPERTIES EXCLUDE_FROM_ALL ON)
+  add_test(NAME ${name}_build COMMAND ${CMAKE_COMMAND} --build ${PROJECT_BINARY_DIR} --target ${name})
+  set_tests_properties(${name}_build PROPERTIES LABELS full FIXTURES_SETUP ${name} RUN_SERIAL ON)
+  set_tests_properties(${name}_h100 PROPERTIES LABELS full FIXTURES_REQUIRED ${name})
 else()
   message(STATUS "No CUTLASS headers, so the simulator's GEMM proof is left out: run tests/simulator/fetch cutlass")
 endif()

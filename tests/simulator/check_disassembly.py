@@ -17,6 +17,9 @@ class Kernel:
     registers: int
     stack_bytes: int
     opcodes: frozenset[str]  # with their modifiers
+    is_serialised: (
+        bool  # it waits for each wgmma before the next, which ptxas does where it cannot keep their registers
+    )
 
     def has(self, opcode: str) -> bool:
         return any(re.fullmatch(opcode, own) for own in self.opcodes)
@@ -34,6 +37,8 @@ class Rule:
 
 MMA = r"HMMA\..*"
 ASYNC_COPY = r"LDGSTS\..*\b128\b.*"
+WGMMA = r"HGMMA\..*"
+TENSOR_COPY = r"UTMALDG\..*"
 WIDE_LOAD = r"LDG\..*\b128\b.*"
 WIDE_STORE = r"STG\..*\b128\b.*"
 STACK_ACCESS = r"(LDL|STL)\b.*"
@@ -81,6 +86,16 @@ RULES = [
     Rule("random_fill_kernel", may_use_stack=True),  # the cosine's reduction of large arguments
 ]
 
+HOPPER_RULES = [
+    *(
+        Rule(rf"hopper_{name}_kernel<{element}\b", needs=[WGMMA, TENSOR_COPY, r"USETMAXREG\..*"], forbids=[MMA])
+        for name in ("attention_forward", "attention_dq", "attention_dkv", "conv", "nearest_code")
+        for element in ("BFloat16", "Float16")
+    ),
+    Rule("hopper_conv_kernel", needs=[r"UTMALDG\..*IM2COL.*", WIDE_STORE]),
+    Rule("hopper_attention", needs=[WIDE_STORE]),
+]
+
 
 def output_of(*command: str | Path) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
@@ -101,7 +116,10 @@ def parse(resources: str, code: str) -> list[Kernel]:
         symbol = listing.split(maxsplit=1)[0]
         opcodes = re.findall(r"^\s*/\*[0-9a-f]+\*/\s+(?:@\S+\s+)?([\w.]+)", listing, re.MULTILINE)
         registers, stack_bytes = usage[symbol]
-        kernels.append(Kernel(short_name(names[symbol]), int(registers), int(stack_bytes), frozenset(opcodes)))
+        products = re.findall(r"\bHGMMA\.[^;]*", listing)  # the last of a batch sets the scoreboard gsb0
+        is_serialised = bool(products) and all("gsb0" in product for product in products)
+        name = short_name(names[symbol])
+        kernels.append(Kernel(name, int(registers), int(stack_bytes), frozenset(opcodes), is_serialised))
     return kernels
 
 
@@ -117,6 +135,7 @@ def find_problems(kernels: Sequence[Kernel], rules: Sequence[Rule]) -> list[str]
             problems += [f"{kernel.name} has {opcode}" for opcode in rule.forbids if kernel.has(opcode)]
             if rule.may_use_stack:
                 excused.add(kernel)
+    problems += [f"{kernel.name} has its wgmma serialised" for kernel in kernels if kernel.is_serialised]
     return problems + [
         f"{kernel.name} spills or uses the stack ({kernel.stack_bytes} bytes)"
         for kernel in kernels
@@ -135,7 +154,7 @@ def main() -> int:
     kernels = parse(output_of(*dump, "-res-usage"), output_of(*dump, "-sass"))
     for kernel in sorted(kernels, key=lambda kernel: kernel.name):
         print(f"{kernel.registers:3} registers: {kernel.name}")
-    problems = find_problems(kernels, RULES)
+    problems = find_problems(kernels, RULES + HOPPER_RULES if arguments.architecture == "sm_90a" else RULES)
     for problem in problems:
         print(problem, file=sys.stderr)
     return 1 if problems else 0

@@ -1,16 +1,9 @@
 // Tensor-core instructions. In a fragment, lane 4g + t holds part of row g (of column g, for B) of an 8 x 8 tile.
-#include "tests/simulator/fault.h"
 #include "tests/simulator/instructions/types.h"
 #include "tests/simulator/machine/access.h"
 
 namespace kinema::sim {
 namespace {
-
-bool gather_whole_warp(Warp& warp, Mask mask) {
-  if (!warp.converge(kAllLanes)) return false;
-  if (mask == kAllLanes) return true;
-  warp.fault(std::countr_zero(mask), text("partial warp: this instruction needs all 32 lanes, and has ", hex(mask)));
-}
 
 /// A register of a fragment is an 8 x 8 tile of halves, by rows.
 Lanes transpose(const Lanes& fragment) {
@@ -27,7 +20,7 @@ Lanes transpose(const Lanes& fragment) {
 /// Lane 8i + r gives the address of row r of tile i.
 template <int kTiles, bool kTransposed>
 void load_matrix(Warp& warp, const Instruction& in, Mask mask) {
-  if (mask != kAllLanes && !gather_whole_warp(warp, mask)) return;
+  if (mask != kAllLanes && !warp.converge_whole(mask)) return;
   Access<16> access(warp, in.space, 0);
   access.allow_unwritten();
   Lanes tiles[kTiles];
@@ -55,8 +48,30 @@ void decode_load_matrix(Decoder& d) {
   d.mark_collective();
 }
 
+/// The reverse of `load_matrix`. The mode is the number of tiles.
+template <bool kTransposed>
+void store_matrix(Warp& warp, const Instruction& in, Mask mask) {
+  if (!warp.converge_whole(mask)) return;
+  Access<16> access(warp, in.space, 0);
+  for (int i = 0; i < static_cast<int>(in.mode); ++i) {
+    const Lanes tile = kTransposed ? transpose(warp[in.slot[1 + i]]) : warp[in.slot[1 + i]];
+    for (int row = 0, lane = 8 * i; row < 8; ++row, ++lane) {
+      access.write(lane, access.address(in.slot[0], in.offset, lane), &tile[size_t{4} * row]);
+    }
+  }
+}
+
+void decode_store_matrix(Decoder& d) {
+  require_tile_shape(d);
+  const Space space = d.choose({"shared", "shared::cta"}) >= 0 ? Space::kShared : Space::kGeneric;
+  const Handler handler = d.accept("trans") ? store_matrix<true> : store_matrix<false>;
+  const uint32_t tiles = 1 << d.require({"x1", "x2", "x4"});
+  d.emit_access(handler, 0, space, d.slots(1)).mode = tiles;
+  d.mark_collective();
+}
+
 void move_matrix(Warp& warp, const Instruction& in, Mask mask) {
-  if (gather_whole_warp(warp, mask)) warp[in.slot[0]] = transpose(warp[in.slot[1]]);
+  if (warp.converge_whole(mask)) warp[in.slot[0]] = transpose(warp[in.slot[1]]);
 }
 
 void decode_move_matrix(Decoder& d) {
@@ -80,7 +95,7 @@ struct Tf32Words {
 /// A and B share out k alike, by register, element and t, so the sum needs no index for k itself.
 template <class Words, int kSteps>
 void multiply_accumulate(Warp& warp, const Instruction& in, Mask mask) {
-  if (!gather_whole_warp(warp, mask)) return;
+  if (!warp.converge_whole(mask)) return;
   using Row =
       float __attribute__((vector_size(32)));  // the even columns, then the odd ones, as C's registers hold them
   constexpr int kParts = kSteps * Words::kCount;
@@ -116,6 +131,9 @@ void multiply_accumulate(Warp& warp, const Instruction& in, Mask mask) {
     }
   }
   for (int i = 0; i < 4; ++i) warp.write(in.slot[i], out[i], kAllLanes);
+  if (Counter* counter = warp.block.counter.get()) {
+    counter->count_product(warp.index, &Counts::mma_flops, uint64_t{2} * 16 * 8 * 4 * kParts);
+  }
 }
 
 template <class Words>
@@ -143,7 +161,10 @@ void decode_multiply(Decoder& d) {
 }  // namespace
 
 Opcodes matrix_opcodes() {
-  return {{"ldmatrix", decode_load_matrix}, {"movmatrix", decode_move_matrix}, {"mma", decode_multiply}};
+  return {{"ldmatrix", decode_load_matrix},
+          {"stmatrix", decode_store_matrix},
+          {"movmatrix", decode_move_matrix},
+          {"mma", decode_multiply}};
 }
 
 }  // namespace kinema::sim

@@ -223,6 +223,7 @@ void wait_for_copies(Warp& warp, const Instruction& in, Mask mask) {
 
 void copy_async(Decoder& d) {
   d.require({"async"});
+  if (d.accept("bulk")) return decode_bulk_copy(d);
   if (d.accept("commit_group")) return void(d.emit(commit_copies));
   if (d.accept("wait_group")) return void(d.emit(wait_for_copies).mode = d.immediate(0));
   if (d.accept("wait_all")) {
@@ -263,7 +264,15 @@ void is_in_space(Decoder& d) {
   d.map(f, {d.slot(0), d.slot(1), d.constant(static_cast<uint64_t>(choose_space(d)))});
 }
 
+void fence_proxy(Warp& warp, const Instruction&, Mask) { warp.proxy_fence_time = warp.block.timeline.tick(); }
+
 void fence(Decoder& d) {
+  if (d.accept("proxy")) {
+    d.require({"async"});
+    d.accept("shared::cta");
+    return void(d.emit(fence_proxy));
+  }
+  if (d.accept("mbarrier_init")) return d.ignore({"release", "cluster"});  // a barrier must follow, and that is checked
   d.ignore({"sc", "acq_rel", "acquire", "release"});
   d.require({"cta", "gl", "gpu", "sys"});
   d.emit(release);
@@ -271,7 +280,7 @@ void fence(Decoder& d) {
 
 void prefetch(Decoder& d) {
   choose_space(d);
-  d.require({"L1", "L2", "L2::evict_last", "L2::evict_normal"});
+  d.require({"L1", "L2", "L2::evict_last", "L2::evict_normal", "tensormap"});
 }
 
 }  // namespace

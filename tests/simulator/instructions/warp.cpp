@@ -119,6 +119,14 @@ void decode_reduce(Decoder& d) {
       d.require({"add", "min", "max", "and", "or", "xor"});
 }
 
+/// The leader is the lowest lane.
+void elect(Warp& warp, const Instruction& in, Mask mask) {
+  for_members(warp, in, mask, [&](int lane, Mask members) {
+    warp[in.slot[2]][lane] = lane == std::countr_zero(members);
+    return std::countr_zero(members);
+  });
+}
+
 void active_mask(Warp& warp, const Instruction& in, Mask mask) {
   for_lanes(mask, [&](int lane) { warp[in.slot[0]][lane] = mask; });
 }
@@ -130,6 +138,7 @@ Opcodes warp_opcodes() {
           {"vote", decode_vote},
           {"match", decode_match},
           {"redux", decode_reduce},
+          {"elect", [](Decoder& d) { d.emit_collective(elect, collective_slots(d)); }},
           {"activemask", [](Decoder& d) { d.type(), d.emit(active_mask, {d.slot(0)}); }}};
 }
 

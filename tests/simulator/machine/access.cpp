@@ -55,6 +55,17 @@ void AccessBase::resolve(int lane, uint64_t address, uint64_t size, uint64_t ali
   if (address % alignment) warp_.fault(lane, text("misaligned address: ", alignment, " bytes at ", describe(address)));
 }
 
+void AccessBase::count(int lane, uint64_t address, int size, bool writes) {
+  if (region_.cells) touches_.push_back({address, lane, size, writes});
+}
+
+void AccessBase::check_async(int lane, uint64_t address, bool writes) const {
+  if (const AsyncWork::Id id = async_->obstacle(static_cast<uint32_t>(address), warp_, writes)) {
+    warp_.fault(lane, text("asynchronous work in flight: ", describe(address), " is ", writes ? "written" : "read",
+                           " while ", async_->describe(id, block_.program), "\nand not waited for before this,"));
+  }
+}
+
 void AccessBase::check_usable(const Cell& cell, Stamp access, uint64_t address) const {
   if (cell.write == kGap) fault(access, text("out of bounds: ", describe(address)));
   if (cell.write == kInFlight) {
@@ -95,8 +106,7 @@ bool AccessBase::is_ordered(Stamp earlier, bool wrote, int lane) const {
     const auto& met = wrote ? warp_.sync_time : warp_.collective_time;
     if (earlier < met[lane] && earlier < met[other_lane]) return true;
   }
-  const bool both_passed_a_barrier = earlier < warp_.barrier_time && earlier < block_.warps[other_warp].barrier_time;
-  return both_passed_a_barrier || block_.was_released(earlier);
+  return earlier < warp_.known[other_warp] || block_.was_released(earlier);
 }
 
 void AccessBase::check_order(Stamp earlier, bool wrote, Stamp access, bool writes, uint64_t address) const {
@@ -116,6 +126,38 @@ void AccessBase::check_order(Stamp earlier, bool wrote, Stamp access, bool write
   fault(access, text("race between threads: ", what,
                      earlier & (kManyLanes | kManyWarps) ? "several threads" : block_.describe_thread(thread(earlier)),
                      " ", earlier_verb, ", with no ", same_warp ? "__syncwarp" : "__syncthreads", " between"));
+}
+
+Cell* AsyncAccess::locate(uint32_t offset, bool writes) {
+  const uint64_t address = kSharedWindow + offset;
+  if (!region_.contains(address, kChunkBytes)) resolve(lane_, address, kChunkBytes, kChunkBytes);
+  check_async(lane_, address, writes);
+  return region_.cells + offset / 4;
+}
+
+// What a thread has stored is seen only after a proxy fence, by the writer's warp or by the reader's.
+const uint8_t* AsyncAccess::read(uint32_t offset) {
+  const Cell* cells = locate(offset, false);
+  for (const Cell* cell = cells; cell < cells + kChunkBytes / 4; ++cell) {
+    if (cell->write == kWritten) continue;
+    check_read(*cell, access(), kSharedWindow + offset);
+    const int writer = thread(cell->write);
+    if (cell->write < std::max(warp_.proxy_fence_time, block_.warps[writer / kLanes].proxy_fence_time)) continue;
+    fault(access(), text("missing fence.proxy.async: ", describe(kSharedWindow + offset), " was stored by ",
+                         block_.describe_thread(writer), ", and is read asynchronously"));
+  }
+  async_->record_read(offset, id_, warp_);
+  return region_.data + offset;
+}
+
+void AsyncAccess::write(uint32_t offset, const void* value) {
+  Cell* cells = locate(offset, true);
+  for (Cell* cell = cells; cell < cells + kChunkBytes / 4; ++cell) {
+    if (std::max(cell->write, cell->read) >= horizon_) check_write(*cell, access(), kSharedWindow + offset, true);
+    *cell = {.write = kWritten};  // at no time: the order is now AsyncWork's to judge
+  }
+  async_->record_write(offset, id_);
+  std::memcpy(region_.data + offset, value, kChunkBytes);
 }
 
 }  // namespace kinema::sim

@@ -21,6 +21,10 @@ class AccessBase {
     if (space == Space::kShared) enter(block_.shared, block_.barrier_time);
   }
 
+  ~AccessBase() {
+    if (!touches_.empty()) block_.counter->count_accesses(warp_.index, touches_);
+  }
+
   /// The generic address that `lane` means by `[base + offset]`.
   uint64_t address(Slot base, int64_t offset, int lane) const {
     if (space_ == Space::kShared) return kSharedWindow + static_cast<uint32_t>(warp_[base][lane] + offset);
@@ -35,11 +39,20 @@ class AccessBase {
     region_ = region;
     horizon_ = horizon;
     is_tracked_ = true;
+    async_ = region.base == kSharedWindow ? block_.async.get() : nullptr;
   }
+  /// What only some launches need: counting, and keeping out of the way of asynchronous work.
+  void note(int lane, uint64_t address, int size, bool writes) {
+    if (async_) check_async(lane, address, writes);
+    if (is_counted_) count(lane, address, size, writes);
+  }
+  void check_async(int lane, uint64_t address, bool writes) const;
+  void count(int lane, uint64_t address, int size, bool writes);
   void resolve(int lane, uint64_t address, uint64_t size, uint64_t alignment);
   void check_read(const Cell& cell, Stamp access, uint64_t address) const;
   void check_write(const Cell& cell, Stamp access, uint64_t address, bool changes) const;
   [[noreturn]] void fault(Stamp access, const std::string& cause) const;
+  std::string describe(uint64_t address) const;
 
   void replace_earlier_read(Cell& cell, Stamp access) const;
 
@@ -69,12 +82,31 @@ class AccessBase {
   Time horizon_ = 0;        // anything older in the region is ordered before this instruction
   bool is_tracked_ = true;  // whether the region's written bits tell the whole story
   bool allows_unwritten_ = false;
+  AsyncWork* async_ = nullptr;  // if the region is shared memory and the block has some
 
  private:
   void check_order(Stamp earlier, bool wrote, Stamp access, bool writes, uint64_t address) const;
   bool is_ordered(Stamp earlier, bool wrote, int lane) const;
   void check_usable(const Cell& cell, Stamp access, uint64_t address) const;
-  std::string describe(uint64_t address) const;
+
+  const bool is_counted_ = block_.counter != nullptr;
+  std::vector<Counter::Touch> touches_;
+};
+
+/// The chunks of shared memory that one piece of asynchronous work touches.
+class AsyncAccess : AccessBase {
+ public:
+  AsyncAccess(Warp& warp, int lane, AsyncWork::Id id) : AccessBase(warp, Space::kShared, 0), lane_(lane), id_(id) {}
+
+  const uint8_t* read(uint32_t offset);
+  void write(uint32_t offset, const void* value);
+
+ private:
+  Cell* locate(uint32_t offset, bool writes);
+  Stamp access() const { return stamp_ | Stamp(lane_) << stamp::kThreadShift | stamp::kBytes; }
+
+  const int lane_;
+  const AsyncWork::Id id_;
 };
 
 template <int kSize>
@@ -83,7 +115,7 @@ class Access : public AccessBase {
   using AccessBase::AccessBase;
 
   const uint8_t* read(int lane, uint64_t address, uint64_t alignment = kSize) {
-    const uint8_t* data = locate(lane, address, alignment);
+    const uint8_t* data = locate(lane, address, alignment, false);
     for_cells(lane, address, [&](Cell& cell, Stamp access) {
       if (cell.write >= horizon_ || (stamp::written(access) & ~cell.write)) check_read(cell, access, address);
       if (!(access & stamp::kStrong)) record_read(cell, access);
@@ -108,7 +140,7 @@ class Access : public AccessBase {
   }
 
   void write(int lane, uint64_t address, const void* value) {
-    uint8_t* data = locate(lane, address, kSize);
+    uint8_t* data = locate(lane, address, kSize, true);
     for_cells(lane, address, [&](Cell& cell, Stamp access) {
       if (std::max(cell.write, cell.read) >= horizon_)
         check_write(cell, access, address, std::memcmp(data, value, kSize));
@@ -119,7 +151,7 @@ class Access : public AccessBase {
 
   /// Starts an asynchronous write. Any access to these bytes is a fault until `finish_write`.
   void start_write(int lane, uint64_t address, const void* value) {
-    std::memcpy(locate(lane, address, kSize), value, kSize);
+    std::memcpy(locate(lane, address, kSize, true), value, kSize);
     for_cells(lane, address, [&](Cell& cell, Stamp access) {
       if (std::max(cell.write, cell.read) >= horizon_) check_write(cell, access, address, true);
       cell.write = stamp::kInFlight;
@@ -131,8 +163,9 @@ class Access : public AccessBase {
   }
 
  private:
-  uint8_t* locate(int lane, uint64_t address, uint64_t alignment) {
+  uint8_t* locate(int lane, uint64_t address, uint64_t alignment, bool writes) {
     if (!region_.contains(address, kSize) || (address & (alignment - 1))) resolve(lane, address, kSize, alignment);
+    note(lane, address, kSize, writes);
     return region_.data + (address - region_.base) + lane * region_.lane_stride;
   }
 

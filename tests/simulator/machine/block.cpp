@@ -8,6 +8,9 @@
 namespace kinema::sim {
 namespace {
 
+/// Rounds in which warps only fail to wait, before that is a deadlock. Programs peek at a barrier, and then go on.
+constexpr int kMostIdleRounds = 64;
+
 /// Storage that outlives a launch, so that the next one finds its pages mapped. Launches never overlap.
 template <class T, int kUse = 0>
 T* scratch(size_t count) {
@@ -28,6 +31,7 @@ std::string Dim3::describe() const { return text("(", x, ", ", y, ", ", z, ")");
 
 Block::Block(const Program& program, Launch& launch, Memory& memory, Timeline& timeline)
     : program(program), launch(launch), memory(memory), timeline(timeline) {
+  if (launch.is_counted) counter = std::make_unique<Counter>(program.name);
   shared.base = kSharedWindow;
   shared.size = program.dynamic_shared_offset + launch.dynamic_shared_bytes;
   shared.data = scratch<uint8_t>(shared.size);
@@ -94,6 +98,9 @@ void Block::run(uint64_t index) {
   start_time = barrier_time = timeline.tick();
   barriers_ = {};
   has_acquired_ = false;
+  async.reset();
+  spare_registers = 0;
+  if (counter) counter->start_block();
   reset_memory();
   for (Warp& warp : warps) {
     const uint64_t threads = launch.threads.count() - warp.index * kLanes;
@@ -101,21 +108,35 @@ void Block::run(uint64_t index) {
     warp.start(program.code.data(), threads >= kLanes ? kAllLanes : kLaneBit[threads] - 1);
     live_warps_ |= kLaneBit[warp.index];
   }
+  run_warps();
+  if (const AsyncWork::Id id = async ? async->abandoned() : 0) {
+    fault(text("asynchronous work in flight: ", describe(), " of kernel ", demangle(program.name),
+               " gives up its shared memory while ", async->describe(id, program)));
+  }
+}
 
-  while (live_warps_) {
-    bool ran = false;
+void Block::run_warps() {
+  for (int idle_rounds = 0; live_warps_; ++idle_rounds) {
+    if (idle_rounds == kMostIdleRounds) report_deadlock();
     for (Warp& warp : warps) {
       if (!warp.live() || warp.at_barrier()) continue;
-      ran = true;
       warp.run();
+      if (!warp.stalled_at()) idle_rounds = 0;
       if (warp.live()) continue;
       live_warps_ &= ~kLaneBit[warp.index];
       for (Barrier& barrier : barriers_) open_if_complete(barrier);  // as on hardware, nobody waits for the departed
     }
-    if (ran) continue;
-    const Warp& stuck = warps[std::countr_zero(live_warps_)];
-    stuck.fault(std::countr_zero(stuck.live()), "deadlock: every warp waits at a barrier that too few threads reach");
+    if (std::exchange(has_advanced, false)) idle_rounds = 0;
   }
+}
+
+void Block::report_deadlock() const {
+  for (const Warp& warp : warps) {
+    if (!warp.live() || !warp.stalled_at()) continue;
+    warp.fault_at(*warp.stalled_at(), std::countr_zero(warp.live()), "deadlock: no warp can end this wait");
+  }
+  const Warp& stuck = warps[std::countr_zero(live_warps_)];
+  stuck.fault(std::countr_zero(stuck.live()), "deadlock: every warp waits at a barrier that too few threads reach");
 }
 
 void Block::arrive(Warp& warp, const Arrival& arrival) {
@@ -135,7 +156,7 @@ void Block::arrive(Warp& warp, const Arrival& arrival) {
   barrier.arrived |= kLaneBit[warp.index];
   barrier.tally.threads += std::popcount(warp.live());
   barrier.tally.votes += std::popcount(arrival.votes);
-  warp.barrier_time = timeline.tick();
+  if (arrival.threads) warp.publish(barrier_clocks_[arrival.barrier]);
   if (arrival.waits) {
     barrier.waiting |= kLaneBit[warp.index];
     warp.wait_at_barrier();
@@ -150,7 +171,7 @@ void Block::open_if_complete(Barrier& barrier) {
   const Time now = timeline.tick();
   if (barrier.waiting == live_warps_) barrier_time = now;
   for_lanes(barrier.waiting, [&](int index) {
-    warps[index].barrier_time = now;
+    if (barrier.threads) warps[index].observe(barrier_clocks_[&barrier - barriers_.data()]);
     warps[index].pass_barrier();
     tallies_[index] = barrier.tally;
   });

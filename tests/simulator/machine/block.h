@@ -2,9 +2,12 @@
 #pragma once
 
 #include <array>
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "tests/simulator/machine/async.h"
+#include "tests/simulator/machine/counter.h"
 #include "tests/simulator/machine/warp.h"
 
 namespace kinema::sim {
@@ -24,6 +27,7 @@ struct Launch {
   std::vector<uint8_t> parameters;
   /// Run only the first and the last block, and let them read what the others would have written.
   bool ends_only;
+  bool is_counted = false;
 };
 
 /// The state of the running block. One object serves all the blocks of a launch.
@@ -53,6 +57,11 @@ class Block {
   void acquire() { has_acquired_ = true; }
   bool was_released(Time time) const;
 
+  AsyncWork& async_work() {
+    if (!async) async = std::make_unique<AsyncWork>(shared.size);
+    return *async;
+  }
+
   std::string describe() const { return "block " + launch.grid.unflatten(index_).describe(); }
   std::string describe_thread(int thread) const { return "thread " + launch.threads.unflatten(thread).describe(); }
 
@@ -63,7 +72,11 @@ class Block {
   Region shared;
   std::vector<Warp> warps;
   Time start_time = 0;
-  Time barrier_time = 0;  // of the last barrier that the whole block passed
+  Time barrier_time = 0;             // of the last barrier that the whole block passed
+  std::unique_ptr<AsyncWork> async;  // null until the block has some
+  std::unique_ptr<Counter> counter;  // null unless the launch is counted
+  bool has_advanced = false;         // set by whatever may end another warp's wait
+  int spare_registers = 0;           // given up by setmaxnreg, for each lane of one warp
 
  private:
   struct Barrier {
@@ -79,11 +92,14 @@ class Block {
   void set_launch_registers(Warp& warp);
   void reset_memory();
   void run(uint64_t index);
+  void run_warps();
+  [[noreturn]] void report_deadlock() const;
   void open_if_complete(Barrier& barrier);
 
   uint64_t index_ = 0;
   Mask live_warps_ = 0;
   std::array<Barrier, 16> barriers_;
+  std::array<WarpClock, 16> barrier_clocks_{};  // of those that take only some warps
   std::array<Tally, 32> tallies_;
   std::vector<Interval> released_;
   bool has_acquired_ = false;

@@ -59,6 +59,7 @@ struct Instruction {
   int64_t offset = 0;           // added to an address, or the target of a branch
   uint32_t mode = 0;            // the handler's own
   Space space = Space::kGeneric;
+  bool is_move = false;
   Slot guard = kNoSlot;
   Mask guard_flip = 0;  // all ones for @!p
   uint32_t origin = 0;  // index into Program::origins
@@ -83,11 +84,13 @@ struct Program {
   std::vector<Instruction> code;
   std::vector<std::pair<Slot, uint64_t>> constants;
   Slot slots = kFirstFreeSlot;
+  std::vector<Slot> slot_lists;  // operands too long for their instruction
 
   std::vector<Extent> parameters;
   uint32_t parameter_bytes = 0;
   uint32_t local_bytes = 0;
   int max_threads = 0;
+  int registers = 0;  // of a thread, in the machine code
 
   // Shared variables lie apart, so that running from one into the next is caught.
   std::vector<Extent> shared_variables;

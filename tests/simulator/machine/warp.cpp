@@ -27,6 +27,10 @@ void Warp::start(const Instruction* code, Mask lanes) {
   loop_trips_ = 0;
   copies.clear();
   committed_groups.fill(0);
+  stores = products = {};
+  has_fenced_products = false;
+  register_count = block.program.registers;
+  awaited_.clear();
 }
 
 void Warp::interpret(Warp& warp, const Instruction&, Mask) {
@@ -34,11 +38,27 @@ void Warp::interpret(Warp& warp, const Instruction&, Mask) {
     const Instruction& in = *warp.pc_++;
     Mask mask = warp.active_;
     if (in.guard != kNoSlot) mask &= warp.truth(in.guard) ^ in.guard_flip;
+    if (mask && warp.products.used > warp.products.finished) [[unlikely]]
+      warp.check_accumulators(in);
     if (mask) in.run(warp, in, mask);
   } while (warp.pc_ < warp.rejoin_);
 }
 
+void Warp::await_product(Slot slot) {
+  awaited_.resize(block.program.slots);
+  awaited_[slot] = products.used;
+}
+
+// The compiler moves accumulators between virtual registers, which ptxas then makes one.
+void Warp::check_accumulators(const Instruction& in) {
+  if (in.is_move) return void(awaited_[in.slot[0]] = awaited_[in.slot[1]]);
+  if (std::any_of(in.slot.begin(), in.slot.end(), [&](Slot slot) { return awaited_[slot] > products.finished; })) {
+    fault(std::countr_zero(active_), "wgmma in flight: an accumulator is used before wgmma.wait_group covers it");
+  }
+}
+
 void Warp::run() {
+  stalled_at_ = nullptr;
   for (Path& path : paths_) {
     if (path.state == Path::kYielded) path.state = Path::kReady;
   }
@@ -142,6 +162,26 @@ bool Warp::converge(Mask members) {
   return true;
 }
 
+bool Warp::converge_whole(Mask mask) {
+  if (!converge(kAllLanes)) return false;
+  if (mask == kAllLanes) return true;
+  fault(std::countr_zero(mask), text("partial warp: this instruction needs all 32 lanes, and has ", hex(mask)));
+}
+
+void Warp::stall(bool retries) {
+  stalled_at_ = &current();
+  suspend(retries ? stalled_at_ : pc_, Path::kYielded);
+}
+
+void Warp::publish(WarpClock& to) {
+  for (int warp = 0; warp < kLanes; ++warp) to[warp] = std::max(to[warp], known[warp]);
+  to[index] = block.timeline.tick();
+}
+
+void Warp::observe(const WarpClock& from) {
+  for (int warp = 0; warp < kLanes; ++warp) known[warp] = std::max(known[warp], from[warp]);
+}
+
 void Warp::synchronise(Mask members) {
   suspend(pc_, Path::kSynchronising, members);
   release_synchronised();
@@ -163,11 +203,11 @@ void Warp::wait_at_barrier() {
   rejoin_ = code_;
 }
 
-void Warp::fault(int lane, const std::string& cause) const {
+void Warp::fault_at(const Instruction& in, int lane, const std::string& cause) const {
   const Program& program = block.program;
   sim::fault(text(cause, "\n  in kernel ", demangle(program.name), "\n  by ",
                   block.describe_thread(index * kLanes + lane), " of ", block.describe(),
-                  program.describe(program.origins[current().origin])));
+                  program.describe(program.origins[in.origin])));
 }
 
 }  // namespace kinema::sim

@@ -18,12 +18,20 @@ inline constexpr std::array<uint32_t, kLanes> kLaneBit = [] {
   return bits;
 }();
 
+/// For each warp of a block, the time before which its accesses are known to have happened.
+using WarpClock = std::array<Time, kLanes>;
+
 class Warp {
  public:
   /// One lane's unfinished `cp.async`.
   struct AsyncCopy {
     uint32_t offset, group;
     uint8_t size, lane;
+  };
+
+  /// Counts the groups of tensor stores or of wgmma. The first `used` include all that hold something.
+  struct Groups {
+    uint32_t committed = 0, finished = 0, used = 0;
   };
 
   Warp(Block& block, int index, Lanes* registers, uint8_t* local)
@@ -65,25 +73,42 @@ class Warp {
   Mask members(Slot slot, Mask mask) const;
   /// Whether all live `members` are at this instruction. If not, the handler returns, and is run again when more come.
   bool converge(Mask members);
+  /// The same for an instruction that needs all 32 lanes.
+  bool converge_whole(Mask mask);
+  /// Makes way for other warps after a failed wait. With `retries`, the instruction then runs again.
+  void stall(bool retries);
+  /// The wait that failed in the warp's last turn, or null.
+  const Instruction* stalled_at() const { return stalled_at_; }
   /// `bar.warp.sync`, at which lanes may meet from different instructions.
   void synchronise(Mask members);
   void wait_at_barrier();
   void pass_barrier() { at_barrier_ = false; }
   bool at_barrier() const { return at_barrier_; }
+  /// The two sides of a named barrier or an mbarrier. One lane speaks for the whole warp.
+  void publish(WarpClock& to);
+  void observe(const WarpClock& from);
+  /// The open group of wgmma writes this register. Until it is waited for, the register may only be moved.
+  void await_product(Slot slot);
   const Instruction& current() const { return pc_[-1]; }
-  [[noreturn]] void fault(int lane, const std::string& cause) const;
+  [[noreturn]] void fault(int lane, const std::string& cause) const { fault_at(current(), lane, cause); }
+  [[noreturn]] void fault_at(const Instruction& in, int lane, const std::string& cause) const;
 
   Block& block;
   const int index;
   uint8_t* const local;  // [lane][Program::local_bytes]
 
-  // What orders this warp's accesses: the last barrier, and for each lane the last `__syncwarp` and the last
+  // What orders this warp's accesses: the barriers passed, and for each lane the last `__syncwarp` and the last
   // collective instruction of any kind. The last of these is enough to finish a read, but not to publish a write.
-  Time barrier_time = 0;
+  WarpClock known{};
   std::array<Time, kLanes> sync_time{}, collective_time{};
 
   std::vector<AsyncCopy> copies;
   std::array<uint32_t, kLanes> committed_groups{};
+
+  Groups stores, products;
+  bool has_fenced_products = false;
+  Time proxy_fence_time = 0;
+  int register_count = 0;
 
  private:
   /// Lanes that are not running now.
@@ -96,6 +121,7 @@ class Warp {
   };
 
   static void interpret(Warp& warp, const Instruction&, Mask);
+  [[gnu::noinline]] void check_accumulators(const Instruction& in);
   void park(Path path);
   void suspend(const Instruction* pc, Path::State state, Mask members = 0);
   void release_synchronised();
@@ -109,6 +135,8 @@ class Warp {
   std::vector<Path> paths_;
   uint64_t loop_trips_ = 0;
   bool at_barrier_ = false;
+  const Instruction* stalled_at_ = nullptr;
+  std::vector<uint32_t> awaited_;  // for each slot, how many groups of products must finish before it is used
 };
 
 /// `kBody`, or a copy of it compiled for AVX2 where the processor has that.

@@ -32,6 +32,11 @@ class DisassemblyTest(unittest.TestCase):
         self.assertIn("spills", problems(Rule("hot"), "EXIT", stack=8)[0])
         self.assertEqual(problems(Rule("hot", may_use_stack=True), "LDL R2, [R1]", stack=8), [])
 
+    def test_serialised_products(self) -> None:
+        product = "HGMMA.64x64x16.F32.BF16 R24, gdesc[UR4], R24"
+        self.assertEqual(problems(Rule("hot"), product, f"{product}, gsb0"), [])
+        self.assertIn("serialised", problems(Rule("hot"), f"{product}, gsb0", f"{product}, gsb0")[0])
+
     def test_stale_rule(self) -> None:
         self.assertEqual(problems(Rule("renamed"), "EXIT"), ["no kernel matches renamed"])
 

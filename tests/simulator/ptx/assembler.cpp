@@ -15,8 +15,9 @@ void branch(Warp& warp, const Instruction& in, Mask mask) { warp.branch(mask, in
 void exit_lanes(Warp& warp, const Instruction&, Mask mask) { warp.exit(mask); }
 
 Slot special_register(std::string_view name) {
-  constexpr std::pair<std::string_view, Slot> kVectors[] = {
-      {"%tid.", kThreadIndex}, {"%ntid.", kBlockSize}, {"%ctaid.", kBlockIndex}, {"%nctaid.", kGridSize}};
+  constexpr std::pair<std::string_view, Slot> kVectors[] = {{"%tid.", kThreadIndex},      {"%ntid.", kBlockSize},
+                                                            {"%ctaid.", kBlockIndex},     {"%nctaid.", kGridSize},
+                                                            {"%clusterid.", kBlockIndex}, {"%nclusterid.", kGridSize}};
   constexpr std::pair<std::string_view, Slot> kScalars[] = {
       {"%laneid", kLaneIndex},       {"%warpid", kWarpIndex},
       {"%lanemask_eq", kLanesEqual}, {"%lanemask_lt", kLanesBelow},
@@ -36,7 +37,7 @@ auto decoder_for(std::string_view opcode, bool is_floating) {
   static const auto& kOthers = *new Opcodes([] {
     Opcodes all;
     for (auto* family : {integer_opcodes, comparison_opcodes, conversion_opcodes, memory_opcodes, control_opcodes,
-                         warp_opcodes, matrix_opcodes}) {
+                         warp_opcodes, matrix_opcodes, bulk_opcodes, warpgroup_opcodes}) {
       all.merge(family());
     }
     return all;
@@ -110,6 +111,11 @@ Slot Assembler::temporary(size_t index) {
   return temporaries_[index];
 }
 
+int64_t Assembler::keep(const std::vector<Slot>& slots) {
+  program_.slot_lists.insert(program_.slot_lists.end(), slots.begin(), slots.end());
+  return std::ssize(program_.slot_lists) - std::ssize(slots);
+}
+
 Assembler::Symbol* Assembler::find(std::string_view name) {
   const std::string_view stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
   for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
@@ -126,6 +132,7 @@ Assembler::Symbol* Assembler::find(std::string_view name) {
 
 Slot Assembler::slot_of(std::string_view name) {
   Symbol* symbol = find(name);
+  if (!symbol && name.starts_with("%cluster_")) return constant(name.starts_with("%cluster_n"));  // of one block
   if (!symbol) return name == "WARP_SZ" ? constant(kLanes) : special_register(name);
   if (symbol->slot == kNoSlot) symbol->slot = place(symbol->variable);
   return symbol->slot;

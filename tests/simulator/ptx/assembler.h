@@ -25,6 +25,8 @@ class Assembler {
   Slot slot_of(std::string_view name);
   Slot constant(uint64_t value);
   Slot temporary(size_t index);
+  /// Appends to Program::slot_lists, and returns where.
+  int64_t keep(const std::vector<Slot>& slots);
   bool is_wide(Slot slot) const { return wide_.contains(slot); }
   bool is_shared_variable(std::string_view name);
   bool is_predicate(std::string_view name);

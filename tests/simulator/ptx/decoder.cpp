@@ -6,6 +6,13 @@
 #include "tests/simulator/ptx/assembler.h"
 
 namespace kinema::sim {
+namespace {
+
+void copy_register(Warp& warp, const Instruction& in, Mask mask) {
+  warp.write(in.slot[0], Lanes(warp[in.slot[1]]), mask);
+}
+
+}  // namespace
 
 Decoder::Decoder(Assembler& assembler, Statement statement) : assembler(assembler), statement_(std::move(statement)) {
   for (std::string_view modifier : statement_.modifiers) literal_type_ = Type::named(modifier).value_or(literal_type_);
@@ -93,7 +100,9 @@ void Decoder::extend(Slot destination, Type type) {
 }
 
 void Decoder::move(Slot to, Slot from, int bytes) {
-  for (int half = 0; half * 4 < bytes; ++half) map([](uint32_t x) { return x; }, {to + half, from + half});
+  for (int half = 0; half * 4 < bytes; ++half) {
+    emit(vectorised<copy_register>(), {to + half, from + half}).is_move = true;
+  }
 }
 
 Instruction& Decoder::emit(Handler handler, const Slots& slots) {

@@ -110,5 +110,10 @@ Opcodes memory_opcodes();
 Opcodes control_opcodes();
 Opcodes warp_opcodes();
 Opcodes matrix_opcodes();
+Opcodes bulk_opcodes();
+Opcodes warpgroup_opcodes();
+
+/// What follows `cp.async.bulk`.
+void decode_bulk_copy(Decoder& d);
 
 }  // namespace kinema::sim

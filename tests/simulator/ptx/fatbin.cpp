@@ -3,6 +3,7 @@
 #include <elf.h>
 #include <fatbinary_section.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -57,6 +58,7 @@ DeviceCode find_device_code(const void* wrapper, int architecture) {
     const std::string_view payload(at + entry.header_size, entry.payload_size);
     at = payload.data() + payload.size();
     const int version = static_cast<int>(entry.architecture);
+    code.oldest_architecture = std::min(code.oldest_architecture, version);
     if (version > architecture || (entry.flags & kCompressed)) continue;
     if (entry.kind == kPtx && version > newest_ptx) {
       code.ptx = payload.substr(0, payload.find('\0'));

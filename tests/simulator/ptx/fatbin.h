@@ -1,6 +1,7 @@
 // Reads the container in which nvcc embeds device code. Its layout is undocumented; the proof tests pin it.
 #pragma once
 
+#include <limits>
 #include <string_view>
 
 namespace kinema::sim {
@@ -9,6 +10,7 @@ namespace kinema::sim {
 struct DeviceCode {
   std::string_view ptx;
   std::string_view cubin;
+  int oldest_architecture = std::numeric_limits<int>::max();  // of all the code that the unit has
 };
 
 /// The newest code that `architecture` (such as 86) can run, from the argument of `__cudaRegisterFatBinary`.

@@ -56,6 +56,7 @@ Operand parse_operand(Lexer& lexer) {
     operand.kind = Operand::kAddress;
     operand.items = {parse_operand(lexer)};
     std::swap(operand.offset, operand.items[0].offset);
+    if (lexer.accept(",")) operand.items.push_back(parse_operand(lexer));
     lexer.expect("]");
     return operand;
   }

@@ -53,7 +53,7 @@ struct Operand {
   std::string_view text;
   bool negated = false;  // -1 or !p
   int64_t offset = 0;
-  std::vector<Operand> items;  // an address has one, its base
+  std::vector<Operand> items;  // of an address: its base, and then any coordinates
 };
 
 struct Statement {

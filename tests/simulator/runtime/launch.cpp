@@ -77,7 +77,8 @@ cudaError_t launch(const void* handle, const Configuration& how, void** argument
                 .threads = {how.threads.x, how.threads.y, how.threads.z},
                 .dynamic_shared_bytes = static_cast<uint32_t>(how.shared_bytes),
                 .parameters = std::vector<uint8_t>(program.parameter_bytes),
-                .ends_only = is_switched_on("KINEMA_SIM_ENDS_ONLY")};
+                .ends_only = is_switched_on("KINEMA_SIM_ENDS_ONLY"),
+                .is_counted = is_switched_on("KINEMA_SIM_COUNT")};
   if (const std::string why = refusal(device->properties, kernel, launch.grid, launch.threads, how.shared_bytes);
       !why.empty()) {
     fault(text("bad launch: ", why, "\n  in kernel ", demangle(kernel.name), "\n  with grid ", launch.grid.describe(),
@@ -198,6 +199,7 @@ KINEMA_EXPORT cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessor(int* blo
 KINEMA_EXPORT void kinema_sim_decode_all(int* decoded, int* failed) {
   const auto device = Device::get();
   for (Kernel& kernel : device->registry.kernels()) {
+    if (device->registry.is_too_new(kernel)) continue;
     try {
       device->registry.decode(kernel);
       ++*decoded;

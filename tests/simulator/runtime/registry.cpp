@@ -49,12 +49,16 @@ void Registry::load(Module& module) {
   }
 }
 
+bool Registry::is_too_new(const Kernel& kernel) const {
+  return find_device_code(kernel.module->fatbin, architecture_).oldest_architecture > architecture_;
+}
+
 void Registry::decode(Kernel& kernel) {
   if (kernel.program) return;
   Module& module = *kernel.module;
   load(module);
   kernel.program = Assembler::assemble(*module.ptx, module.globals, kernel.name);
-  kernel.registers = register_count(module.code.cubin, kernel.name);
+  kernel.registers = kernel.program->registers = register_count(module.code.cubin, kernel.name);
 }
 
 Kernel& Registry::kernel(const void* handle) try {

@@ -42,6 +42,8 @@ class Registry {
   Kernel& kernel(const void* handle);
   /// The device address of a `__device__` or `__constant__` variable, or 0.
   uint64_t variable(const void* host_variable);
+  /// Whether the kernel was compiled only for newer GPUs than this one.
+  bool is_too_new(const Kernel& kernel) const;
   /// Throws DecodeError.
   void decode(Kernel& kernel);
 
