@@ -6,19 +6,26 @@ option(KINEMA_FFMPEG "Read and write video files through FFmpeg's libraries" ON)
 option(KINEMA_HDF5 "Read HDF5 data sets" ON)
 option(KINEMA_MPI "Let CPU ranks under mpirun or srun talk through MPI" ON)
 option(KINEMA_TESTS "Build the tests, the GPU simulator and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(KINEMA_INSTALL "Have `cmake --install` install Kinema" ${PROJECT_IS_TOP_LEVEL})
 option(KINEMA_WERROR "Treat warnings as errors" OFF)
 set(KINEMA_SANITIZE "" CACHE STRING "Sanitizers for host code, such as address,undefined")
 
 include(cmake/toolchain.cmake)
+include(cmake/headers.cmake)
 include(cmake/targets.cmake)
 
 # Each layer links only the ones before it.
-foreach(layer kernels engine models data trainers)
+foreach(layer kernels engine models data trainers cli)
   add_subdirectory(${layer})
 endforeach()
 
+if(KINEMA_INSTALL)
+  include(cmake/package.cmake)
+endif()
+
 if(KINEMA_TESTS)
   enable_testing()
+  add_subdirectory(examples)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()

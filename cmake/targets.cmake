@@ -7,7 +7,43 @@ endmacro()
 function(kinema_layer name)
   add_library(kinema_${name} STATIC ${ARGN})
   add_library(kinema::${name} ALIAS kinema_${name})
-  target_include_directories(kinema_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(kinema_${name} PUBLIC
+                             $<IF:${KINEMA_IF_INTERNAL},${PROJECT_SOURCE_DIR},${KINEMA_STAGED_INCLUDE_DIR}>)
+  target_compile_features(kinema_${name} INTERFACE cxx_std_20)
+  add_dependencies(kinema_${name} kinema_headers)
+  set_property(GLOBAL APPEND PROPERTY KINEMA_LAYERS kinema_${name})
+  # At the end of the layer's folder, since the packages that it finds cannot be seen from any other.
+  cmake_language(EVAL CODE "cmake_language(DEFER CALL kinema_note_needs kinema_${name} kinema_${name} LINK_LIBRARIES)")
+endfunction()
+
+# kinema_note_needs(LAYER TARGET PROPERTY): adds what the target links to the layer's KINEMA_NEEDS, for the installed
+# package: other layers by name, and third-party libraries as files. Those that are only headers leave nothing.
+function(kinema_note_needs layer target property)
+  get_property(items TARGET ${target} PROPERTY ${property})
+  list(TRANSFORM items REPLACE "^\\$<LINK_ONLY:(.*)>$" "\\1")
+  foreach(item ${items})
+    if(TARGET ${item} AND NOT item MATCHES "^kinema::")
+      get_target_property(type ${item} TYPE)
+      if(NOT type STREQUAL INTERFACE_LIBRARY)
+        get_target_property(file ${item} LOCATION)
+        set_property(TARGET ${layer} APPEND PROPERTY KINEMA_NEEDS ${file})
+      endif()
+      kinema_note_needs(${layer} ${item} INTERFACE_LINK_LIBRARIES)
+    else()
+      set_property(TARGET ${layer} APPEND PROPERTY KINEMA_NEEDS ${item})
+    endif()
+  endforeach()
+endfunction()
+
+# kinema_program(NAME SOURCE...): a program that is installed.
+function(kinema_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE kinema::trainers)
+  add_dependencies(programs ${name})
+  if(TARGET kinema_cuda)
+    add_dependencies(${name} kinema_cuda)
+  endif()
+  set_property(GLOBAL APPEND PROPERTY KINEMA_PROGRAMS ${name})
 endfunction()
 
 # kinema_test(NAME SOURCES ... LIBRARIES ...): a GoogleTest program, build/tests/NAME.

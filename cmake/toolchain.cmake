@@ -16,6 +16,7 @@ endif()
 
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-math-errno>"
                     "$<$<COMPILE_LANGUAGE:CXX>:-fno-semantic-interposition>")
+add_compile_options("$<$<CONFIG:>:-O2;-DNDEBUG>")  # a project that fetches Kinema may choose no build type
 if(KINEMA_WERROR)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Werror>"
                       "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xcompiler=-Werror>")

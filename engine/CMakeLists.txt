@@ -13,6 +13,12 @@ if(KINEMA_SANITIZE MATCHES address)
   set_source_files_properties(io/file.cpp PROPERTIES COMPILE_DEFINITIONS KINEMA_ASAN)
 endif()
 
+# A user's program loads the CUDA back end through its run path.
+target_link_options(kinema_engine INTERFACE "$<$<NOT:${KINEMA_IF_INTERNAL}>:LINKER:-rpath,${PROJECT_BINARY_DIR}/lib>")
+if(TARGET kinema_cuda AND NOT PROJECT_IS_TOP_LEVEL)
+  add_dependencies(kinema_engine kinema_cuda)
+endif()
+
 if(KINEMA_MPI)
   find_package(MPI QUIET COMPONENTS C)
   if(NOT MPI_C_FOUND)

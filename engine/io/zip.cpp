@@ -13,7 +13,7 @@ constexpr std::string_view kLocalHeader = "PK\3\4", kDirectoryEntry = "PK\1\2", 
                            kEnd64Locator = "PK\6\7";
 constexpr uint32_t kSeeZip64 = 0xffffffff;
 constexpr uint16_t kZip64Field = 1, kPaddingField = 0x4246, kZip64Version = 45;
-constexpr uint16_t kStored = 0, kDeflated = 8, kEncrypted = 1;
+constexpr uint16_t kStored = 0, kDeflated = 8, kEncrypted = 1, kUtf8Name = 1 << 11;
 constexpr uint64_t kLocatorSize = 20, kEndSize = 22;
 
 uint32_t checksum(std::string_view bytes) {
@@ -125,9 +125,11 @@ std::map<std::string, ZipEntry> read_zip(Reader file) {
 }
 
 void ZipWriter::add(std::string_view name, std::string_view bytes) {
+  require(name.size() <= UINT16_MAX, "the name ", name.substr(0, 40), "... is too long for a zip archive");
   std::string common;  // the fields that the local header and the directory share
   put<uint16_t>(common, kZip64Version);
-  put<uint32_t>(common, 0);           // flags, method
+  put<uint16_t>(common, std::ranges::any_of(name, [](unsigned char c) { return c >= 0x80; }) ? kUtf8Name : 0);
+  put<uint16_t>(common, kStored);
   put<uint32_t>(common, 0x00210000);  // midnight on 1 January 1980, so that equal contents give equal files
   put<uint32_t>(common, checksum(bytes));
   put<uint32_t>(common, kSeeZip64);

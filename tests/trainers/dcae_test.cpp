@@ -194,6 +194,7 @@ TEST_F(DcaeRuns, PretrainedFilesAreNamedBeforeTheFirstStep) {
   expect_refused(train, "lpips/weights/v0.1/alex.pth");
   EXPECT_FALSE(fs::exists(folder / "run"));
   write_lpips("metrics_lpips", "weight/lpips.", "alexnet-owt-7be5be79.pth", "alex.pth");
+  EXPECT_THAT(run("dcae doctor" + train.substr(train.find(" configs/"))).out, HasSubstr("the metric lpips: ok"));
   const std::string log = run(train).out;
   EXPECT_THAT(log, HasSubstr("perceptual_loss"));
   EXPECT_THAT(log, HasSubstr("ema/lpips"));

@@ -76,6 +76,7 @@ TEST_F(Vpp, DescribeMatchesThePublishedShapes) {
 
 TEST_F(Vpp, TheAuthorsFlagsTrainFromDownloadedFolders) {
   const std::string train = prepare();
+  EXPECT_THAT(run("vpp doctor" + train.substr(3)).out, HasSubstr("the video model and CLIP: ok"));
   const std::string log = run(train + "--out @/run").out;
   for (const char* line : {"held out, step 2:", "held out, step 4:", "latency: "}) EXPECT_THAT(log, HasSubstr(line));
   EXPECT_THAT(text_of(folder / "run/config.toml"), HasSubstr("lr_schedule = \"constant\""));

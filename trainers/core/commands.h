@@ -1,17 +1,10 @@
 // The commands that every trainer has, apart from `train` and `replay`. Each prints its result.
 #pragma once
 
+#include "trainers/core/invocation.h"
 #include "trainers/core/recipe.h"
 
 namespace kinema::trainers {
-
-/// What a user asked for.
-struct Invocation {
-  std::filesystem::path source;  ///< the run, checkpoint or case
-  std::filesystem::path out;
-  Assignments settings;
-  bool json = false;
-};
 
 void run_eval(Recipe& recipe, const Invocation& invocation);
 void run_sample(Recipe& recipe, const Invocation& invocation);

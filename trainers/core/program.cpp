@@ -5,11 +5,13 @@
 #include <CLI/CLI.hpp>
 #include <chrono>
 
-#include "data/video.h"
 #include "engine/dist/job.h"
 #include "engine/io/file.h"
+#include "trainers/core/commands.h"
+#include "trainers/core/config_file.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
+#include "trainers/core/prerequisites.h"
 #include "trainers/core/provenance.h"
 #include "trainers/core/spelling.h"
 #include "trainers/core/train.h"
@@ -48,11 +50,13 @@ constexpr Command kCommands[] = {
      "Write a checkpoint that the authors' code loads, or a .safetensors"},
     {Alias::bench, "bench", "CONFIG.toml", "Time whole steps on random data"},
     {Alias::describe, "describe", "CONFIG.toml", "List weights, FLOPs and memory, allocating nothing"},
+    {Alias::doctor, "doctor", "CONFIG.toml", "Check the pretrained files, and say how to get those that are missing"},
     {Alias::replay, "replay", "CASE.toml", "Run a reference case"},
 };
 
 std::vector<Command> commands_of(const Program& program) {
   std::vector<Command> commands(std::begin(kCommands), std::end(kCommands));
+  std::erase_if(commands, [&](const Command& command) { return command.id == Alias::replay && !program.replay; });
   for (const OwnCommand& own : program.own_commands)
     commands.push_back({Alias::own, own.name, own.argument, own.help, &own});
   return commands;
@@ -140,7 +144,8 @@ void declare_commands(CLI::App& app, const Program& program, const Settings& set
     for (const auto aliases :
          {std::span<const Alias>(kCommonFlags), std::span(own != nullptr ? own->aliases : program.aliases)}) {
       for (const Alias& alias : aliases) {
-        if ((alias.commands & id) != 0) add_alias(command, alias, program, settings, arguments);
+        if ((alias.commands & (id == Alias::doctor ? Alias::train : id)) != 0)
+          add_alias(command, alias, program, settings, arguments);
       }
     }
     if (id == Alias::train)
@@ -162,19 +167,13 @@ void declare_commands(CLI::App& app, const Program& program, const Settings& set
   }
 }
 
-Assignments read_config(const fs::path& file, const Program& program) {
-  const std::string type = data::extension_of(file);
-  const bool is_yaml = type == ".yml" || type == ".yaml";
-  return is_yaml && program.read_authors_config ? program.read_authors_config(file) : read_toml(file);
-}
-
 bool is_override(const std::string& word) {
   std::error_code no_such_name;
   return word.find('=') != std::string::npos && !fs::exists(word, no_such_name);
 }
 
 /// Later sources override earlier ones: the file, the preset, the flags, then each table.key=value.
-Invocation invocation_of(const Arguments& arguments, const Program& program) {
+Invocation invocation_of(const Arguments& arguments, const Program& program, const Recipe& recipe) {
   Invocation invocation{.out = arguments.target(Alias::kOut), .json = arguments.json};
   Assignments overrides;
   for (const std::string& word : arguments.words) {
@@ -187,7 +186,11 @@ Invocation invocation_of(const Arguments& arguments, const Program& program) {
   }
 
   if ((arguments.command & Alias::kConfigured) != 0) {
-    if (!invocation.source.empty()) invocation.settings = read_config(invocation.source, program);
+    if (!invocation.source.empty()) {
+      const fs::path file = find_config(invocation.source, recipe.name);
+      if (file != invocation.source) note(concat("using ", file));
+      invocation.settings = read_config(file, program);
+    }
   } else {
     const std::string flagged = arguments.target(Alias::kCheckpoint);
     require(invocation.source.empty() != flagged.empty(), "expected one ",
@@ -269,7 +272,7 @@ void describe_other(const Program& program, const Recipe& recipe, const std::str
 }
 
 void dispatch(const Program& program, Recipe& recipe, const Arguments& arguments) {
-  const Invocation invocation = invocation_of(arguments, program);
+  const Invocation invocation = invocation_of(arguments, program, recipe);
   require(!invocation.out.empty() || (arguments.command & (Alias::exporting | Alias::replay)) == 0,
           "this command needs --out FILE");
   require(arguments.bench_steps >= 0, "--steps must be at least 0, got ", arguments.bench_steps);
@@ -280,6 +283,7 @@ void dispatch(const Program& program, Recipe& recipe, const Arguments& arguments
     case Alias::exporting: return run_export(recipe, invocation);
     case Alias::bench:
       return (arguments.sampler ? run_bench_sampler : run_bench)(recipe, invocation, arguments.bench_steps);
+    case Alias::doctor: return check_prerequisites(recipe, invocation);
     case Alias::replay: return program.replay(invocation);
     case Alias::own: return arguments.own->run(recipe, invocation);
     case Alias::describe:

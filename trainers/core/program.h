@@ -1,15 +1,27 @@
 // A trainer's command line. Every trainer takes the same commands and common flags, and adds its authors' flags.
 #pragma once
 
-#include "trainers/core/commands.h"
+#include "trainers/core/invocation.h"
+#include "trainers/core/recipe.h"
 
 namespace kinema::trainers {
 
 /// A flag that stands for a configuration key, or for one of the targets below.
 struct Alias {
-  enum Commands { train = 1, eval = 2, sample = 4, exporting = 8, bench = 16, describe = 32, replay = 64, own = 128 };
-  /// The commands that start from a configuration, and those that start from a checkpoint.
-  static constexpr int kConfigured = train | bench | describe, kRestored = eval | sample | exporting;
+  enum Commands {
+    train = 1,
+    eval = 2,
+    sample = 4,
+    exporting = 8,
+    bench = 16,
+    describe = 32,
+    replay = 64,
+    own = 128,
+    doctor = 256
+  };
+  /// The commands that start from a configuration, and those that start from a checkpoint. `doctor` takes the
+  /// flags of `train`.
+  static constexpr int kConfigured = train | bench | describe | doctor, kRestored = eval | sample | exporting;
 
   static constexpr const char* kCheckpoint = "@checkpoint";  ///< to load, or to go on from
   static constexpr const char* kWeights = "@weights";        ///< to start from, with nothing else of it
@@ -42,7 +54,7 @@ struct Program {
   std::map<std::string, std::vector<std::string>> presets;
   /// Other networks, such as a metric's or a discriminator, that `describe --network` lists.
   std::map<std::string, std::function<void(const nn::Scope&)>> other_networks;
-  /// Runs a reference case.
+  /// Runs a reference case. Without it there is no such command.
   std::function<void(const Invocation&)> replay;
   std::vector<OwnCommand> own_commands;
   /// Turns the authors' YAML file, given in place of a TOML file, into settings.

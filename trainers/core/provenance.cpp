@@ -14,9 +14,6 @@
 #include "trainers/core/settings.h"
 
 namespace kinema::trainers {
-
-extern const char* const kCommit;  // made by the build
-
 namespace {
 
 io::Object command_line() {
@@ -26,8 +23,10 @@ io::Object command_line() {
   return words;
 }
 
-/// The files that are really mapped, whose names hold their versions, whatever the build was linked against.
-io::Object libraries() {
+}  // namespace
+
+// Those that are really mapped, whatever the build was linked against.
+std::vector<std::string> loaded_libraries() {
   constexpr std::array kTelling{"libdnnl", "libhwy",  "libgomp",   "libavcodec", "libavformat", "libswscale", "libhdf5",
                                 "libmpi",  "libcuda", "libcublas", "libnccl",    "libstdc++",   "libkinema"};
   std::set<std::string> names;
@@ -37,10 +36,8 @@ io::Object libraries() {
     if (std::any_of(kTelling.begin(), kTelling.end(), [&](const char* start) { return name.starts_with(start); }))
       names.insert(name);
   }
-  return io::Object::list({names.begin(), names.end()});
+  return {names.begin(), names.end()};
 }
-
-}  // namespace
 
 std::string describe_process(Device device, int64_t first_step) {
   utsname system{};
@@ -50,6 +47,7 @@ std::string describe_process(Device device, int64_t first_step) {
   std::tm utc{};
   std::strftime(time.data(), time.size(), "%FT%TZ", gmtime_r(&now, &utc));
   std::error_code ignored;
+  const std::vector<std::string> libraries = loaded_libraries();
 
   std::string text;
   for (const auto& [name, value] : std::initializer_list<std::pair<const char*, io::Object>>{
@@ -60,7 +58,7 @@ std::string describe_process(Device device, int64_t first_step) {
            {"folder", std::filesystem::current_path(ignored).string()},
            {"commit", kCommit},
            {"compiler", __VERSION__},
-           {"libraries", libraries()},
+           {"libraries", io::Object::list({libraries.begin(), libraries.end()})},
            {"host", system.nodename},
            {"system", concat(system.sysname, " ", system.release, " ", system.machine)},
            {"processor", device_name(Device::cpu())},

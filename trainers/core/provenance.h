@@ -2,10 +2,16 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "engine/core/device.h"
 
 namespace kinema::trainers {
+
+extern const char* const kCommit;  ///< made by the build
+
+/// The files of the libraries that matter to results. Their names hold their versions.
+std::vector<std::string> loaded_libraries();
 
 /// One JSON object on one line: when and how this process was started, the build, its libraries, and the hardware.
 std::string describe_process(Device device, int64_t first_step);

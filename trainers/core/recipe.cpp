@@ -3,6 +3,7 @@
 #include "engine/autograd/autograd.h"
 #include "engine/core/random.h"
 #include "engine/io/safetensors.h"
+#include "engine/io/torch_file.h"
 #include "trainers/core/log.h"
 
 namespace kinema::trainers {
@@ -98,6 +99,18 @@ StateDict Recipe::to_device(const StateDict& batch) const {
 const Phase& Recipe::phase_at(int64_t done) const {
   return std::partition_point(phases.begin() + 1, phases.end(),
                               [&](const Phase& p) { return p.first_step <= done; })[-1];
+}
+
+std::filesystem::path Recipe::sample(const SampleRequest& /*request*/) {
+  fail("the recipe ", name, " makes no samples. To train it, set sample.every=0");
+}
+
+Checkpoint Recipe::import_checkpoint(const std::filesystem::path& file) const {
+  fail(file, " is a file, and the recipe ", name, " reads only run folders and their checkpoints");
+}
+
+void Recipe::export_checkpoint(const Checkpoint& /*checkpoint*/, const std::filesystem::path& file) const {
+  io::write_torch(file, model().state_dict());
 }
 
 int64_t Recipe::generate_like(const StateDict& /*batch*/) {

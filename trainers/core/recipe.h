@@ -104,6 +104,20 @@ struct SampleRequest {
   int64_t step = 0;
 };
 
+/// Files that a run takes from elsewhere, such as the weights of a pretrained network.
+struct Prerequisite {
+  struct File {
+    std::filesystem::path path;  ///< empty if the settings should name it and do not
+    std::string how_to_get;      ///< a shell command, or a comment
+  };
+
+  std::string purpose;  ///< "the perceptual loss"
+  std::vector<File> files;
+  std::function<void()> load;  ///< throws an InputError unless the files fit the settings
+  bool optional = false;       ///< training goes on without them
+};
+
+/// The four pure functions are all that `train`, `eval`, `bench` and `describe` need.
 class Recipe {
  public:
   explicit Recipe(std::string name);
@@ -128,19 +142,20 @@ class Recipe {
   /// The result of `forward` on held-out data that ranks checkpoints; lower is better.
   virtual std::string ranked_by() const { return "loss"; }
   /// What `eval` adds to the means of `forward`: figures that are too costly for every validation.
-  virtual Metrics score(data::Split split) = 0;
+  virtual Metrics score(data::Split /*split*/) { return {}; }
 
-  /// Writes something that a person can look at, and returns the file to open first.
-  virtual std::filesystem::path sample(const SampleRequest& request) = 0;
+  /// Writes something that a person can look at, and returns the file to open first. A recipe without it
+  /// sets `loop.sample_every` to 0.
+  virtual std::filesystem::path sample(const SampleRequest& request);
   /// For `bench --sampler`: the networks' part of `sample`, for each sample of a `random_batch`. Returns how many
   /// tokens it made, which are codes or frames.
   virtual int64_t generate_like(const StateDict& batch);
 
   /// What the authors' checkpoints hold, for `describe --tsv`.
   virtual std::vector<nn::Weight> listed_weights() const { return model().all(); }
-  /// From and to the authors' files.
-  virtual Checkpoint import_checkpoint(const std::filesystem::path& file) const = 0;
-  virtual void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const = 0;
+  /// From and to the authors' files. Without authors, none is read, and the model's state dict is written.
+  virtual Checkpoint import_checkpoint(const std::filesystem::path& file) const;
+  virtual void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const;
 
   /// Bare weights. A recipe may put beside them what it needs to read them back.
   virtual void export_safetensors(const std::filesystem::path& file) const;
@@ -148,6 +163,9 @@ class Recipe {
   /// For authors whose checkpoints are folders: the file to import from a checkpoint's or a run's, or else empty.
   virtual std::filesystem::path authors_file_in(const std::filesystem::path& /*folder*/) const { return {}; }
   virtual bool exports_a_folder() const { return false; }
+
+  /// For `doctor`, which calls it in place of `build`.
+  virtual std::vector<Prerequisite> prerequisites() { return {}; }
 
   /// A checkpoint of this recipe, ours or the authors', from whatever path a user gave. In a run folder, a damaged one
   /// is named, and the one before it used.

@@ -277,8 +277,8 @@ Words translate_far_command_line(Words words) {
   require(options->ends_with(".yml") || options->ends_with(".yaml"), "-opt takes a .yml file, got ", *options);
   if (words.empty() || words[0].starts_with('-') || words[0].find('=') != std::string::npos)
     words.insert(words.begin(), "train");
-  require(words[0] == "train" || words[0] == "bench" || words[0] == "describe",
-          "-opt goes with train, bench or describe; give ", words[0], " its settings as table.key=value");
+  require(words[0] == "train" || words[0] == "bench" || words[0] == "describe" || words[0] == "doctor",
+          "-opt goes with train, bench, describe or doctor; give ", words[0], " its settings as table.key=value");
   words.insert(words.begin() + 1, *options);
   if (words[0] != "train") return words;
 

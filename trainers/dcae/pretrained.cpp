@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "engine/io/weights.h"
+#include "trainers/core/prerequisites.h"
 #include "trainers/dcae/checkpoints.h"
 
 namespace kinema::trainers {
@@ -36,15 +37,27 @@ std::string i3d_name(std::string name) {
   return name;
 }
 
+void require_present(const Prerequisite& needed, std::string_view way_out) {
+  std::string missing;
+  for (const auto& [path, how_to_get] : needed.files) {
+    if (!fs::is_regular_file(path)) missing += concat("\n  ", how_to_get);
+  }
+  require(missing.empty(), needed.purpose, " needs weights that are not there:", missing,
+          "\nGet them, name their folder with --pretrained, or ", way_out);
+}
+
 }  // namespace
 
 PretrainedFiles::PretrainedFiles(Settings& settings)
-    : vgg_{"pretrained.vgg", "vgg16-397923af.pth", "https://download.pytorch.org/models/"},
+    : vgg_{"pretrained.vgg", "vgg16-397923af.pth", "https://download.pytorch.org/models/vgg16-397923af.pth"},
       vgg_heads_{"pretrained.vgg_heads", "vgg.pth",
-                 "https://github.com/richzhang/PerceptualSimilarity, in lpips/weights/v0.1/"},
-      alexnet_{"pretrained.alexnet", "alexnet-owt-7be5be79.pth", vgg_.source},
-      alexnet_heads_{"pretrained.alexnet_heads", "alex.pth", vgg_heads_.source},
-      i3d_{"pretrained.i3d", "i3d_torchscript.pt", "https://www.dropbox.com/s/ge9e5ujwgetktms/"} {
+                 "https://github.com/richzhang/PerceptualSimilarity/raw/HEAD/lpips/weights/v0.1/vgg.pth"},
+      alexnet_{"pretrained.alexnet", "alexnet-owt-7be5be79.pth",
+               "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"},
+      alexnet_heads_{"pretrained.alexnet_heads", "alex.pth",
+                     "https://github.com/richzhang/PerceptualSimilarity/raw/HEAD/lpips/weights/v0.1/alex.pth"},
+      i3d_{"pretrained.i3d", "i3d_torchscript.pt",
+           "https://www.dropbox.com/s/ge9e5ujwgetktms/i3d_torchscript.pt?dl=1"} {
   settings.add("pretrained.folder", folder_, "where the files below are, unless given; none: PyTorch's downloads");
   for (File* file : {&vgg_, &vgg_heads_, &alexnet_, &alexnet_heads_, &i3d_})
     settings.add(file->key, file->given, file->name);
@@ -54,22 +67,22 @@ fs::path PretrainedFiles::locate(const File& file) const {
   return !file.given.empty() ? file.given : (folder_.empty() ? torch_cache() : folder_) / file.name;
 }
 
-void PretrainedFiles::require_present(std::initializer_list<const File*> files, std::string_view user,
-                                      std::string_view way_out) const {
-  std::string missing;
-  for (const File* file : files) {
-    if (!fs::is_regular_file(locate(*file)))
-      missing += concat("\n  ", locate(*file), " (", file->key, "): get it from ", file->source, file->name);
-  }
-  require(missing.empty(), user, " needs weights that are not there:", missing,
-          "\nPut them there, name their folder with --pretrained, or ", way_out);
+Prerequisite::File PretrainedFiles::download(const File& file) const { return from_url(locate(file), file.url); }
+
+Prerequisite PretrainedFiles::lpips_files(Lpips::Trunk trunk) const {
+  const auto load = [this, trunk] { lpips(trunk, Device::cpu()); };
+  if (trunk == Lpips::Trunk::vgg) return {"the perceptual loss", {download(vgg_), download(vgg_heads_)}, load};
+  return {"the metric lpips", {download(alexnet_), download(alexnet_heads_)}, load};
+}
+
+Prerequisite PretrainedFiles::i3d_file() const {
+  return {"the metric fvd", {download(i3d_)}, [this] { i3d(Device::cpu()); }};
 }
 
 Lpips PretrainedFiles::lpips(Lpips::Trunk trunk, Device device) const {
   const bool is_loss = trunk == Lpips::Trunk::vgg;
   const File &body = is_loss ? vgg_ : alexnet_, &heads = is_loss ? vgg_heads_ : alexnet_heads_;
-  require_present({&body, &heads}, is_loss ? "the perceptual loss" : "the metric lpips",
-                  is_loss ? "set loss.perceptual_weight=0" : "take lpips out of metrics.names");
+  require_present(lpips_files(trunk), is_loss ? "set loss.perceptual_weight=0" : "take lpips out of metrics.names");
 
   StateDict weights = io::read_weights(locate(heads));
   const StateDict features = io::read_weights(locate(body)).under("features.");
@@ -83,7 +96,7 @@ Lpips PretrainedFiles::lpips(Lpips::Trunk trunk, Device device) const {
 }
 
 I3d PretrainedFiles::i3d(Device device) const {
-  require_present({&i3d_}, "the metric fvd", "take fvd out of metrics.names");
+  require_present(i3d_file(), "take fvd out of metrics.names");
   const nn::Weights weights({.device = device, .frozen = true});
   I3d network(weights.root());
   StateDict renamed;

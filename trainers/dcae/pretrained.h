@@ -3,7 +3,7 @@
 
 #include "models/common/i3d.h"
 #include "models/common/lpips.h"
-#include "trainers/core/settings.h"
+#include "trainers/core/recipe.h"
 
 namespace kinema::trainers {
 
@@ -16,14 +16,17 @@ class PretrainedFiles {
   Lpips lpips(Lpips::Trunk trunk, Device device) const;
   I3d i3d(Device device) const;
 
+  Prerequisite lpips_files(Lpips::Trunk trunk) const;
+  Prerequisite i3d_file() const;
+
  private:
   struct File {
-    const char *key, *name, *source;
+    const char *key, *name, *url;
     std::filesystem::path given;
   };
 
   std::filesystem::path locate(const File& file) const;
-  void require_present(std::initializer_list<const File*> files, std::string_view user, std::string_view way_out) const;
+  Prerequisite::File download(const File& file) const;
 
   std::filesystem::path folder_;
   File vgg_, vgg_heads_, alexnet_, alexnet_heads_, i3d_;

@@ -9,6 +9,7 @@
 #include "engine/ops/reduce.h"
 #include "models/common/frechet.h"
 #include "trainers/core/log.h"
+#include "trainers/core/prerequisites.h"
 #include "trainers/dcae/checkpoints.h"
 #include "trainers/dcae/model_keys.h"
 
@@ -71,6 +72,20 @@ void DcaeRecipe::build(const Setup& setup) {
   if (setup.trains || setup.synthetic) build_losses(setup);
   if (setup.trains && loop.eval_every > 0) validator->load_networks();
   if (setup.trains && (loop.eval_every > 0 || loop.sample_every > 0)) check_test_frames();
+}
+
+std::vector<Prerequisite> DcaeRecipe::prerequisites() {
+  validator->prepare(Device::cpu(), frames.n_frames(data::Split::test), {});
+  std::vector<Prerequisite> all;
+  if (!first_weights_.empty()) {
+    all.push_back({"the first weights",
+                   {by_hand(first_weights_, "model.pretrained names a state dict or a diffusers folder")},
+                   [this] { build_autoencoder({Device::meta()}); }});
+  }
+  if (loss.perceptual_weight > 0) all.push_back(pretrained.lpips_files(Lpips::Trunk::vgg));
+  if (loop.eval_every > 0 && validator->measures("lpips")) all.push_back(pretrained.lpips_files(Lpips::Trunk::alexnet));
+  if (loop.eval_every > 0 && validator->measures("fvd")) all.push_back(pretrained.i3d_file());
+  return all;
 }
 
 void DcaeRecipe::check_test_frames() {

@@ -28,6 +28,7 @@ class DcaeRecipe : public Recipe {
   std::filesystem::path authors_file_in(const std::filesystem::path& folder) const override;
   void export_safetensors(const std::filesystem::path& file) const override;
   bool exports_a_folder() const override { return true; }
+  std::vector<Prerequisite> prerequisites() override;
 
   const dcae::Autoencoder& autoencoder() const { return *autoencoder_; }
   const dcae::Discriminator::Config& discriminator_config() const { return discriminator_; }

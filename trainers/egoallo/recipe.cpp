@@ -13,6 +13,7 @@
 #include "models/geometry/tensors.h"
 #include "trainers/core/log.h"
 #include "trainers/core/loop.h"
+#include "trainers/core/prerequisites.h"
 
 namespace kinema::trainers {
 namespace {
@@ -111,6 +112,16 @@ void EgoAlloRecipe::settle_training() {
     loop.sample_every = 0;
   }
   if (loop.sample_every > 0) body_of(held_out);
+}
+
+std::vector<Prerequisite> EgoAlloRecipe::prerequisites() {
+  const bool is_named = !config.body_path.empty();
+  if (!is_named && (config.generic_body || (config.generate && config.data_path.empty()))) return {};
+  return {{.purpose = "SMPL-H, for pictures and scores on AMASS",
+           .files = {by_hand(is_named ? config.body_path : kUsualBody,
+                             "the extended SMPL+H model of mano.is.tue.mpg.de, after registering")},
+           .load = [this] { body(); },
+           .optional = !is_named}};
 }
 
 bool EgoAlloRecipe::has_body() const {

@@ -19,6 +19,7 @@ class EgoAlloRecipe : public Recipe {
   StateDict random_batch(int64_t size) const override;
   int64_t generate_like(const StateDict& batch) override;
   StateDict forward(const StateDict& batch) const override { return loss_.value()(denoiser(), batch); }
+  std::vector<Prerequisite> prerequisites() override;
 
   // In score.cpp and sample.cpp.
   Metrics score(data::Split split) override;

@@ -12,7 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kRegressorOrigin = "from hmr4d/utils/body_model in github.com/zju3dv/GVHMR";
 constexpr const char* kVertexList = "smplx_verts437.pt";
 
 struct MapNames {
@@ -23,6 +22,11 @@ constexpr MapNames kMaps[]{{"smplx2smpl_sparse.pt", "smplx2smpl"},
                            {"smpl_coco17_J_regressor.pt", "coco17_regressor"},
                            {"smpl_neutral_J_regressor.pt", "joint_regressor"},
                            {"smpl_3dpw14_J_regressor_sparse.pt", "3dpw_regressor"}};
+
+void need_from_gvhmr(Needs& needs, const fs::path& file) {
+  needs.add(file, "from hmr4d/utils/body_model in github.com/zju3dv/GVHMR",
+            concat("https://github.com/zju3dv/GVHMR/raw/HEAD/hmr4d/utils/body_model/", file.filename()));
+}
 
 StateDict read_smplx(const fs::path& file) {
   const io::Npz npz(file);
@@ -74,13 +78,13 @@ void Bodies::need(Needs& needs, Family family, const std::string& gender) const 
 }
 
 void Bodies::need(Needs& needs, Map map) const {
-  if (given_.empty()) needs.add(folder_ / kMaps[static_cast<int>(map)].file, kRegressorOrigin);
+  if (given_.empty()) need_from_gvhmr(needs, folder_ / kMaps[static_cast<int>(map)].file);
 }
 
 void Bodies::need_for_training(Needs& needs) const {
   need(needs, Family::smplx, "neutral");
   for (const Map map : {Map::to_smpl, Map::keypoints, Map::joints}) need(needs, map);
-  if (given_.empty()) needs.add(folder_ / kVertexList, kRegressorOrigin);
+  if (given_.empty()) need_from_gvhmr(needs, folder_ / kVertexList);
 }
 
 const BodyArrays& Bodies::arrays(Family family, const std::string& gender) const {

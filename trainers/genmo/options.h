@@ -55,11 +55,17 @@ struct Options : Config {
 /// The files that a command will open, so that all that are missing are reported at once.
 class Needs {
  public:
-  void add(const std::filesystem::path& file, const std::string& origin);
+  struct File {
+    std::filesystem::path path;
+    std::string origin, url;  ///< the second, if it can be downloaded as it is
+  };
+
+  void add(const std::filesystem::path& file, const std::string& origin, const std::string& url = "");
+  const std::vector<File>& missing() const { return missing_; }
   void require_all() const;
 
  private:
-  std::vector<std::pair<std::string, std::string>> missing_;  ///< each origin, and its files
+  std::vector<File> missing_;  ///< those of one origin together
 };
 
 }  // namespace kinema::genmo

@@ -3,6 +3,8 @@
 #include "data/video_dataset.h"
 #include "engine/core/random.h"
 #include "engine/ops/ops.h"
+#include "trainers/core/prerequisites.h"
+#include "trainers/genmo/text.h"
 
 namespace kinema::trainers {
 
@@ -70,7 +72,7 @@ void GenmoRecipe::build(const Setup& setup) {
   options.sampling.postproc = options.postproc.value_or(!setup.trains);
   bodies_.emplace(options.data);
   maker_.emplace(options, *bodies_);
-  if (setup.trains) require_files(true, loop.eval_every > 0 || loop.sample_every > 0);
+  if (setup.trains) needed_files(true, validates()).require_all();
 
   const auto& weights =
       networks.emplace("model", nn::Weights({.device = setup.device, .seed = loop.seed})).first->second;
@@ -84,7 +86,7 @@ void GenmoRecipe::use_body(Body body) {
   objective_.emplace(options, *network_, body_.emplace(std::move(body)), options.data.motion_frames, model().device());
 }
 
-void GenmoRecipe::require_files(bool for_training, bool for_testing) const {
+Needs GenmoRecipe::needed_files(bool for_training, bool for_testing) const {
   const DataOptions& data = options.data;
   Needs needs;
   bodies_->need_for_training(needs);
@@ -99,14 +101,31 @@ void GenmoRecipe::require_files(bool for_training, bool for_testing) const {
   };
   if (for_training) need(data.train_sets, "data.train_sets", need_training_set);
   if (for_testing) need(data.test_sets, "data.test_sets", need_test_set);
-  needs.require_all();
+  return needs;
+}
+
+std::vector<Prerequisite> GenmoRecipe::prerequisites() {
+  bodies_.emplace(options.data);
+  maker_.emplace(options, *bodies_);
+  std::vector<Prerequisite> all{{"the body models and data sets", {}, [this] { bodies_->training_body({}); }}};
+  const Needs needs = needed_files(true, validates());
+  for (const auto& [file, origin, url] : needs.missing())
+    all[0].files.push_back(url.empty() ? by_hand(file, origin) : from_url(file, url));
+  if (const std::filesystem::path t5 = options.sample.text_model; !t5.empty()) {
+    all.push_back({"the text encoder", {from_hub(t5, "google-t5/t5-3b", "--text-model")}, [this, t5] {
+                     const int64_t width = embed_prompts(t5, {{"a walk"}}, 8, {}).at("text_embed").size(-1);
+                     require(width == options.model.encoded_text_dim, t5, " has width ", width,
+                             ", and model.encoded_text_dim is ", options.model.encoded_text_dim);
+                   }});
+  }
+  return all;
 }
 
 const OwnSet& GenmoRecipe::own_set() { return own_set_ ? *own_set_ : own_set_.emplace(*maker_); }
 
 const std::vector<TestSet>& GenmoRecipe::test_sets(data::Split split) {
   if (!test_sets_.empty()) return test_sets_;
-  require_files(false, true);
+  needed_files(false, true).require_all();
   for (const std::string& set : options.data.test_sets)
     test_sets_.push_back(set == kOwnSet ? own_set().test_set(split == data::Split::all) : open_test_set(set, *maker_));
   return test_sets_;

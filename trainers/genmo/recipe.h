@@ -23,6 +23,7 @@ class GenmoRecipe : public Recipe {
   Checkpoint import_checkpoint(const std::filesystem::path& file) const override;
   void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const override;
   std::filesystem::path authors_file_in(const std::filesystem::path& folder) const override;
+  std::vector<Prerequisite> prerequisites() override;
 
   /// Makes the training step, on a body that is not one of the settings'.
   void use_body(genmo::Body body);
@@ -33,8 +34,8 @@ class GenmoRecipe : public Recipe {
   genmo::Options options;
 
  private:
-  /// An error that lists every file that is missing.
-  void require_files(bool for_training, bool for_testing) const;
+  genmo::Needs needed_files(bool for_training, bool for_testing) const;
+  bool validates() const { return loop.eval_every > 0 || loop.sample_every > 0; }
   const genmo::OwnSet& own_set();
   const std::vector<genmo::TestSet>& test_sets(data::Split split);
   genmo::Estimate estimate(const StateDict& inputs) const;

@@ -8,6 +8,7 @@
 #include "models/common/frechet.h"
 #include "models/videogpt/count_baseline.h"
 #include "trainers/core/log.h"
+#include "trainers/core/prerequisites.h"
 #include "trainers/core/train.h"
 #include "trainers/videogpt/authors_files.h"
 #include "trainers/videogpt/vqvae_recipe.h"
@@ -132,13 +133,28 @@ std::optional<StateDict> PriorRecipe::find_vqvae(const Setup& setup) {
   return checkpoint.part("model");
 }
 
-void PriorRecipe::build(const Setup& setup) {
-  const std::optional<StateDict> vqvae_weights = find_vqvae(setup);
-  prepare(setup);
-  const Dims clip = vqvae_config_.input_shape = clip_shape();
-  const nn::Weights frozen({.device = setup.device, .frozen = true});
+nn::Weights PriorRecipe::build_vqvae(const Setup& setup) {
+  const std::optional<StateDict> weights = find_vqvae(setup);
+  vqvae_config_.input_shape = clip_shape();
+  nn::Weights frozen({.device = setup.device, .frozen = true});
   vqvae_.emplace(frozen.root(), vqvae_config_);
-  if (vqvae_weights) frozen.load(*vqvae_weights, concat("the VQ-VAE ", vqvae_checkpoint_));
+  if (weights) frozen.load(*weights, concat("the VQ-VAE ", vqvae_checkpoint_));
+  return frozen;
+}
+
+std::vector<Prerequisite> PriorRecipe::prerequisites() {
+  std::vector<Prerequisite> all = VideoRecipe::prerequisites();
+  if (vqvae_checkpoint_.empty() && !vqvae_recipe_.empty()) return all;
+  all.push_back({"the VQ-VAE",
+                 {by_hand(vqvae_checkpoint_, "train it with kinema-vqvae, and pass its run as --vqvae_ckpt")},
+                 [this] { build_vqvae({.device = Device::meta(), .synthetic = true}); }});
+  return all;
+}
+
+void PriorRecipe::build(const Setup& setup) {
+  const nn::Weights frozen = build_vqvae(setup);
+  prepare(setup);
+  const Dims clip = clip_shape();
 
   if (class_cond_ && n_classes_ == 0) {
     require(!setup.synthetic, "cond.class_cond needs cond.n_classes when there is no data to count them in");

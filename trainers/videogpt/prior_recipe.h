@@ -19,6 +19,7 @@ class PriorRecipe : public VideoRecipe {
   int64_t generate_like(const StateDict& batch) override;
   Checkpoint import_checkpoint(const std::filesystem::path& file) const override;
   void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const override;
+  std::vector<Prerequisite> prerequisites() override;
 
   Tensor encode(const Tensor& video) const;
   /// "encodings", "samples" in [0, 1] and, if asked for, "logits". `given` has the "video" and "label" that are needed.
@@ -29,6 +30,7 @@ class PriorRecipe : public VideoRecipe {
  private:
   /// Settles the VQ-VAE's settings, and returns its weights, if there are any to load.
   std::optional<StateDict> find_vqvae(const Setup& setup);
+  nn::Weights build_vqvae(const Setup& setup);
   void adopt(const Settings& first_stage, const std::string& source);
   Tensor generate_all(const StateDict& given) const;
   Metrics score_fvd(data::Split split);

@@ -13,11 +13,15 @@
 #include "models/common/pixels.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
+#include "trainers/core/prerequisites.h"
 
 namespace kinema::trainers {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kI3dUrl =
+    "https://github.com/wilson1yan/VideoGPT-Paper/raw/HEAD/videogpt/fvd/i3d_pretrained_400.pt";
 
 /// Repeats the pixels of [count, frames, H, W, 3] until a clip is large enough to watch.
 Tensor enlarged(const Tensor& clips) {
@@ -61,10 +65,21 @@ void VideoRecipe::set_clip_shape(const Dims& shape) {
 void VideoRecipe::prepare(const Setup& setup) {
   folder_ = setup.folder;
   if (!wants_fvd() || setup.synthetic) return;
-  require(fs::is_regular_file(fvd_weights_), "fvd.weights: there is no file ", fvd_weights_,
-          ". It is videogpt/fvd/i3d_pretrained_400.pt in github.com/wilson1yan/VideoGPT-Paper");
+  require(fs::is_regular_file(fvd_weights_), "fvd.weights: there is no file ", fvd_weights_, ". Get it from ", kI3dUrl);
   require(video_.n_frames >= I3d::kFewestFrames, "FVD needs clips of at least ", I3d::kFewestFrames,
           " frames, and data.n_frames is ", video_.n_frames);
+}
+
+std::vector<Prerequisite> VideoRecipe::prerequisites() {
+  if (!wants_fvd()) return {};
+  return {{"the metric fvd", {from_url(fvd_weights_, kI3dUrl)}, [this] { load_i3d(Device::cpu()); }}};
+}
+
+I3d VideoRecipe::load_i3d(Device device) const {
+  const nn::Weights weights({.device = device, .frozen = true});
+  I3d network(weights.root());
+  weights.load(io::read_weights(fvd_weights_), fvd_weights_.string());
+  return network;
 }
 
 fs::path VideoRecipe::data_path() {
@@ -176,11 +191,7 @@ int64_t VideoRecipe::fvd_count(data::Split split) {
 
 Tensor VideoRecipe::fvd_features(const Tensor& clips) {
   const PrecisionScope exact(Precision::fp32);
-  if (!i3d_) {
-    const nn::Weights weights({.device = model().device(), .frozen = true});
-    i3d_.emplace(weights.root());
-    weights.load(io::read_weights(fvd_weights_), fvd_weights_.string());
-  }
+  if (!i3d_) i3d_ = load_i3d(model().device());
   return in_groups({{"clips", to_bytes(clips, fvd_truncate_)}}, 4,
                    [&](const StateDict& group) { return (*i3d_)(group.at("clips")); });
 }

@@ -11,6 +11,7 @@ class VideoRecipe : public Recipe {
  public:
   std::shared_ptr<const data::Dataset> dataset(data::Split split) override { return videos(split); }
   StateDict random_batch(int64_t size) const override;
+  std::vector<Prerequisite> prerequisites() override;
 
   /// [frames, height, width]. Files give square clips; reference cases need not be.
   Dims clip_shape() const { return {video_.n_frames, video_.resolution, width_ > 0 ? width_ : video_.resolution}; }
@@ -41,6 +42,7 @@ class VideoRecipe : public Recipe {
 
  private:
   std::filesystem::path data_path();
+  I3d load_i3d(Device device) const;
 
   data::VideoOptions video_;
   int64_t width_ = 0;

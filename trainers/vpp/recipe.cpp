@@ -7,6 +7,7 @@
 #include "trainers/core/evaluate.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
+#include "trainers/core/prerequisites.h"
 #include "trainers/vpp/authors_files.h"
 
 namespace kinema::trainers {
@@ -16,6 +17,7 @@ namespace fs = std::filesystem;
 using Type = VppConfig::Pretrained::Type;
 
 constexpr int64_t kCameras = 2;
+constexpr const char *kVideoModel = "yjguo/svd-robot-calvin-ft", *kClip = "openai/clip-vit-base-patch32";
 
 /// Takes a size from the frozen networks, where the settings left it open.
 void settle(int64_t& size, const char* key, int64_t given) {
@@ -78,18 +80,33 @@ void VppRecipe::build(const Setup& setup) {
   planner_.emplace(model().root(), config.planner);
 }
 
+std::vector<Prerequisite> VppRecipe::prerequisites() {
+  const VppConfig::Pretrained& given = config.pretrained;
+  std::vector<Prerequisite::File> files;
+  if (!given.video_model.empty() || !given.random)
+    files.push_back(from_hub(given.video_model, kVideoModel, "--video_model_path"));
+  if (!given.text_encoder.empty() || (!given.random && (given.checkpoint.empty() || given.vocabulary.empty())))
+    files.push_back(from_hub(given.text_encoder, kClip, "--text_encoder_path"));
+  for (const auto& [file, what] :
+       {std::pair(given.goal_encoder, "OpenAI's ViT-B-32.pt"),
+        {given.checkpoint, "a checkpoint of the authors'"},
+        {given.vocabulary, "in github.com/openai/CLIP, as clip/bpe_simple_vocab_16e6.txt.gz"}}) {
+    if (!file.empty()) files.push_back(by_hand(file, what));
+  }
+  if (files.empty()) return {};
+  return {{"the video model and CLIP", files, [this] { build({.device = Device::meta(), .synthetic = true}); }}};
+}
+
 void VppRecipe::load_frozen() {
   if (foresight_ || !needs_frozen_) return;
   const VppConfig::Pretrained& files = config.pretrained;
   const bool may_make_up = files.random || setup_.synthetic;
   FrozenSources sources = open_pretrained(config, settings);
-  require(may_make_up || sources.unet,
-          "no video model was given. Download yjguo/svd-robot-calvin-ft from Hugging Face, and pass "
-          "its folder as --video_model_path");
+  require(may_make_up || sources.unet, "no video model was given. Download ", kVideoModel,
+          " from Hugging Face, and pass its folder as --video_model_path");
   const fs::path& vocabulary = files.vocabulary.empty() ? files.text_encoder : files.vocabulary;
-  require(may_make_up || (sources.context && !vocabulary.empty()),
-          "CLIP was not given. Download openai/clip-vit-base-patch32 from Hugging Face, and pass its folder as "
-          "--text_encoder_path");
+  require(may_make_up || (sources.context && !vocabulary.empty()), "CLIP was not given. Download ", kClip,
+          " from Hugging Face, and pass its folder as --text_encoder_path");
   if (!vocabulary.empty()) tokenizer_ = data::ClipTokenizer(vocabulary);
   if (setup_.trains && !(sources.unet && sources.context))
     note("warning: frozen networks without a file have random weights (pretrained.random)");

@@ -1,0 +1,39 @@
+# All that Kinema needs to build and test, without root. For the CUDA back end, also have nvcc on PATH.
+#
+#     micromamba create --file environment.yml && micromamba run --name kinema ./run test
+name: kinema
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - c-compiler
+  - cxx-compiler
+  - ccache
+  - cmake
+  - git
+  - ninja
+  - pkg-config
+  - python
+  - pip
+
+  - cli11
+  - eigen
+  - ffmpeg
+  - fmt
+  - hdf5
+  - libhwy
+  - liblzf
+  - libpng
+  - libsentencepiece
+  - libutf8proc
+  - nlohmann_json
+  - onednn
+  - openmpi
+  - soxr
+  - toml11
+  - yaml
+  - zlib
+
+  - benchmark
+  - gmock
+  - gtest
