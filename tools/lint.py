@@ -84,13 +84,13 @@ class ClangTidy:
 
 
 def main() -> int:
-    python = tracked("*.py")
+    python = tracked("*.py", "*.pyi")
     python_source = [name for name in python if not name.endswith("_test.py") and "/files/" not in name]
     checks: dict[str, list[str | Path]] = {
         "clang-format": [LINTERS / "clang-format", "--dry-run", "--Werror", *tracked("*.h", "*.cpp", "*.cu", "*.cuh")],
         "ruff": [LINTERS / "ruff", "check", "--quiet", *python],
         "ruff format": [LINTERS / "ruff", "format", "--check", "--quiet", *python],
-        "mypy": [LINTERS / "mypy", *python_source],
+        "mypy": [LINTERS / "mypy", "--python-executable", CACHE / "python" / "bin" / "python", *python_source],
         "shellcheck": ["shellcheck", *shell_scripts()],
     }
     failed = [name for name, command in checks.items() if subprocess.run(command, cwd=ROOT, check=False).returncode]

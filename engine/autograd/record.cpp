@@ -17,9 +17,21 @@ thread_local std::shared_ptr<Recomputation> first_run;
 thread_local Recomputation* second_run = nullptr;
 thread_local OpObserver* observer = nullptr;
 
+/// Frees what only this node kept alive in a loop, since a long chain of destructors would overflow the stack.
+void destroy(Node* node) {
+  std::vector<Node::Edge> edges = std::move(node->inputs);
+  delete node;
+  while (!edges.empty()) {
+    const std::shared_ptr<Node> input = std::move(edges.back().node);
+    edges.pop_back();
+    if (input.use_count() != 1) continue;
+    for (Node::Edge& edge : std::exchange(input->inputs, {})) edges.push_back(std::move(edge));
+  }
+}
+
 std::shared_ptr<Node> make_node(const char* op, std::span<Tensor> outputs) {
   static std::atomic<uint64_t> sequence;
-  auto node = std::make_shared<Node>(Node{op, sequence++, outputs[0].device(), current_precision()});
+  std::shared_ptr<Node> node(new Node{op, sequence++, outputs[0].device(), current_precision()}, destroy);
   for (Tensor& output : outputs) {
     const Dims& shape = output.shape();
     output.attach(node, static_cast<int>(node->outputs.size()));

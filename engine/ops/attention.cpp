@@ -7,6 +7,7 @@
 #include "engine/core/layout.h"
 #include "engine/core/precision.h"
 #include "engine/core/random.h"
+#include "engine/ops/empty.h"
 #include "engine/ops/index.h"
 #include "engine/ops/matmul.h"
 #include "engine/ops/pointwise.h"
@@ -46,7 +47,7 @@ DType check_heads(const char* op, const Tensor& q, const Tensor& k, const Tensor
   require(dtype != DType::f64, op, ": f64 is not supported; convert the arguments to f32");
   require((q.rank() == 4 || q.rank() == 5) && k.rank() == q.rank() && v.rank() == q.rank() &&
               k.shape().with(-2, 0) == q.shape().with(-2, 0) && v.shape().with(-1, 0) == k.shape().with(-1, 0) &&
-              q.numel() > 0 && v.numel() > 0,
+              q.size(-1) > 0,
           op,
           ": expected q, k and v of [batch, (group,) heads, length, head size], where q and k share the head size and "
           "k and v "
@@ -124,6 +125,8 @@ Tensor rotary_table(const Tensor& positions, const Tensor& frequencies) {
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
   const DType dtype = check_heads("attention", q, k, v);
+  if (q.numel() == 0 || v.numel() == 0)
+    return empty_result("attention", q.shape().with(-1, v.size(-1)), dtype, {q, k, v});
   if (!fits_a_tile(q, v)) return wide_attention(q, k, v, options);
   const Device device =
       common_device("attention", {q, k, v, options.key_valid, options.blocks.allowed, options.rotary});
@@ -178,7 +181,8 @@ Tensor attention_decode(const Tensor& q, const Tensor& k, const Tensor& v, const
           " and ", v.shape(), ". Use more heads");
   const Device device = common_device("attention_decode", {q, k, v, position, blocks.allowed});
   require(!is_recorded({{q, k, v}}), "attention_decode has no gradient: call it under NoGrad, or use attention");
-  require(q.size(-2) == 1, "attention_decode: expected one query, got ", q.shape());
+  require(q.size(-2) == 1 && v.numel() > 0, "attention_decode: expected one query and some values, got ", q.shape(),
+          " and ", v.shape());
   require(!position.defined() || (position.dtype() == DType::i64 && position.numel() == 1),
           "attention_decode: the position must be one i64, got ", position);
   require(blocks.block == 0 || (position.defined() && blocks.length == k.size(-2)),

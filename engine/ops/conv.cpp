@@ -5,6 +5,7 @@
 #include "engine/core/launch.h"
 #include "engine/core/layout.h"
 #include "engine/core/precision.h"
+#include "engine/ops/empty.h"
 #include "engine/ops/epilogue.h"
 #include "kernels/resample/resample.h"
 
@@ -23,6 +24,9 @@ class Sliding {
     for (int i = 0; i < kernel.size(); ++i) {
       require(kernel[i] > 0 && stride_[i] > 0 && before_[i] >= 0, op, ": the kernel ", kernel, " and stride ", stride_,
               " must be positive, and the padding ", before_, " not negative");
+      constexpr int64_t kMost = 1 << 24;  // the kernels count in int
+      require(std::max({stride_[i], before_[i], after_[i]}) <= kMost && after_[i] >= -kMost, op, ": the stride ",
+              stride_, " and the padding ", before_, " and ", after_, " must be at most ", kMost);
     }
   }
 
@@ -113,7 +117,7 @@ Tensor convolution(const char* op, Direction direction, const Tensor& x, const T
                    const ConvOptions& options) {
   const bool forward = direction == Direction::forward;
   require(x.rank() >= 3 && x.rank() <= 5 && weight.rank() == x.rank() && x.size(1) == weight.size(forward ? 1 : 0) &&
-              x.numel() > 0 && weight.numel() > 0,
+              weight.numel() > 0,
           op, ": expected an input [batch, in, 1 to 3 sizes] and a weight ", forward ? "[out, in" : "[in, out",
           ", kernel...], got ", x, " and ", weight);
   const Device device = common_device(op, {x, weight, options.bias, options.residual});
@@ -124,6 +128,7 @@ Tensor convolution(const char* op, Direction direction, const Tensor& x, const T
       forward ? sliding.output_shape(x.shape(), weight.size(0)) : sliding.transposed_shape(x.shape(), weight.size(1));
   const Tensor& residual = options.residual;
   require(!residual.defined() || residual.shape() == shape, op, ": the residual is ", residual, ", the result ", shape);
+  if (x.size(0) == 0) return empty_result(op, shape, dtype, {x, weight, options.bias, residual});
   if (forward && sliding.is_pointwise()) {
     const Tensor added = residual.defined() ? residual.to(dtype).movedim(1, -1) : residual;
     return linear(x.movedim(1, -1), weight.flatten(1), {options.bias, added, options.activation}).movedim(-1, 1);
@@ -183,15 +188,17 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weight, const ConvOptions& 
 }
 
 Tensor max_pool(const Tensor& x, const Dims& kernel, const Window& window) {
-  require(x.rank() >= 3 && x.rank() <= 5 && kernel.size() == x.rank() - 2 && kernel.product() <= 256 && x.numel() > 0,
+  require(x.rank() >= 3 && x.rank() <= 5 && kernel.size() == x.rank() - 2 && kernel.product() <= 256,
           "max_pool: expected an input [batch, channels, 1 to 3 sizes] and a kernel of at most 256 taps over those "
           "axes, got ",
           x, " and ", kernel);
   require(x.dtype() == DType::f32 || is_half(x.dtype()), "max_pool: expected f32, bf16 or f16, got ", x);
   const Sliding sliding("max_pool", kernel, window);
   require(sliding.always_meets_input(), "max_pool: the padding must be smaller than the kernel ", kernel);
+  const Dims shape = sliding.output_shape(x.shape(), x.size(1));
+  if (x.numel() == 0) return empty_result("max_pool", shape, x.dtype(), {x});
 
-  const Tensor y = empty_channels_last(sliding.output_shape(x.shape(), x.size(1)), x.dtype(), x.device());
+  const Tensor y = empty_channels_last(shape, x.dtype(), x.device());
   const Tensor winner = is_recorded({&x, 1}) ? empty_channels_last(y.shape(), DType::u8, x.device()) : Tensor();
   const Tensor in = channels_last(x, x.dtype());
   launch(x.device(),

@@ -4,6 +4,7 @@
 #include "engine/core/launch.h"
 #include "engine/core/layout.h"
 #include "engine/core/precision.h"
+#include "engine/ops/empty.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
 #include "kernels/norm/group_norm.h"
@@ -43,13 +44,14 @@ void group_norm_backward(Backward& b, const GroupNormOptions& options) {
 
 Tensor group_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, const GroupNormOptions& options) {
   const Device device = common_device("group_norm", {x, gain, bias});
-  require(x.rank() >= 2 && x.numel() > 0 && (x.dtype() == DType::f32 || is_half(x.dtype())),
+  require(x.rank() >= 2 && (x.dtype() == DType::f32 || is_half(x.dtype())),
           "group_norm: expected f32, bf16 or f16 [batch, channels, ...], got ", x);
   const int64_t channels = x.size(1);
   require(options.groups > 0 && channels % options.groups == 0 && gain.shape() == Dims{channels} &&
               bias.shape() == gain.shape(),
           "group_norm: the channels of ", x, " must make ", options.groups,
           " equal groups, and each have a gain and a bias; got ", gain, " and ", bias);
+  if (x.numel() == 0) return empty_result("group_norm", x.shape(), product_dtype("group_norm", {x}), {x, gain, bias});
 
   const Dims strides = channels_last_strides(x.shape());
   const Tensor in = laid_out(x, strides, x.dtype()), g = laid_out(gain, {1}, DType::f32),

@@ -75,6 +75,7 @@ Tensor gather_rows(const Tensor& table, const Tensor& index) {
 }
 
 Tensor index_select(const Tensor& x, int axis, const Tensor& index) {
+  if (x.rank() == 0 && index.numel() == 1) return index_select(x.reshape({1}), axis, index).reshape({});
   axis = x.wrap(axis);
   const Tensor table = x.reshape(around(x, axis));
   const Tensor picked = gather_rows(table, index.flatten().expand({table.size(0), index.numel()}));

@@ -6,6 +6,7 @@
 #include "engine/core/precision.h"
 #include "engine/core/random.h"
 #include "engine/dist/communicator.h"
+#include "engine/ops/empty.h"
 #include "engine/ops/ops.h"
 #include "kernels/norm/norm.h"
 
@@ -13,8 +14,8 @@ namespace kinema {
 namespace {
 
 DType normed_dtype(const char* op, const Tensor& x) {
-  require((x.dtype() == DType::f32 || is_half(x.dtype())) && x.rank() > 0 && x.numel() > 0, op,
-          ": expected a non-empty f32, bf16 or f16 tensor, got ", x);
+  require((x.dtype() == DType::f32 || is_half(x.dtype())) && x.rank() > 0, op,
+          ": expected an f32, bf16 or f16 tensor with axes, got ", x);
   return product_dtype(op, {x});
 }
 
@@ -45,6 +46,11 @@ SumAndNorm fused_layer_norm(const Tensor& residual, const Tensor& x, const Dropo
           "layer_norm: gain and bias must both be [width] or [batch, width] for ", x, ", got ", gain, " and ", bias);
 
   const bool adds = residual.defined();
+  if (x.numel() == 0) {
+    const Tensor sum = adds ? residual + x : x;
+    const DType dtype = skip.defined() ? DType::f32 : normed_dtype("layer_norm", sum);
+    return {sum, empty_result("layer_norm", x.shape(), dtype, {sum, gain, bias, skip})};
+  }
   const Tensor in = dense(x), added = dense(residual), skipped = dense(skip), g = dense_f32(gain), b = dense_f32(bias);
   const Tensor sum = adds ? empty(x.shape(), promote(x.dtype(), residual.dtype()), device) : in;
   const Dims rows{groups, x.numel() / width / groups, width}, affine{groups, width};
@@ -135,7 +141,7 @@ BatchNormResult batch_norm(const Tensor& x, const Tensor& gain, const Tensor& bi
   check_skip("batch_norm", options.skip, x);
   const bool skips = options.skip.defined();
   const DType dtype = skips ? promote(normed_dtype("batch_norm", x), DType::f32) : normed_dtype("batch_norm", x);
-  require(x.rank() >= 2, "batch_norm: expected [batch, channels, ...], got ", x);
+  require(x.rank() >= 2 && x.numel() > 0, "batch_norm: expected a non-empty [batch, channels, ...], got ", x);
   const bool from_batch = !options.mean.defined() && !options.variance.defined();
   const Dims channels{x.size(1)}, rows{x.numel() / x.size(1), x.size(1)}, strides = channels_last_strides(x.shape());
   for (const Tensor& vector : {gain, bias, from_batch ? gain : options.mean, from_batch ? gain : options.variance}) {

@@ -53,6 +53,25 @@ Tensor gated(const char* op, const Tensor& x) {
   return y;
 }
 
+/// A number is rounded to the 16-bit type that it is compared with, or 0.1 would equal no such tensor.
+template <class F>
+Tensor compare(const char* op, const Operand& a, const Operand& b) {
+  const DType dtype = result_dtype({a, b});
+  const auto rounded = [&](const Operand& x) -> Operand {
+    if (x.tensor.defined() || !is_half(dtype)) return x;
+    const auto number = static_cast<float>(x.number);
+    return dtype == DType::bf16 ? static_cast<float>(BFloat16(number)) : static_cast<float>(Float16(number));
+  };
+  return map_as<F>(op, DType::boolean, rounded(a), rounded(b));
+}
+
+/// Through f64, so exact up to 2^53. Narrow types then wrap round, as their products do.
+Tensor integer_power(const Operand& base, const Operand& exponent, DType dtype) {
+  require(exponent.tensor.defined() || exponent.number >= 0, "pow: integers have no power ", exponent.number,
+          ". Convert them to a floating-point type");
+  return map_as<fn::Power>("pow", DType::f64, base, exponent).to(DType::i64).to(dtype);
+}
+
 }  // namespace
 
 Tensor operator+(const Operand& a, const Operand& b) {
@@ -86,9 +105,14 @@ Tensor operator/(const Operand& a, const Operand& b) {
   });
 }
 
-Tensor operator-(const Tensor& x) { return x * -1; }
+Tensor operator-(const Tensor& x) {
+  require(x.dtype() != DType::boolean, "negate: ", x, " has no sign. For its opposite, use equal(x, 0)");
+  return x * -1;
+}
 
 Tensor pow(const Operand& base, const Operand& exponent) {
+  if (const DType dtype = result_dtype({base, exponent}); !is_floating(dtype))
+    return integer_power(base, exponent, dtype);
   const Tensor y = map<fn::Power>("pow", base, exponent);
   return record("pow", y, {base.tensor, exponent.tensor}, {base.tensor, exponent.tensor, if_needed(y, exponent)},
                 [base = Restore(base), exponent = Restore(exponent)](Backward& b) {
@@ -114,13 +138,11 @@ Tensor lerp(const Operand& a, const Operand& b, const Operand& weight) {
                 });
 }
 
-Tensor operator<(const Operand& a, const Operand& b) { return map_as<fn::Less>("less", DType::boolean, a, b); }
-Tensor operator<=(const Operand& a, const Operand& b) {
-  return map_as<fn::LessEqual>("less_equal", DType::boolean, a, b);
-}
+Tensor operator<(const Operand& a, const Operand& b) { return compare<fn::Less>("less", a, b); }
+Tensor operator<=(const Operand& a, const Operand& b) { return compare<fn::LessEqual>("less_equal", a, b); }
 Tensor operator>(const Operand& a, const Operand& b) { return b < a; }
 Tensor operator>=(const Operand& a, const Operand& b) { return b <= a; }
-Tensor equal(const Operand& a, const Operand& b) { return map_as<fn::Equal>("equal", DType::boolean, a, b); }
+Tensor equal(const Operand& a, const Operand& b) { return compare<fn::Equal>("equal", a, b); }
 Tensor isfinite(const Tensor& x) { return map_as<fn::IsFinite>("isfinite", DType::boolean, x); }
 
 Tensor where(const Tensor& mask, const Operand& a, const Operand& b) {
@@ -140,11 +162,13 @@ Tensor clamp(const Tensor& x, double low, double high) {
 }
 
 Tensor abs(const Tensor& x) {
+  if (!is_floating(x.dtype())) return where(x < 0, -x, x);
   return unary<fn::Abs>("abs", x, Keep::input,
                         [](const Tensor& g, const Tensor& x) { return where(x > 0, g, where(x < 0, -g, 0)); });
 }
 
 Tensor floor(const Tensor& x) {
+  if (!is_floating(x.dtype())) return x.clone();
   return record("floor", map<fn::Floor>("floor", x), {x}, {}, [](Backward& b) { b.give(0, zeros_like(b.upstream())); });
 }
 
@@ -169,6 +193,7 @@ Tensor cos(const Tensor& x) {
 }
 
 Tensor relu(const Tensor& x) {
+  if (!is_floating(x.dtype())) return where(x < 0, 0, x);
   return unary<fn::Relu>("relu", x, Keep::output,
                          [](const Tensor& g, const Tensor& y) { return map<fn::ReluBackward>("relu", g, y); });
 }

@@ -18,9 +18,10 @@ using AxisSet = std::bitset<Dims::kMax>;
 
 AxisSet axis_set(const Tensor& x, const Dims& axes) {
   AxisSet set;
-  for (int64_t axis : axes) {
-    require(!set[x.wrap(axis)], "a reduction's axes ", axes, " repeat one");
-    set.set(x.wrap(axis));
+  for (int64_t given : axes) {
+    const int axis = x.rank() == 0 && (given == 0 || given == -1) ? 0 : x.wrap(given);  // as in PyTorch
+    require(!set[axis], "a reduction's axes ", axes, " repeat one");
+    set.set(axis);
   }
   return axes.empty() ? ~set : set;
 }
@@ -92,6 +93,17 @@ Tensor position_of(Reduction kind, const Tensor& x, int axis, bool keepdim) {
   return drop_axes(reduce(kind, x, set, DType::i64), set, keepdim);
 }
 
+/// What to subtract from logits so that their exponentials cannot overflow.
+Tensor largest_of(const Tensor& x, int axis) {
+  return x.numel() > 0 ? amax(x.detach(), {axis}, true) : sum(x.detach(), {axis}, true);
+}
+
+/// Exponentials are summed in f32 or more, and rounded once.
+Tensor widened(const Tensor& x) { return x.to(promote(x.dtype(), DType::f32)); }
+Tensor rounded_like(const Tensor& x, const Tensor& result) {
+  return is_half(x.dtype()) ? result.to(x.dtype()) : result;
+}
+
 }  // namespace
 
 Tensor sum(const Tensor& x, const Dims& axes, bool keepdim) {
@@ -124,14 +136,13 @@ Tensor argmax(const Tensor& x, int axis, bool keepdim) { return position_of(Redu
 Tensor argmin(const Tensor& x, int axis, bool keepdim) { return position_of(Reduction::argmin, x, axis, keepdim); }
 
 Tensor logsumexp(const Tensor& x, int axis, bool keepdim) {
-  const Tensor largest = amax(x.detach(), {axis}, true);
-  const Tensor shift = where(isfinite(largest), largest, 0);
-  return drop_axes(log(sum(exp(x - shift), {axis}, true)) + shift, axis_set(x, {axis}), keepdim);
+  const Tensor wide = widened(x), largest = largest_of(wide, axis), shift = where(isfinite(largest), largest, 0);
+  return drop_axes(rounded_like(x, log(sum(exp(wide - shift), {axis}, true)) + shift), axis_set(x, {axis}), keepdim);
 }
 
 Tensor softmax(const Tensor& x, int axis) {
-  const Tensor weights = exp(x - amax(x.detach(), {axis}, true));
-  return weights / sum(weights, {axis}, true);
+  const Tensor wide = widened(x), weights = exp(wide - largest_of(wide, axis));
+  return rounded_like(x, weights / sum(weights, {axis}, true));
 }
 
 Tensor sum_to(const Tensor& x, const Dims& shape, DType dtype) {

@@ -7,18 +7,23 @@
 namespace kinema {
 namespace {
 
-Dims resolve_shape(const Tensor& tensor, const Dims& wanted) {
+bool has_no_negative(const Dims& shape) {
+  return std::all_of(shape.begin(), shape.end(), [](int64_t size) { return size >= 0; });
+}
+
+/// `wanted`, with a -1 worked out so that it holds `count` elements, if it can.
+std::optional<Dims> resolved(const Dims& wanted, int64_t count) {
   Dims shape = wanted;
   if (auto* unknown = std::find(shape.begin(), shape.end(), -1); unknown != shape.end()) {
     *unknown = 1;
     const int64_t rest = shape.product();
-    *unknown = rest > 0 ? tensor.numel() / rest : -1;
+    *unknown = rest > 0 ? count / rest : -1;
   }
-  require(tensor.defined() && shape.product() == tensor.numel() &&
-              std::all_of(shape.begin(), shape.end(), [](int64_t size) { return size >= 0; }),
-          "reshape: cannot make ", wanted, " of ", tensor);
-  return shape;
+  return shape.product() == count && has_no_negative(shape) ? std::optional(shape) : std::nullopt;
 }
+
+/// In PyTorch a single number answers to the axes 0 and -1, wherever it makes no difference.
+bool is_axis_of_number(const Tensor& tensor, int axis) { return tensor.rank() == 0 && (axis == 0 || axis == -1); }
 
 /// Broadcast axes and types are restored by `give`, so the gradient of these ops is the upstream one.
 Tensor record_identity(const char* op, const Tensor& output, const Tensor& input) {
@@ -33,7 +38,9 @@ Tensor copied_into(const char* op, const Tensor& destination, const Tensor& sour
 }  // namespace
 
 Tensor Tensor::reshape(const Dims& wanted) const {
-  const Dims shape = resolve_shape(*this, wanted);
+  const auto fitted = resolved(wanted, numel());
+  require(defined() && fitted.has_value(), "reshape: cannot make ", wanted, " of ", *this);
+  const Dims& shape = *fitted;
   if (shape == shape_) return *this;
   const auto strides = reshaped_strides(*this, shape);
   if (!strides) return contiguous().reshape(shape);
@@ -42,7 +49,7 @@ Tensor Tensor::reshape(const Dims& wanted) const {
 }
 
 Tensor Tensor::flatten(int first, int last) const {
-  if (rank() == 0) return reshape({1});
+  if (is_axis_of_number(*this, first) && is_axis_of_number(*this, last)) return reshape({1});
   first = wrap(first);
   last = wrap(last);
   require(first <= last, "flatten: axis ", first, " comes after axis ", last);
@@ -53,9 +60,11 @@ Tensor Tensor::flatten(int first, int last) const {
 
 Tensor Tensor::unflatten(int axis, const Dims& sizes) const {
   axis = wrap(axis);
+  const auto fitted = resolved(sizes, shape_[axis]);
+  require(fitted.has_value(), "unflatten: cannot make ", sizes, " of axis ", axis, " of ", *this);
   Dims shape = shape_;
   shape.erase(axis);
-  for (int64_t size : sizes) shape.insert(axis++, size);
+  for (int64_t size : *fitted) shape.insert(axis++, size);
   return reshape(shape);
 }
 
@@ -73,6 +82,7 @@ Tensor Tensor::permute(const Dims& wanted) const {
 }
 
 Tensor Tensor::transpose(int a, int b) const {
+  if (is_axis_of_number(*this, a) && is_axis_of_number(*this, b)) return *this;
   Dims order;
   for (int axis = 0; axis < rank(); ++axis) order.push_back(axis);
   std::swap(order[wrap(a)], order[wrap(b)]);
@@ -80,6 +90,7 @@ Tensor Tensor::transpose(int a, int b) const {
 }
 
 Tensor Tensor::movedim(int from, int to) const {
+  if (is_axis_of_number(*this, from) && is_axis_of_number(*this, to)) return *this;
   Dims order;
   for (int axis = 0; axis < rank(); ++axis) {
     if (axis != wrap(from)) order.push_back(axis);
@@ -95,7 +106,9 @@ Tensor Tensor::unsqueeze(int axis) const {
   return reshape(shape);
 }
 
-Tensor Tensor::squeeze(int axis) const { return size(axis) == 1 ? unflatten(axis, {}) : *this; }
+Tensor Tensor::squeeze(int axis) const {
+  return is_axis_of_number(*this, axis) || size(axis) != 1 ? *this : unflatten(axis, {});
+}
 
 Tensor Tensor::narrow(int axis, int64_t start, int64_t length) const {
   axis = wrap(axis);
@@ -115,6 +128,7 @@ Tensor Tensor::expand(const Dims& wanted) const {
     if (shape[i] == -1) shape[i] = shape_[i];
   }
   if (shape == shape_) return *this;
+  require(has_no_negative(shape) && shape.product() >= 0, "expand: cannot make ", wanted, " of ", *this);
   return record_identity("expand", as_strided(shape, broadcast_strides("expand", *this, shape), offset_), *this);
 }
 

@@ -233,8 +233,10 @@ StateDict AdamW::state_dict() const {
 
 void AdamW::load(const StateDict& state, std::string_view source) const {
   const Tensor first = zeros(weights_.shape()), second = zeros(weights_.shape());
-  steps_.fill_(0);
-  overwrite(name_state(first, second), state, source);
+  overwrite(name_state(first, second), state, source);  // first, since it may refuse, or read the present steps
+  for (int64_t i = 0; i < steps_.numel(); ++i) {
+    if (!state.contains(parameters_.begin()[i].first + ".step")) steps_[i].fill_(0);
+  }
   keep_own_part(first_moments_, first);
   keep_own_part(second_moments_, second);
 }

@@ -1,0 +1,51 @@
+# The Python module. The build tree's python/ folder can go on PYTHONPATH, and a wheel is the component `python`.
+set(environments $ENV{HOME}/.cache/kinema)  # as tools/set-up makes them
+if(NOT "$ENV{XDG_CACHE_HOME}" STREQUAL "")
+  set(environments $ENV{XDG_CACHE_HOME}/kinema)
+endif()
+if(NOT DEFINED Python_EXECUTABLE AND EXISTS ${environments}/python/bin/python)
+  set(Python_EXECUTABLE ${environments}/python/bin/python)
+endif()
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_folder
+                  OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  find_package(nanobind 3 CONFIG QUIET PATHS ${nanobind_folder} NO_DEFAULT_PATH)
+endif()
+if(NOT nanobind_FOUND)
+  if(SKBUILD)
+    message(FATAL_ERROR "The module needs Python's headers, which Debian has in python3-dev, and nanobind 3")
+  endif()
+  message(STATUS "No Python with its headers and nanobind 3: building no Python module. `./run test` installs them")
+  return()
+endif()
+
+kinema_glob(sources bindings/*.cpp)
+nanobind_add_module(kinema_python NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(kinema_python PRIVATE kinema::trainers)
+target_link_options(kinema_python PRIVATE LINKER:--exclude-libs,ALL)
+target_compile_options(kinema_python PRIVATE -O1)
+set_source_files_properties(bindings/module.cpp PROPERTIES COMPILE_DEFINITIONS KINEMA_VERSION="${PROJECT_VERSION}")
+
+# The engine asks the loader for the CUDA back end by name, and the loader looks along the module's run path.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/kinema)
+set_target_properties(kinema_python PROPERTIES OUTPUT_NAME _engine LIBRARY_OUTPUT_DIRECTORY ${package}
+                      BUILD_RPATH ${CMAKE_LIBRARY_OUTPUT_DIRECTORY} INSTALL_RPATH $ORIGIN
+                      KINEMA_INTERPRETER ${Python_EXECUTABLE} KINEMA_PEER_INTERPRETER ${environments}/peers/bin/python)
+set(carried kinema_python)
+foreach(library kinema_cuda kinema_nccl)
+  if(TARGET ${library})
+    add_dependencies(kinema_python ${library})
+    list(APPEND carried ${library})
+  endif()
+endforeach()
+if(SKBUILD)
+  set_target_properties(${carried} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS ${carried} LIBRARY DESTINATION kinema COMPONENT python)
+endif()
+
+file(MAKE_DIRECTORY ${package})
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/kinema kinema/[a-z]* kinema/*.py kinema/*.pyi)
+foreach(entry ${entries})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/kinema/${entry} ${package}/${entry} SYMBOLIC)
+endforeach()

@@ -1,0 +1,43 @@
+#include "kernels/backend/backend.h"
+#include "python/bindings/bindings.h"
+
+namespace kinema::python {
+
+StateDict state_of(const Named& tensors) {
+  StateDict state;
+  for (const auto& [name, tensor] : tensors) state.set(name, tensor);
+  return state;
+}
+
+void SignalWatch::look() {
+  // Taking the GIL from a busy thread costs 5 ms.
+  constexpr std::chrono::milliseconds kInterval(100);
+  if (std::chrono::steady_clock::now() - looked_ < kInterval) return;
+  const nb::gil_scoped_acquire locked;
+  if (locked.is_valid() && PyErr_CheckSignals() != 0) throw nb::python_error();
+  looked_ = std::chrono::steady_clock::now();
+}
+
+}  // namespace kinema::python
+
+NB_MODULE(_engine, m) {
+  using namespace kinema;
+  using namespace kinema::python;
+
+  nb::set_leak_warnings(false);  // a tensor that another library still holds at exit is no fault
+  m.attr("version") = KINEMA_VERSION;
+
+  // The translator that was registered last is tried first.
+  const nb::exception<Error> error(m, "Error", PyExc_RuntimeError);
+  const nb::exception<InputError> input_error(m, "InputError", error);
+  const nb::exception<OutOfMemory> out_of_memory(m, "OutOfMemoryError", input_error);
+
+  m.def("cuda_device_count", cuda_device_count, kUnlocked);
+  m.def(
+      "synchronize", [](const std::string& device) { synchronize(Device::parse(device)); }, "device"_a = "auto",
+      kUnlocked);
+  m.def("get_num_threads", kernels::cpu_threads);
+  m.def("set_num_threads", kernels::set_cpu_threads, "count"_a);
+
+  for (const auto bind : {bind_tensor, bind_dlpack, bind_ops, bind_layers, bind_training, bind_models}) bind(m);
+}

@@ -1,0 +1,85 @@
+"""The ops that Kinema shares with PyTorch, under OpInfo's names, and what is deliberately left out."""
+
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import kinema
+from kinema import Tensor
+from kinema.nn import functional as F
+
+FUSED = ("float32", "bfloat16", "float16")
+FLOATS = ("float64", *FUSED)
+NUMBERS = (*FLOATS, "int64", "int32", "uint8")
+ALL = (*NUMBERS, "bool")
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    function: Callable[..., Any]
+    dtypes: tuple[str, ...] = ALL
+    lacks: tuple[str, ...] = ()  # arguments of PyTorch's, besides those that no op takes
+    has_gradient: bool = True
+    is_loss: bool = False  # its result is float32 for 16-bit inputs
+
+
+NEVER_TAKEN = ("out", "memory_format", "layout", "pin_memory", "requires_grad")
+
+# PyTorch's errors for inputs that have a meaning here, as a pattern for its message, and that meaning.
+ACCEPTED: dict[str, str] = {}
+
+
+def accepted_as(message: str) -> str | None:
+    return next((meaning for pattern, meaning in ACCEPTED.items() if re.search(pattern, message)), None)
+
+
+def methods(names: str, dtypes: tuple[str, ...] = ALL, lacks: tuple[str, ...] = ()) -> list[Op]:
+    return [Op(name, getattr(Tensor, name.split(".")[0]), dtypes, lacks) for name in names.split()]
+
+
+def functions(names: str, dtypes: tuple[str, ...] = ALL) -> list[Op]:
+    return [Op(name, getattr(kinema, name), dtypes) for name in names.split()]
+
+
+def layers(names: str, dtypes: tuple[str, ...], lacks: tuple[str, ...] = (), is_loss: bool = False) -> list[Op]:
+    return [
+        Op(f"nn.functional.{name}", getattr(F, name.split(".")[0]), dtypes, lacks, is_loss=is_loss)
+        for name in names.split()
+    ]
+
+
+OPS = [
+    *methods("add sub", lacks=("alpha",)),
+    *methods("mul div.no_rounding_mode neg pow __radd__ __rsub__ __rmul__ __rpow__"),
+    Op("__rdiv__", Tensor.__rtruediv__),
+    *methods("eq ne lt le gt ge isfinite maximum minimum clamp masked_fill lerp"),
+    Op("where", lambda input, condition, other: kinema.where(condition, input, other)),
+    *methods("abs floor exp log sqrt sin cos tanh sigmoid"),
+    *layers("relu", NUMBERS, lacks=("inplace",)),
+    *layers("leaky_relu gelu silu mish", FLOATS, lacks=("inplace",)),
+    *methods("sum mean amax amin argmax argmin logsumexp softmax softmax.with_dtype log_softmax"),
+    *methods("reshape flatten unflatten squeeze squeeze.multiple unsqueeze permute transpose movedim expand"),
+    *methods("narrow select split split.list_args chunk contiguous clone index_select"),
+    Op("T", lambda input: input.T),
+    Op("__getitem__", operator.getitem),
+    *functions("cat stack arange zeros ones full zeros_like ones_like"),
+    *methods("matmul", FLOATS),
+    Op("mm", kinema.matmul, FLOATS),
+    Op("bmm", kinema.matmul, FLOATS),
+    *layers("linear", FLOATS),
+    Op(
+        "nn.functional.embedding",
+        lambda weight, input, padding_idx=None: F.embedding(input, weight, padding_idx),
+        FLOATS,
+        lacks=("max_norm", "scale_grad_by_freq", "sparse"),
+    ),
+    *layers("conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d", FUSED),
+    *layers("max_pool1d max_pool2d max_pool3d", FUSED),
+    *layers("interpolate.nearest interpolate.bilinear", FLOATS, lacks=("antialias",)),
+    *layers("pixel_shuffle pixel_unshuffle", ALL),
+    *layers("scaled_dot_product_attention layer_norm rms_norm group_norm batch_norm dropout", FUSED),
+    *layers("mse_loss cross_entropy", FLOATS, is_loss=True),
+]
