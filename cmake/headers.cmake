@@ -9,6 +9,7 @@ set(list ${CMAKE_CURRENT_LIST_DIR}/public_headers.txt)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${list})
 file(STRINGS ${list} headers REGEX "^[^#]")
 list(TRANSFORM headers REPLACE "^(include/kinema/)?(.+)" "${KINEMA_STAGED_INCLUDE_DIR}/kinema/\\2" OUTPUT_VARIABLE staged)
+list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/)
 add_custom_command(OUTPUT ${staged} DEPENDS ${list} ${headers} COMMENT "Staging the public headers"
                    COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DOUT=${KINEMA_STAGED_INCLUDE_DIR}/kinema
                            -DLIST=${list} -P ${CMAKE_CURRENT_LIST_DIR}/stage_headers.cmake)

@@ -5,6 +5,7 @@
 #include <deque>
 #include <mutex>
 
+#include "data/pixels.h"
 #include "data/resizer.h"
 
 namespace kinema::data {
@@ -107,6 +108,10 @@ class Clips : public VideoDataset {
   std::string describe() const override { return description_; }
   int64_t video_count() const override { return video_count_; }
   std::string video_name(int64_t index) const override { return entry_of(index).footage.video->name; }
+
+  StateDict pixel_levels() const override {
+    return {{"video", tabulate_levels([](int level, int) { return static_cast<float>(level) / 255 - 0.5F; })}};
+  }
 
   std::string item_name(int64_t index) const override {
     const Entry& entry = entry_of(index);

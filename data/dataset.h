@@ -41,6 +41,9 @@ class Dataset {
   virtual std::string item_name(int64_t index) const = 0;
   /// One line for the log.
   virtual std::string describe() const { return concat(size(), " items"); }
+  /// For each tensor of RGB pixels, channels-last in memory: f32 [256, 3], the value that each colour has for each
+  /// byte, rising evenly. With it they can travel to a GPU as bytes.
+  virtual StateDict pixel_levels() const { return {}; }
 };
 
 }  // namespace kinema::data

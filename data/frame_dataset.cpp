@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "data/pixels.h"
+#include "engine/ops/pointwise.h"
+
 namespace kinema::data {
 namespace {
 
@@ -20,6 +23,7 @@ class FrameFolder : public FrameDataset {
   int64_t size() const override { return clips_->size(); }
   std::string item_name(int64_t index) const override { return clips_->item_name(index); }
   std::string describe() const override { return clips_->describe(); }
+  StateDict pixel_levels() const override { return {{"video", clips_->pixel_levels().at("video") + 0.5}}; }
 
  private:
   std::string video_name(int64_t index) const override { return clips_->video_name(index); }
@@ -53,6 +57,10 @@ StateDict FrameDataset::get(int64_t index, ItemRandom& random) const {
       index = random.below(concat("instead ", attempt), size());
     }
   }
+}
+
+StateDict FrameDataset::pixel_levels() const {
+  return {{"video", tabulate_levels([](int level, int) { return static_cast<float>(level) / 255; })}};
 }
 
 void FrameDataset::warn(std::string line) const {

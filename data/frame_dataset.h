@@ -23,6 +23,7 @@ class SkippedVideos {
 class FrameDataset : public Dataset {
  public:
   StateDict get(int64_t index, ItemRandom& random) const final;
+  StateDict pixel_levels() const override;
 
   /// What the user has not been told yet, a line each.
   std::vector<std::string> take_warnings() const;

@@ -3,9 +3,15 @@
 #include <algorithm>
 #include <cmath>
 
+#include "data/pixels.h"
 #include "data/resizer.h"
 
 namespace kinema::data {
+
+Tensor ImageTransform::levels() const {
+  return tabulate_levels(
+      [&](int level, int c) { return static_cast<float>((level / 255.0 - mean[c]) / deviation[c]); });
+}
 
 Tensor ImageTransform::operator()(const Tensor& image, const ItemRandom* random, const std::string& name) const {
   require(image.dtype() == DType::u8 && image.rank() == 3 && image.size(2) == 3 && image.numel() > 0,
@@ -19,19 +25,15 @@ Tensor ImageTransform::operator()(const Tensor& image, const ItemRandom* random,
     return random != nullptr && pad > 0 ? random->below(name + axis, 2 * pad + 1) - pad : 0;
   };
   const int64_t dx = shift(".dx"), dy = shift(".dy"), height = resizer.height(), width = resizer.width();
-  float normalised[3][256];
-  for (int channel = 0; channel < 3; ++channel) {
-    for (int level = 0; level < 256; ++level)
-      normalised[channel][level] = static_cast<float>((level / 255.0 - mean[channel]) / deviation[channel]);
-  }
-  const Tensor result = empty({height, width, 3});
+  const Tensor table = levels(), result = empty({height, width, 3});
+  const float* normalised = table.data<float>();
   float* out = result.data<float>();
   for (int64_t y = 0; y < height; ++y) {
     for (int64_t x = 0; x < width; ++x) {
       const float* from = &resized[3 * (std::clamp<int64_t>(y + dy, 0, height - 1) * width +
                                         std::clamp<int64_t>(x + dx, 0, width - 1))];
       for (int channel = 0; channel < 3; ++channel)
-        *out++ = normalised[channel][std::lrint(from[channel])];  // ties go to even
+        *out++ = normalised[3 * std::lrint(from[channel]) + channel];  // ties go to even
     }
   }
   return result.movedim(2, 0);

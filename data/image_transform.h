@@ -13,6 +13,8 @@ struct ImageTransform {
   /// u8 [H, W, 3] on the CPU to f32 [3, H', W'], channels-last. The resize is antialiased, and rounded to bytes. With
   /// `random`, the image is shifted by the draws NAME.dx and NAME.dy, and its edge repeated.
   Tensor operator()(const Tensor& image, const ItemRandom* random = nullptr, const std::string& name = "") const;
+  /// f32 [256, 3]: what it makes of each byte.
+  Tensor levels() const;
 };
 
 }  // namespace kinema::data

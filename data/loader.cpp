@@ -11,6 +11,7 @@
 #include <numeric>
 #include <thread>
 
+#include "data/pixels.h"
 #include "kernels/common/philox.h"
 
 namespace kinema::data {
@@ -159,7 +160,7 @@ class Loader::Pipeline {
       job.items[slot] = dataset_->get(job.batch.items[slot], random);
     });
     if (++job.loaded < job.items.size()) return;
-    attempt([&] { job.batch.tensors = collate(*dataset_, job.batch.items, job.items); });
+    attempt([&] { job.batch.tensors = pack_pixels(collate(*dataset_, job.batch.items, job.items), levels_); });
     job.items.clear();
     job.done = true;
     changed_.notify_all();
@@ -167,6 +168,7 @@ class Loader::Pipeline {
 
   std::shared_ptr<const Dataset> dataset_;
   LoaderOptions options_;
+  StateDict levels_ = options_.packs_pixels ? dataset_->pixel_levels() : StateDict();
   int64_t size_, planned_, end_ = 0;
   std::mutex mutex_;
   std::condition_variable_any changed_;

@@ -20,6 +20,7 @@ struct LoaderOptions {
   bool drop_last = false;         ///< leave out each epoch's last, smaller batch
   int64_t first_batch = 0;        ///< counted over all epochs: the number of steps already taken
   bool one_epoch = false;         ///< stop at the end of `first_batch`'s epoch
+  bool packs_pixels = false;      ///< as bytes, where that loses nothing; `Recipe::to_device` restores them
 };
 
 /// One rank's share of a global batch: consecutive positions of it, as many on every rank.

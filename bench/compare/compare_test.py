@@ -42,6 +42,13 @@ class Report(unittest.TestCase):
         self.assertIn("| 2 | out of memory | failed | – |", text)
         self.assertIn("| step/dcae/bf16/compiled | failed: no compiler |", text)
 
+    def test_a_gpu_has_fast_beside_the_default_and_the_peers_ceiling(self):
+        ours, peer = {"batch_size": 16, "flops_per_step": 4e12}, {"gemm_flops_per_second": 500e12}
+        sides = {"kinema": (0.02, ours), "fast": (0.016, ours), "eager": (0.04, peer), "compiled": (0.0224, peer)}
+        steps = {f"step/dcae/bf16/{side}": step(time, 2, on_gpu=True, **more) for side, (time, more) in sides.items()}
+        row = "| 16 | 20 | 16 | 40 | 22.4 | 1.12× **missed** | 1.40× holds | 40%, 50%, 36% | 500 |"
+        self.assertIn(row, markdown(Results({}, steps)))
+
     def test_only_growth_that_is_faster_than_linear_bends(self):
         self.assertAlmostEqual(bend({n: 5 + 2 * n for n in (1, 4, 10)}), 0)
         self.assertAlmostEqual(bend({n: n * n for n in (1, 4, 10)}), 1 - 16 / 34)

@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[2]
 ALLOCATOR = ctypes.util.find_library("tcmalloc_minimal")
 SCALING_BATCHES = (1, 4, 10)
 CURVE_STEPS, CURVE_WINDOW = 200, 20
+GPU_STEPS = 10
 # A compiled step that takes this many times the eager one will not count, so it is timed only once.
 HOPELESS = 1.1
 
@@ -29,6 +30,7 @@ VIDEOS, MOTION, CALVIN = ("*.mp4", "*.avi", "*.mkv", "*.webm"), ("*.bvh",), ("ep
 @dataclass(frozen=True)
 class Model:
     batch: int
+    gpu_batch: int  # the published one, for one GPU
     steps: int  # to time, after the warm-up
     files: tuple[str, ...]  # of its real data
     for_real_data: tuple[str, ...] = ()  # settings with which it needs no other file
@@ -36,12 +38,12 @@ class Model:
 
 
 MODELS = {
-    "vqvae": Model(1, 3, VIDEOS),
-    "videogpt": Model(1, 2, VIDEOS),
-    "egoallo": Model(8, 5, MOTION),
-    "dcae": Model(1, 3, VIDEOS, ("loss.perceptual_weight=0", "metrics.names=psnr")),
-    "genmo": Model(8, 2, MOTION, ("body.model=simple", "data.train_sets=own", "data.test_sets=own"), "gem_smpl"),
-    "vpp": Model(1, 2, CALVIN, ("pretrained.random=true",)),
+    "vqvae": Model(1, 32, 3, VIDEOS),
+    "videogpt": Model(1, 32, 2, VIDEOS),
+    "egoallo": Model(8, 256, 5, MOTION),
+    "dcae": Model(1, 16, 3, VIDEOS, ("loss.perceptual_weight=0", "metrics.names=psnr")),
+    "genmo": Model(8, 128, 2, MOTION, ("body.model=simple", "data.train_sets=own", "data.test_sets=own"), "gem_smpl"),
+    "vpp": Model(1, 28, 2, CALVIN, ("pretrained.random=true",)),
 }
 # For each sampler, how many calls to time after a warm-up, and its settings. One clip is thousands of tokens, so there
 # the first call is timed.
@@ -136,13 +138,18 @@ class Bench:
                 self.record(f"cases/{model}", partial(self.peer, "check", "--models", model))
 
     def steps(self) -> None:
+        on_gpu = self.options.device != "cpu"
         for precision in self.options.precisions:
-            for model in self.options.models:
-                settings, steps = (
-                    self.settings(model, precision, MODELS[model].batch),
-                    self.options.steps or MODELS[model].steps,
-                )
-                self.both_sides(f"step/{model}/{precision}", model, settings, "--steps", steps)
+            for name in self.options.models:
+                model, key = MODELS[name], f"step/{name}/{precision}"
+                batch = self.options.batch or (model.gpu_batch if on_gpu else model.batch)
+                settings = self.settings(name, precision, batch)
+                flags = ["--steps", self.options.steps or (GPU_STEPS if on_gpu else model.steps)]
+                self.both_sides(key, name, settings, *flags)
+                if on_gpu and "kinema" in self.options.sides:
+                    self.record(
+                        f"{key}/fast", partial(self.time_kinema, name, [*settings, "machine.fast=true"], *flags)
+                    )
 
     def sampling(self) -> None:
         for model, (calls, overrides) in SAMPLERS.items():

@@ -34,6 +34,7 @@ class Target:
 
 SPEED = {"bf16": Target(1.5, 2, "{:.2f}×"), "fp32": Target(1.5, 2.5, "{:.2f}×")}
 STRONG_PEER_SHARE, STRONG_PEER_BAR = 0.55, 1.2  # of the GEMM rate, beyond which less is left to gain
+GPU_SPEED = Target(1.2, 1.2, "{:.2f}×")
 GEMM_SHARE = {"bf16": Target(0.65, 0.8, "{:.0%}"), "fp32": Target(0.75, 0.9, "{:.0%}")}
 MEMORY = Target(0.6, 0.4, "{:.2f}×", lower_is_better=True)
 START = Target(3, 1, "{:.1f} s", lower_is_better=True)
@@ -80,8 +81,12 @@ class Contest:
         ours, *peers = self.seconds()
         return least(*peers) / ours
 
+    def peer_gemm_rate(self) -> float:
+        return -least(*(-get(peer, "gemm_flops_per_second") for peer in self.peers))
+
     def share(self, seconds: float) -> float:
-        return get(self.ours, "flops_per_step") / seconds / get(self.ours, "gemm_flops_per_second")
+        rate = self.peer_gemm_rate() if self.ours.get("on_gpu") else get(self.ours, "gemm_flops_per_second")
+        return get(self.ours, "flops_per_step") / seconds / rate
 
     def peer_share(self) -> float:
         return self.share(least(*self.seconds()[1:]))
@@ -135,7 +140,7 @@ def speed_table(results: Results) -> str:
     rows = []
     for c in contests(results, "step"):
         target, share = c.speed_target(), GEMM_SHARE[c.precision]
-        rates = [get(c.ours, "gemm_flops_per_second"), -least(*(-get(p, "gemm_flops_per_second") for p in c.peers))]
+        rates = [get(c.ours, "gemm_flops_per_second"), c.peer_gemm_rate()]
         rows.append(
             [c.model, c.precision, shown(get(c.ours, "batch_size")), *c.cells(c.seconds())]
             + [target(c.speed_up()), str(target), share(c.share(c.seconds()[0])), str(share)]
@@ -144,6 +149,23 @@ def speed_table(results: Results) -> str:
     header = ["model", "precision", "batch", "Kinema, s", "eager, s", "compiled, s", "speed-up", "bar, goal"]
     header += ["share of GEMM rate", "bar, goal", "PyTorch's share", "GEMM, GFLOP/s: Kinema, PyTorch"]
     return table("A training step", header, rows, "Both shares are of Kinema's GEMM rate, by Kinema's count of FLOPs.")
+
+
+def gpu_speed_table(results: Results) -> str:
+    rows = []
+    for c in contests(results, "step"):
+        ours, *peers = c.seconds()
+        fast = get(results.figures("step", c.model, c.precision, "fast"), "seconds_per_step")
+        default, *theirs = c.cells([1e3 * seconds for seconds in c.seconds()])
+        rows.append(
+            [c.model, c.precision, shown(get(c.ours, "batch_size")), default, shown(1e3 * fast), *theirs]
+            + [GPU_SPEED(least(*peers) / seconds) for seconds in (ours, fast)]
+            + [", ".join(shown(c.share(seconds), "{:.0%}") for seconds in (ours, fast, least(*peers)))]
+            + [shown(c.peer_gemm_rate() / 1e12)]
+        )
+    header = ["model", "precision", "batch", "Kinema, ms", "`fast`", "eager", "compiled", f"speed-up ({GPU_SPEED})"]
+    header += ["with `fast`", "shares of the GEMM rate: Kinema, `fast`, PyTorch", "GEMM, TFLOP/s"]
+    return table("A training step", header, rows, "The GEMM rate is PyTorch's, and the count of FLOPs is Kinema's.")
 
 
 def memory_table(results: Results) -> str:
@@ -242,14 +264,13 @@ def markdown(results: Results) -> str:
     passed = sum(len(results.figures("cases", model).get("passed", [])) for model in results.under("cases"))
     facts = results.setting | ({"Reference cases that the peers passed": str(passed)} if passed else {})
     failures = [[key, reason.replace("|", "/")] for key, reason in results.failures().items()]
+    on_gpu = any(figures.get("on_gpu") for figures in results.measurements.values())
     sections = [
         "# Kinema against PyTorch",
         "\n".join(f"- {name}: {value}" for name, value in facts.items()),
         table("Not measured", ["measurement", "why"], failures, "log.txt has each command and its output."),
-        *(
-            make(results)
-            for make in (speed_table, memory_table, sampling_table, data_table, curves_table, scaling_table)
-        ),
+        gpu_speed_table(results) if on_gpu else speed_table(results),
+        *(make(results) for make in (memory_table, sampling_table, data_table, curves_table, scaling_table)),
         *kernel_tables(results),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"

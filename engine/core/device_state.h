@@ -1,6 +1,8 @@
 // What the engine keeps for each device. Internal.
 #pragma once
 
+#include <vector>
+
 #include "engine/core/allocator.h"
 
 namespace kinema {

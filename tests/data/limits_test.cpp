@@ -3,6 +3,7 @@
 
 #include "data/clip_tokenizer.h"
 #include "data/hdf5.h"
+#include "data/media.h"
 #include "data/motion/bvh.h"
 #include "data/video.h"
 #include "data/wav.h"
@@ -31,9 +32,9 @@ TEST_F(DataLimits, Bvh) {
 TEST_F(DataLimits, Wav) {
   const auto sound = [&](uint32_t rate, uint32_t bytes) {
     std::string file = "RIFF\0\0\0\0WAVEfmt \x10\0\0\0\1\0\1\0"s;
-    io::put(file, rate);
+    io::put<uint32_t>(file, rate);
     file += "\0\0\0\0\2\0\x10\0data"s;
-    io::put(file, bytes);
+    io::put<uint32_t>(file, bytes);
     return read_wav(write("x", file + "\0\0"s), 16'000);
   };
   EXPECT_EQ(sound(16'000, 2).numel(), 1);
@@ -54,7 +55,7 @@ TEST_F(DataLimits, Tokeniser) {
 TEST_F(DataLimits, Frames) {
   if (!has_ffmpeg()) GTEST_SKIP();
   std::string picture = "BM\0\0\0\0\0\0\0\0\x36\0\0\0\x28\0\0\0"s;
-  for (const int32_t side : {16'388, 1}) io::put(picture, side);
+  for (const int32_t side : {16'388, 1}) io::put<int32_t>(picture, side);
   picture += "\1\0\x18\0"s + std::string(24 + 3 * 16'388, '\0');
   EXPECT_REFUSED(open_video(write("x.bmp", picture)), "at most 16384 a side");
 }

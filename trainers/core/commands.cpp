@@ -131,7 +131,7 @@ double measure_gemm_rate(Device device, Precision precision) {
   for (int turn = 0; spent < 0.5 || turn < 4; ++turn) {
     const double seconds = seconds_for(device, [&] {
       for (int i = 0; i < 4; ++i)
-        has_library&& turn % 2 == 1 ? launch(device, kernels::LibraryGemm{product}) : launch(device, product);
+        (has_library && turn % 2 == 1) ? launch(device, kernels::LibraryGemm{product}) : launch(device, product);
     });
     best = std::min(best, seconds / 4);
     spent += seconds;
@@ -151,7 +151,7 @@ void run_bench(Recipe& recipe, const Invocation& invocation, int64_t steps) {
   double flops = 0;
   const double first = seconds_for(device, [&] { flops = ranks * flops_of_step(stepper, batch); });
   const double age = process_age();
-  reset_peak_memory(device);
+  if (steps > 0) reset_peak_memory(device);
   if (steps > 0 && device != Device::cpu()) stepper.step(batch);  // which records the graph
   const double seconds = steps > 0 ? median_seconds(device, steps, [&] { stepper.step(batch); }) : first;
   const auto peak = static_cast<double>(memory_stats(device).peak_bytes);

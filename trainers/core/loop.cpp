@@ -110,12 +110,17 @@ void Loop::run(double started) {
                                                   .per_rank_shuffle = config_.per_rank_shuffle,
                                                   .workers = static_cast<int>(config_.workers),
                                                   .drop_last = config_.drop_last,
-                                                  .first_batch = first_step_});
+                                                  .first_batch = first_step_,
+                                                  .packs_pixels = recipe_.model().device() != Device::cpu()});
   bool over = owes_validation_ && after_step();
   for (data::Batch upcoming = over ? data::Batch() : *loader_->next(); !over; over = after_step()) {
     const double began = seconds_now(), waited = loader_->seconds_waited();
     const data::Batch batch = std::exchange(upcoming, {});
-    config_.profile&& log_ ? take_profiled_step(batch) : take_step(batch);
+    if (config_.profile && log_) {
+      take_profiled_step(batch);
+    } else {
+      take_step(batch);
+    }
     if (stepper_.steps_done() < config_.last_step()) upcoming = next_batch();
     agree_on_signal();
     out_of_time_ = config_.minutes > 0 && !on_first_rank("the time", [&] {

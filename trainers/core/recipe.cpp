@@ -1,5 +1,6 @@
 #include "trainers/core/recipe.h"
 
+#include "data/pixels.h"
 #include "engine/autograd/autograd.h"
 #include "engine/core/random.h"
 #include "engine/io/safetensors.h"
@@ -93,7 +94,7 @@ OptimizerConfig& Recipe::add_optimizer(const std::string& network) {
 
 StateDict Recipe::to_device(const StateDict& batch) const {
   if (!uploader_ || uploader_->device() != model().device()) uploader_.emplace(model().device());
-  return (*uploader_)(batch);
+  return data::unpack_pixels((*uploader_)(batch));
 }
 
 const Phase& Recipe::phase_at(int64_t done) const {

@@ -19,7 +19,7 @@ Tensor blank(const Dims& shape, DType dtype = DType::f32) {
 
 Windows::Windows(const fs::path& folder, const data::CalvinOptions& calvin,
                  const std::function<StateDict(const std::string&)>& embed, Options options)
-    : folder_(folder), split_(folder, calvin), image_size_(calvin.transform.size), options_(std::move(options)) {
+    : folder_(folder), split_(folder, calvin), transform_(calvin.transform), options_(std::move(options)) {
   for (const std::string& instruction : split_.instructions()) {
     if (embeddings_.contains(instruction)) continue;
     try {
@@ -41,7 +41,7 @@ StateDict Windows::observation(int64_t index, const data::ItemRandom& random) co
   const int64_t slot = options_.first_slot + index * options_.slot_stride;
   const Tensor latents = options_.cache->find(slot, key);
   const bool found = latents.defined();
-  return {{"images", found ? blank({2, image_size_, image_size_, 3}).movedim(3, 1) : split_.images(frame)},
+  return {{"images", found ? blank({2, transform_.size, transform_.size, 3}).movedim(3, 1) : split_.images(frame)},
           {"latents", found ? latents : blank(options_.cache->shape(), options_.cache->dtype())},
           {"cache_entry", from_vector<int64_t>({found ? -1 : slot, key})}};
 }
@@ -52,6 +52,10 @@ StateDict Windows::get(int64_t index, data::ItemRandom& random) const {
   item.merge(embeddings_.at(instruction(source_of(Shuffled::instructions))));
   item.set("actions", split_.actions(split_.window(index).frame));
   return item;
+}
+
+StateDict Windows::pixel_levels() const {
+  return options_.cache == nullptr ? StateDict{{"images", transform_.levels()}} : StateDict();  // or they seldom travel
 }
 
 std::string Windows::item_name(int64_t index) const {

@@ -31,6 +31,7 @@ class Windows final : public data::Dataset {
   StateDict get(int64_t index, data::ItemRandom& random) const override;
   std::string item_name(int64_t index) const override;
   std::string describe() const override;
+  StateDict pixel_levels() const override;
 
   const data::CalvinSplit& split() const { return split_; }
   const std::string& instruction(int64_t index) const { return split_.instructions()[split_.window(index).annotation]; }
@@ -41,7 +42,7 @@ class Windows final : public data::Dataset {
 
   std::filesystem::path folder_;
   data::CalvinSplit split_;
-  int64_t image_size_;
+  data::ImageTransform transform_;
   Options options_;
   std::map<std::string, StateDict> embeddings_;
   Shuffled shuffled_ = Shuffled::nothing;

@@ -86,7 +86,7 @@ cudaError_t launch(const void* handle, const Configuration& how, void** argument
   }
   for (const Extent& parameter : program.parameters)
     std::memcpy(&launch.parameters[parameter.offset], *arguments++, parameter.size);
-  submit(kernel.name.c_str(), how.stream, [&kernel, launch = std::move(launch)](cudaStream_t stream) {
+  submit(kernel.name.c_str(), how.stream, [&kernel, launch = std::move(launch)](cudaStream_t stream) mutable {
     const auto locked = Device::get();
     ++kernel.launches;
     locked->operate(kernel.name.c_str(), stream,
