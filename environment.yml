@@ -6,6 +6,7 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  - binutils
   - c-compiler
   - cxx-compiler
   - ccache
@@ -13,7 +14,7 @@ dependencies:
   - git
   - ninja
   - pkg-config
-  - python
+  - python >=3.11,<3.15  # those for which python/requirements.txt has wheels
   - pip
 
   - cli11

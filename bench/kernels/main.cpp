@@ -1,6 +1,6 @@
 // kinema-bench: times each kernel family, and compares it with the ceilings measured in the same run.
 #include <benchmark/benchmark.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "trainers/core/loop.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <chrono>
 #include <cmath>

@@ -1,6 +1,6 @@
 #include "trainers/core/program.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
 #include <chrono>

@@ -1,5 +1,5 @@
 // What `sample` shows: for a few recorded moments, both cameras and the plan beside what the operator did.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 
