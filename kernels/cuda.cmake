@@ -10,6 +10,22 @@ function(kinema_gpu_library name symbol)
 endfunction()
 
 list(FILTER cuda_sources EXCLUDE REGEX "/cuda_nccl\\.cpp$")
+
+# Only cuDNN's headers are needed here: the library is opened when a shape wants it. Attention came to them in 9.13.
+find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(EXISTS ${CUDNN_INCLUDE_DIR}/cudnn_graph.h)
+  file(STRINGS ${CUDNN_INCLUDE_DIR}/cudnn_graph.h has_cudnn REGEX CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR)
+endif()
+if(has_cudnn)
+  add_library(kinema_cudnn_headers INTERFACE)
+  target_include_directories(kinema_cudnn_headers SYSTEM INTERFACE ${CUDNN_INCLUDE_DIR})
+  list(FILTER cuda_sources EXCLUDE REGEX "/cuda_no_cudnn\\.cpp$")
+else()
+  message(NOTICE "No cuDNN 9.13 or later, so our kernels take every shape: install it, or set CUDNN_INCLUDE_DIR")
+  list(FILTER cuda_sources EXCLUDE REGEX "/route/[^/]*$|/cuda_cudnn\\.cpp$")
+  list(APPEND cuda_sources route/cuda_no_cudnn.cpp)
+endif()
+
 set(hopper_sources ${cuda_sources})
 list(FILTER hopper_sources INCLUDE REGEX "/cuda_hopper\\.cu$")
 list(REMOVE_ITEM cuda_sources ${hopper_sources})
@@ -21,7 +37,8 @@ target_compile_options(kinema_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${KINEMA_
 add_library(kinema_cuda_hopper OBJECT ${hopper_sources})
 target_include_directories(kinema_cuda_hopper PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(kinema_cuda_hopper PRIVATE ${KINEMA_CUDA_SM90} -Xptxas=--warn-on-spills)
-target_link_libraries(kinema_cuda PRIVATE kinema_cuda_hopper CUDA::cublasLt ${CMAKE_DL_LIBS})
+target_link_libraries(kinema_cuda PRIVATE kinema_cuda_hopper CUDA::cublasLt ${CMAKE_DL_LIBS}
+                                          $<TARGET_NAME_IF_EXISTS:kinema_cudnn_headers>)
 
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 HINTS ${CUDAToolkit_LIBRARY_DIR})

@@ -17,6 +17,8 @@ void add_depthwise(KernelTable& table);
 void add_group_norm(KernelTable& table);
 void add_linear_attention(KernelTable& table);
 void add_shuffle(KernelTable& table);
+/// Puts a choice of cuDNN in front of some of those.
+void add_routes(Backend& backend);
 
 namespace {
 
@@ -244,6 +246,7 @@ Backend* make_backend() {
        }) {
     add(backend->kernels);
   }
+  add_routes(*backend);
   return backend;
 }
 

@@ -25,7 +25,7 @@ if(TARGET kinema_cuda)
   # The simulator would work through cuBLASLt's products in full.
   kinema_test(gpu_test SOURCES gpu_test.cpp LIBRARIES kinema_op_cases)
   add_dependencies(gpu_test kinema_cuda)
-  kinema_gpu_test(NAME gpu_test COMMAND gpu_test ENVIRONMENT KINEMA_CUDA_GEMM=own)
+  kinema_gpu_test(NAME gpu_test COMMAND gpu_test ENVIRONMENT KINEMA_CUDA_GEMM=own KINEMA_CUDA_CUDNN=off)
 
   kinema_test(work_test SOURCES work_test.cpp LIBRARIES kinema_op_cases ${CMAKE_DL_LIBS})
   add_dependencies(work_test kinema_cuda)
@@ -36,4 +36,22 @@ if(TARGET kinema_cuda)
                   COMMAND ops_test --gtest_filter=*16/attention_*_L???x???_*:*16/attention_*x192_*:*16/conv_*:*16/vq_*)
   kinema_gpu_test(NAME work_test.hopper GPU h100 ENVIRONMENT KINEMA_CUDA_GEMM=own
                   COMMAND work_test --gtest_filter=-*RowAndPointwise*)
+endif()
+
+# cuDNN. Our kernels would take over from a wrong result and pass, so the note that says so fails the test.
+function(cudnn_ops_test name filter)
+  kinema_gpu_test(NAME ${name} ${ARGN} COMMAND ops_test --gtest_filter=${filter}-*IsSound*
+                  ENVIRONMENT KINEMA_TEST_DEVICE=cuda KINEMA_CUDA_CUDNN=always)
+  get_property(tests DIRECTORY PROPERTY TESTS)
+  list(FILTER tests INCLUDE REGEX "^${name}")
+  set_tests_properties(${tests} PROPERTIES FAIL_REGULAR_EXPRESSION "our kernels take")
+endfunction()
+
+if(TARGET kinema_cudnn_headers)
+  cudnn_ops_test(ops_test.cudnn *fp32/conv_*:*bf16/conv_2x80x7x11_*:*fp16/conv_transposed_1x16x*:*16/attention_1x9x2_*)
+  cudnn_ops_test(ops_test.cudnn_all */conv_*:*16/attention_*:Tf32.* LABELS full)
+
+  kinema_test(routes_test SOURCES routes_test.cpp LIBRARIES kinema_op_cases kinema_test_support ${CMAKE_DL_LIBS})
+  add_dependencies(routes_test kinema_cuda)
+  kinema_gpu_test(NAME routes_test COMMAND routes_test)
 endif()

@@ -9,8 +9,10 @@
 #include <thread>
 
 #include "engine/core/graphed.h"
+#include "engine/core/launch.h"
 #include "engine/dist/job.h"
 #include "kernels/backend/backend.h"
+#include "kernels/route/route.h"
 #include "trainers/core/log.h"
 
 namespace kinema::trainers {
@@ -51,6 +53,7 @@ Device open_device(const LoopConfig& config) {
   const bool chooses = (config.device == "auto" || config.device == "cuda") && cuda_device_count() > 1;
   const Device device = Device::parse(chooses ? concat("cuda:", placement.local_rank) : config.device);
   if (config.device == "auto" && device == Device::cpu()) note("running on the CPU: " + why_no_cuda());
+  if (device.kind == Device::Kind::cuda) launch(device, kernels::Autotune{config.fast});
   return device;
 }
 

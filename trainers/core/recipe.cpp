@@ -41,6 +41,7 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   s.add("machine.threads", loop.threads, "for the CPU's kernels; 0: one a core").at_least(0).below(4096);
   s.add("machine.workers", loop.workers, "threads that load data").at_least(0).below(4096);
   s.add("machine.graphs", loop.graphs, "on a GPU, launch each step as one CUDA graph");
+  s.add("machine.fast", loop.fast, "on a GPU, time our kernels and cuDNN at each shape, and keep the faster");
   s.add("machine.timeout", loop.timeout, "seconds that an idle rank may keep the others waiting").above(0);
 
   s.add("train.steps", loop.steps, "updates to make").at_least(1);

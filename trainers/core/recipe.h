@@ -31,7 +31,7 @@ struct LoopConfig : OptimizerConfig {
   int64_t threads = 0;
   int64_t workers = 2;
   double timeout = 300;
-  bool graphs = true;
+  bool graphs = true, fast = false;
 
   PrecisionChoice precision = PrecisionChoice::fp32;
   int64_t seed = 0;

@@ -1,0 +1,81 @@
+// Routes: a call that both our kernels and cuDNN can do goes to one of them, and always to the same one.
+//
+// A family replaces its kernel with one that asks `wants_cudnn`, and then gives `route` a Task.
+#pragma once
+
+#include "kernels/pointwise/pointwise.h"
+#include "kernels/route/cuda_cudnn.h"
+
+namespace kinema::kernels::cuda {
+
+void add_attention_routes(KernelTable& table);
+void add_conv_routes(KernelTable& table);
+
+/// The back end as it was before the routes were added.
+const Backend& own_backend();
+
+/// out = F(a, b), of floats.
+template <class F>
+void map(const Context& context, const View& out, const Operand& a, const Operand& b = {}) {
+  own_backend().kernels.run(context, Pointwise{fn::Functions::index_of<F>(), DType::f32, out, {a, b}});
+}
+
+/// A dense view as one row.
+inline View flat(const View& view) { return dense_view(view.data, view.dtype, {view.numel()}); }
+
+/// A line on the standard error, unless it has been written before.
+void note(const std::string& line);
+
+/// A call, apart from the memory that it works on, so that it can be tried on other memory.
+class Task {
+ public:
+  /// In an order of the task's own. Those that are present are aligned as cuDNN wants.
+  using Views = std::vector<View>;
+
+  virtual ~Task() = default;
+
+  virtual void run_own(const Context& context, const Views& views) const = 0;
+  virtual std::vector<cudnn::Descriptor> operations(const Views& views) const = 0;
+  virtual void run_plan(const Context& context, const Views& views, const cudnn::Plan& plan) const = 0;
+  /// How large the values of a view should be in a trial, so that every operand shows in the results.
+  virtual float amplitude(size_t /*view*/) const { return 1; }
+
+  std::string name;    ///< all that the route depends on, but the views' strides and TF32
+  DType dtype{};       ///< of the factors
+  size_t outputs = 1;  ///< they come first among the views
+};
+
+/// Whether to try cuDNN, given what the fixed rule says of a shape. It loads the library if so.
+bool wants_cudnn(bool by_the_rule);
+
+void route(const Context& context, const Task& task, const Task::Views& views);
+
+/// Dense copies of the operands that cuDNN cannot take as they lie. With them no route depends on an address.
+class Copies {
+ public:
+  explicit Copies(const Context& context) : context_(context) {}
+
+  View input(const View& view, bool suits) const {
+    if (suits) return view;
+    const View dense = context_.scratch(view.dtype, view.sizes);
+    copy(context_, dense, view);
+    return dense;
+  }
+
+  View output(const View& view, bool suits, bool is_read = false) {
+    if (suits) return view;
+    const View dense = is_read ? input(view, false) : context_.scratch(view.dtype, view.sizes);
+    outputs_.emplace_back(view, dense);
+    return dense;
+  }
+
+  void write_back() const {
+    for (const auto& [view, dense] : outputs_) copy(context_, view, dense);
+  }
+
+ private:
+  const Context& context_;
+  std::vector<std::pair<View, View>> outputs_;
+};
+
+}  // namespace kinema::kernels::cuda
