@@ -10,6 +10,8 @@ class Trial final : Scratch {
  public:
   /// Takes scratch memory for a stand-in of each view, and touches none of them.
   Trial(const Context& context, const Task& task, const Task::Views& views);
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
 
   /// Whether the plan's results are ours, to rounding.
   bool agrees(const cudnn::Plan& plan);
@@ -23,7 +25,8 @@ class Trial final : Scratch {
   void fill(const Task::Views& views, size_t count);
   float largest_magnitude(const View& values);
 
-  const Context &outer_, context_;
+  const Context& outer_;
+  Context context_;  ///< the same, with this for its scratch memory
   const Task& task_;
   Task::Views views_;
   std::vector<std::pair<void*, int64_t>> blocks_;  ///< of scratch memory, which each run uses again

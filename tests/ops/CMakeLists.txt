@@ -29,12 +29,12 @@ if(TARGET kinema_cuda)
 
   kinema_test(work_test SOURCES work_test.cpp LIBRARIES kinema_op_cases ${CMAKE_DL_LIBS})
   add_dependencies(work_test kinema_cuda)
-  kinema_gpu_test(NAME work_test COMMAND work_test ENVIRONMENT KINEMA_CUDA_GEMM=own)
+  kinema_gpu_test(NAME work_test COMMAND work_test ENVIRONMENT KINEMA_CUDA_GEMM=own KINEMA_CUDA_CUDNN=off)
 
   # The cases that reach Hopper's kernels, which the default GPU does not have.
   kinema_gpu_test(NAME ops_test.hopper GPU h100 ENVIRONMENT KINEMA_TEST_DEVICE=cuda
                   COMMAND ops_test --gtest_filter=*16/attention_*_L???x???_*:*16/attention_*x192_*:*16/conv_*:*16/vq_*)
-  kinema_gpu_test(NAME work_test.hopper GPU h100 ENVIRONMENT KINEMA_CUDA_GEMM=own
+  kinema_gpu_test(NAME work_test.hopper GPU h100 ENVIRONMENT KINEMA_CUDA_GEMM=own KINEMA_CUDA_CUDNN=off
                   COMMAND work_test --gtest_filter=-*RowAndPointwise*)
 endif()
 
@@ -48,8 +48,12 @@ function(cudnn_ops_test name filter)
 endfunction()
 
 if(TARGET kinema_cudnn_headers)
-  cudnn_ops_test(ops_test.cudnn *fp32/conv_*:*bf16/conv_2x80x7x11_*:*fp16/conv_transposed_1x16x*:*16/attention_1x9x2_*)
+  # In 16 bits, each case has cuDNN compile its kernels for the filter's gradient, which takes seconds.
+  cudnn_ops_test(ops_test.cudnn *fp32/conv_?x?x*:*fp32/conv_transposed_?x?x*:*fp32/conv_2x11x*:*bf16/conv_2x3x4x*:*16/attention_1x9x2_*)
   cudnn_ops_test(ops_test.cudnn_all */conv_*:*16/attention_*:Tf32.* LABELS full)
+
+  # The check at full size. In the simulator that only shows its launches to be legal.
+  kinema_gpu_test(NAME gpu_test.cudnn COMMAND gpu_test --gtest_filter=FullSize.* ENVIRONMENT KINEMA_CUDA_GEMM=own LABELS full)
 
   kinema_test(routes_test SOURCES routes_test.cpp LIBRARIES kinema_op_cases kinema_test_support ${CMAKE_DL_LIBS})
   add_dependencies(routes_test kinema_cuda)

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "engine/autograd/autograd.h"
 #include "engine/core/random.h"
@@ -13,6 +14,9 @@ namespace kinema::testing {
 namespace {
 
 constexpr double kF32Tolerance = 1e-5, kF64Tolerance = 1e-12;
+
+/// The cases are for our own kernels, however large they are, unless a test asks for cuDNN.
+[[maybe_unused]] const int kOwnKernelsByDefault = setenv("KINEMA_CUDA_CUDNN", "off", /*replace=*/0);
 
 DType type_of(std::optional<Precision> precision) { return precision ? dtype_of(*precision) : DType::f64; }
 

@@ -58,6 +58,17 @@ class Changes(Simulated):
         self.assertEqual(report["graph_launches"], 3)
         self.assert_identical(replayed, self.train_on_gpu(VQVAE, more + " machine.graphs=false")[0])
 
+    @unittest.skipUnless((BUILD / "lib/libkinema_sim_driver.so").exists(), "this build has no cuDNN")
+    def test_tuned_routes_are_inside_and_resume_with_the_same_bits(self):
+        cache, resumed = self.new_run(), self.new_run()
+        more = "machine.fast=true --precision tf32 train.batch_size=2 schedule.total_steps=4 eval.every=2 --resume "
+        unbroken, tuning = self.train_on_gpu(VQVAE, more + "--steps 4", XDG_CACHE_HOME=str(cache))
+        self.assertEqual(tuning["graph_launches"], 2)
+        for steps in (2, 4):
+            command = self.command(VQVAE, resumed, f"{ON_GPU}{more} --steps {steps}")
+            self.assertGreater(self.simulate(command, XDG_CACHE_HOME=str(cache))["cudnn_executions"], 0)
+        self.assert_identical(resumed, unbroken)
+
     def test_the_sampler_replays_its_decoding_step(self):
         videos, launches = [], []
         for graphs in ("true", "false"):
