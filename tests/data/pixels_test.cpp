@@ -33,7 +33,7 @@ TEST_F(PackedPixels, AreBytesUnlessResizingLeftFractions) {
 }
 
 TEST_F(PackedPixels, OfFarsLists) {
-  const VideoListOptions options{"tests/cases/dcae/sample/dmlab.json", VideoListOptions::Type::dmlab, true, 4, 2, 16};
+  const VideoListOptions options{"tests/cases/dcae/sample/dmlab.json", VideoListOptions::Type::dmlab, true, 2, 1, 16};
   EXPECT_EQ(travels_as(open_video_list(options)), DType::u8);
 }
 

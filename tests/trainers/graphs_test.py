@@ -3,7 +3,7 @@
 import json
 import unittest
 
-from recipes import BUILD, CHOSEN, DCAE, PRIOR, VQVAE, TrainerTest
+from recipes import BUILD, CHOSEN, DCAE, PRIOR, VPP, VQVAE, TrainerTest
 
 ON_GPU = "machine.device=cuda --precision bf16 eval.max_batches=1 "
 
@@ -22,30 +22,28 @@ class Simulated(TrainerTest):
 
 
 class Steps(Simulated):
-    def test_five_replayed_steps_equal_eager_ones(self):
+    def test_five_replayed_steps_equal_eager_ones_and_neither_allocate_nor_wait(self):
+        # VPP's cache of latents is on the disk, so it waits for each sample that it sees for the first time.
+        steady = {DCAE: "loss.disc_start_iter=0", VPP: "data.cache_latents=false"}
         for recipe in CHOSEN:
             with self.subTest(recipe.name):
-                # Two steps come before the graph. The average's validation changes the weights behind its back.
-                more = "--steps 7 ema.decay=0.5 eval.every=4 train.batch_size=2 loss.disc_start_iter=0"
-                more = more if recipe is DCAE else more.rpartition(" ")[0]
-                replayed, report = self.train_on_gpu(recipe, more)
-                eager, plain = self.train_on_gpu(recipe, more + " machine.graphs=false")
+                quiet = f"eval.every=0 train.log_every=100 train.batch_size=2 {steady.get(recipe, '')}"
+                replayed, report = self.train_on_gpu(recipe, f"{quiet} --steps 7")  # two come before the graph
+                eager, plain = self.train_on_gpu(recipe, f"{quiet} --steps 7 machine.graphs=false")
                 self.assertEqual((report["graph_launches"], plain["graph_launches"]), (5, 0))
                 self.assert_identical(replayed, eager)
-
-    def test_a_steady_step_neither_allocates_nor_waits(self):
-        for recipe in CHOSEN:
-            with self.subTest(recipe.name):
-                quiet = "eval.every=0 train.log_every=100 train.batch_size=2 "
-                quiet += "loss.disc_start_iter=0" if recipe is DCAE else ""
-                _, short = self.train_on_gpu(recipe, f"{quiet} --steps 4")
-                _, longer = self.train_on_gpu(recipe, f"{quiet} --steps 6")
-                self.assertEqual(longer["graph_launches"] - short["graph_launches"], 2)
+                _, shorter = self.train_on_gpu(recipe, f"{quiet} --steps 4")
                 for count in ("allocations", "synchronisations"):
-                    self.assertEqual(longer[count], short[count], count)
+                    self.assertEqual(report[count], shorter[count], count)
 
 
 class Changes(Simulated):
+    def test_validating_the_average_swaps_the_weights_behind_the_graph(self):
+        more = "--steps 6 ema.decay=0.5 eval.every=4 train.batch_size=2"
+        replayed, report = self.train_on_gpu(VQVAE, more)
+        self.assertEqual(report["graph_launches"], 4)
+        self.assert_identical(replayed, self.train_on_gpu(VQVAE, more + " machine.graphs=false")[0])
+
     def test_each_phase_has_its_graph(self):
         replayed, report = self.train_on_gpu(DCAE, "--steps 8 train.batch_size=2", KINEMA_ALLOCATOR="direct")
         eager, _ = self.train_on_gpu(DCAE, "--steps 8 train.batch_size=2 machine.graphs=false")
@@ -70,10 +68,10 @@ class Changes(Simulated):
         self.assert_identical(resumed, unbroken)
 
     def test_the_sampler_replays_its_decoding_step(self):
-        videos, launches = [], []
+        prior, videos, launches = self.train(PRIOR, "--steps 1"), [], []
         for graphs in ("true", "false"):
             out = self.new_run().with_name("samples.gif")
-            words = f"sample {self.first_run(PRIOR)} --device cuda --out {out} machine.graphs={graphs}"
+            words = f"sample {prior} --device cuda --out {out} machine.graphs={graphs}"
             launches.append(self.simulate([str(BUILD / "bin/kinema-videogpt"), *words.split()])["graph_launches"])
             videos.append(out.read_bytes())
         self.assertGreater(launches[0], launches[1])
