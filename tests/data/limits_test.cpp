@@ -54,10 +54,8 @@ TEST_F(DataLimits, Tokeniser) {
 
 TEST_F(DataLimits, Frames) {
   if (!has_ffmpeg()) GTEST_SKIP();
-  std::string picture = "BM\0\0\0\0\0\0\0\0\x36\0\0\0\x28\0\0\0"s;
-  for (const int32_t side : {16'388, 1}) io::put<int32_t>(picture, side);
-  picture += "\1\0\x18\0"s + std::string(24 + 3 * 16'388, '\0');
-  EXPECT_REFUSED(open_video(write("x.bmp", picture)), "at most 16384 a side");
+  write_png(folder / "x.png", zeros({200, 16'388, 3}, DType::u8));
+  EXPECT_REFUSED(open_video(folder / "x.png"), "at most 16384 a side");
 }
 
 TEST_F(DataLimits, Hdf5) {

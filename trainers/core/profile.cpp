@@ -57,18 +57,19 @@ std::string kernel_table(std::span<const Span> spans, int64_t steps) {
 
 std::string roofline(std::span<const Span> spans, Precision precision) {
   Total all;
-  double on_arithmetic = 0, on_memory = 0;
+  double least = 0, on_memory = 0, outside_products = 0;
   for (const Span& span : spans) {
     if (!span.is_kernel) continue;
     all.add(span);
     const double computing = span.flops / flops_per_second(precision), moving = span.bytes / kBytesPerSecond;
-    (computing > moving ? on_arithmetic : on_memory) += std::max(computing, moving);
+    least += std::max(computing, moving);
+    if (moving > computing) on_memory += moving;
+    if (span.flops == 0) outside_products += moving;
   }
-  const double least = on_arithmetic + on_memory;
   return fmt::format(
       "by count: {:.0f} kernel calls move at least {:.4g} GB; at an H100's peaks, {:.3g} ms, {:.0f}% of it bound by "
-      "memory",
-      all.launches, all.bytes / 1e9, 1e3 * least, 100 * on_memory / least);
+      "memory and {:.0f}% outside products",
+      all.launches, all.bytes / 1e9, 1e3 * least, 100 * on_memory / least, 100 * outside_products / least);
 }
 
 void write_trace(const std::filesystem::path& file, std::span<const Span> spans) {

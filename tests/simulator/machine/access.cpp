@@ -119,6 +119,8 @@ void AccessBase::check_order(Stamp earlier, bool wrote, Stamp access, bool write
     return;
   }
   if (is_ordered(earlier, wrote, thread(access) % kLanes)) return;
+  // Without the other blocks' work, addresses that come from data collide.
+  if (block_.launch.ends_only && region_.base != kSharedWindow) return;
 
   const std::string what = text("this thread ", verb, " ", describe(address), ", which ");
   if (earlier < block_.start_time) fault(access, text("race between blocks: ", what, "another block ", earlier_verb));
