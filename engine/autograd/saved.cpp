@@ -1,5 +1,6 @@
 // What the tape keeps for backward: a tensor, or the means to make it again.
 #include "engine/autograd/node.h"
+#include "engine/core/precision.h"
 #include "engine/core/storage.h"
 
 namespace kinema {
@@ -26,8 +27,8 @@ struct Remake {
 };
 
 void offer_remake(const Tensor& output, std::initializer_list<Tensor> sources, RemakeFunction function) {
-  // A pass over memory costs a CPU's step about 1%, and a GPU's several times that.
-  if (!output.requires_grad() || output.device() != Device::cpu()) return;
+  // A pass over memory costs a step about 1%, but several times that beside a GPU's tensor cores.
+  if (!output.requires_grad() || (output.device() != Device::cpu() && current_precision() != Precision::fp32)) return;
   if (output.node()->recomputation != nullptr) return;  // which keeps none of the sources
   const std::shared_ptr<Storage>& storage = output.storage();
   storage->remake = output.node()->remake = std::make_shared<Remake>(Remake{

@@ -31,26 +31,33 @@ class Steps(TrainerTest):
         output = self.succeed(
             [program, "bench", *given, "--device", "cuda", "--steps", "0", "--json"],
             LD_PRELOAD=str(BUILD / "lib/libkinema_sim.so"),
+            KINEMA_ALLOCATOR="direct",
+            KINEMA_CUDNN_CHECK="off",
             KINEMA_SIM_ENDS_ONLY="1",
             KINEMA_SIM_GPU="h100",
             KINEMA_SIM_REPORT=str(path),
             **environment,
         )
         report = json.loads(path.read_text())
-        return report["launches"] + report["matmuls"], json.loads(output.splitlines()[-1])["peak_bytes"]
+        peak = json.loads(output.splitlines()[-1])["peak_bytes"]
+        self.assertLess(peak, LIMIT)
+        return report["launches"] + report["matmuls"] + report["cudnn_executions"], peak
+
+    def tabulate(self, program, given, **environment):
+        launches, peak = self.step(program, given, **environment)
+        counts = re.findall(COUNTS, self.succeed([program, "describe", *given]), re.DOTALL)[0]
+        print("", given[0], *counts[:2], launches, *counts[2:], f"{peak / 1e9:.1f}", "", sep=" | ", flush=True)
 
     def test_every_launch_is_legal_and_memory_fits(self):
         for recipe in CHOSEN:
-            self.assertTrue(published(recipe))
+            program = str(BUILD / f"bin/kinema-{recipe.name}")
             for config in published(recipe):
                 with self.subTest(config):
-                    program, given = str(BUILD / f"bin/kinema-{recipe.name}"), settings(recipe, config)
-                    launches, peak = self.step(program, given)
-                    self.assertLess(peak, LIMIT)
-                    counts = re.findall(COUNTS, self.succeed([program, "describe", *given]), re.DOTALL)[0]
-                    print(
-                        "", config, *counts[:2], launches, *counts[2:], f"{peak / 1e9:.1f}", "", sep=" | ", flush=True
-                    )
+                    self.tabulate(program, settings(recipe, config))
+            # Then the kernels that those runs did not choose.
+            given = [*settings(recipe, published(recipe)[0]), "--precision", "bf16"]
+            self.tabulate(program, given, KINEMA_CUDA_CUDNN="off")
+            self.step(program, given, KINEMA_CUDA_CUDNN="off", KINEMA_CUDA_HOPPER="off")
 
 
 if __name__ == "__main__":

@@ -156,9 +156,9 @@ vpp::Foresight make_foresight(const VppConfig& config, const FrozenSources& sour
           {frozen_scope(sources.unet, device, dtype), config.unet},
           config.unet,
           precision,
-          at_once > 0                         ? at_once
-          : device.kind == Device::Kind::cuda ? 4
-                                              : 1};
+          at_once > 0               ? at_once
+          : device != Device::cpu() ? 4
+                                    : 1};
 }
 
 }  // namespace kinema::trainers
