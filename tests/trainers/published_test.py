@@ -10,7 +10,9 @@ from recipes import BUILD, CHOSEN, DCAE, TrainerTest
 
 LIMIT = 80e9
 DCAE_GPUS = 8  # in the authors' launch command, whose whole batch the configurations have
-COUNTS = r"at batch (\d+) in (\w+): (\S+) TFLOP.*at least (\S+) GB.*peaks, (\S+) ms, (\d+%).* and (\d+%)"
+COUNTS = (
+    r"at batch (\d+) in (\w+): (\S+) TFLOP.* (\d+) kernel calls.*least (\S+) GB.*peaks, (\S+) ms, (\d+%).* and (\d+%)"
+)
 
 
 def published(recipe):
@@ -26,8 +28,7 @@ def settings(recipe, config):
 
 class Steps(TrainerTest):
     def step(self, program, given, **environment):
-        """Its launches, and its peak memory with the kernels' workspace."""
-        path = self.new_run().with_name("report.json")
+        """Its peak memory, with the kernels' workspace."""
         output = self.succeed(
             [program, "bench", *given, "--device", "cuda", "--steps", "0", "--json"],
             LD_PRELOAD=str(BUILD / "lib/libkinema_sim.so"),
@@ -35,18 +36,16 @@ class Steps(TrainerTest):
             KINEMA_CUDNN_CHECK="off",
             KINEMA_SIM_ENDS_ONLY="1",
             KINEMA_SIM_GPU="h100",
-            KINEMA_SIM_REPORT=str(path),
             **environment,
         )
-        report = json.loads(path.read_text())
         peak = json.loads(output.splitlines()[-1])["peak_bytes"]
         self.assertLess(peak, LIMIT)
-        return report["launches"] + report["matmuls"] + report["cudnn_executions"], peak
+        return peak
 
     def tabulate(self, program, given, **environment):
-        launches, peak = self.step(program, given, **environment)
+        peak = self.step(program, given, **environment)
         counts = re.findall(COUNTS, self.succeed([program, "describe", *given]), re.DOTALL)[0]
-        print("", given[0], *counts[:2], launches, *counts[2:], f"{peak / 1e9:.1f}", "", sep=" | ", flush=True)
+        print("", given[0], *counts, f"{peak / 1e9:.1f}", "", sep=" | ", flush=True)
 
     def test_every_launch_is_legal_and_memory_fits(self):
         for recipe in CHOSEN:
