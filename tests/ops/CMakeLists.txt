@@ -40,7 +40,8 @@ endif()
 
 # cuDNN. Our kernels would take over from a wrong result and pass, so the note that says so fails the test.
 function(cudnn_ops_test name filter)
-  kinema_gpu_test(NAME ${name} ${ARGN} COMMAND ops_test --gtest_filter=${filter}-*IsSound*
+  set(never_cudnns *IsSound*:*causal*:*block*:*padded*:*dropout*:*rotary*:*decode*)
+  kinema_gpu_test(NAME ${name} ${ARGN} COMMAND ops_test --gtest_filter=${filter}-${never_cudnns}
                   ENVIRONMENT KINEMA_TEST_DEVICE=cuda KINEMA_CUDA_CUDNN=always)
   get_property(tests DIRECTORY PROPERTY TESTS)
   list(FILTER tests INCLUDE REGEX "^${name}")

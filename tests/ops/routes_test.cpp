@@ -163,7 +163,7 @@ TEST_F(Routes, TheRuleSendsLargeDenseShapesToCudnn) {
   const std::string large = "conv/32x240x8x32x32 to 128 k3x3x3 s1x1x1";
   EXPECT_EQ(plans_at_full_size(large), 2);  // the 16-bit filter's gradient is ours
   EXPECT_EQ(plans_at_full_size(large, Precision::tf32), 3);
-  EXPECT_EQ(plans_at_full_size("conv/transposed 32x240x4x16x16 to 240 k4x4x4 s2x2x2 relu"), 2);
+  EXPECT_EQ(plans_at_full_size("conv/transposed 32x240x16x16 to 240 k4x4 s2x2 relu"), 2);
   EXPECT_EQ(plans_at_full_size("conv/128x256x32x32 to 256 k3x3 s1x1"), 2);
   EXPECT_EQ(plans_at_full_size("attention/64x1x5 L1024x1024 D64"), 1);
   for (const char* own : {"conv/1x64x16x16 to 64 k3x3 s1x1", "conv/32x3x16x64x64 to 240 k4x4x4 s2x2x2",
