@@ -51,10 +51,11 @@ endfunction()
 if(TARGET kinema_cudnn_headers)
   # In 16 bits, each case has cuDNN compile its kernels for the filter's gradient, which takes seconds.
   cudnn_ops_test(ops_test.cudnn *fp32/conv_?x?x*:*fp32/conv_transposed_?x?x*:*fp32/conv_2x11x*:*bf16/conv_2x3x4x*:*16/attention_1x9x2_*)
-  cudnn_ops_test(ops_test.cudnn_all */conv_*:*16/attention_*:Tf32.* LABELS full)
+  cudnn_ops_test(ops_test.cudnn_more *fp32/conv_*:*bf16/conv_?x?x?x*:*fp16/conv_2x3x4x*:*16/attention_*:Tf32.* GPU h100 LABELS full)
 
   # The check at full size. In the simulator that only shows its launches to be legal.
-  kinema_gpu_test(NAME gpu_test.cudnn COMMAND gpu_test --gtest_filter=FullSize.* ENVIRONMENT KINEMA_CUDA_GEMM=own LABELS full)
+  kinema_gpu_test(NAME gpu_test.cudnn COMMAND gpu_test --gtest_filter=FullSize.* GPU h100
+                  ENVIRONMENT KINEMA_CUDA_GEMM=own LABELS full)
 
   kinema_test(routes_test SOURCES routes_test.cpp LIBRARIES kinema_op_cases kinema_test_support ${CMAKE_DL_LIBS})
   add_dependencies(routes_test kinema_cuda)
