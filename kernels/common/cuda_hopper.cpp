@@ -54,7 +54,10 @@ bool may_use_hopper(const Context& context, DType dtype) {
   if (choice == "off" || size_of(dtype) != 2) return false;
   int major = 0;
   check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, context.device), "describe the GPU");
-  return major == 9;
+  if (major != 9) return false;
+  // The driver makes maps only for a thread with a context, which a new thread lacks until its first launch.
+  check(cudaSetDevice(context.device), "select the GPU");
+  return true;
 }
 
 bool is_mappable(const View& view) {

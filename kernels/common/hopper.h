@@ -12,7 +12,8 @@ namespace kinema::kernels::cuda {
 /// Tiles reach shared memory in panels of this many 16-bit columns, which are 128 bytes.
 inline constexpr int kPanel = 64;
 
-/// Whether the type has 16 bits, the GPU has compute capability 9.0, and KINEMA_CUDA_HOPPER is not `off`.
+/// Whether the type has 16 bits, the GPU has compute capability 9.0, and KINEMA_CUDA_HOPPER is not `off`. If so, this
+/// thread may make maps.
 bool may_use_hopper(const Context& context, DType dtype);
 
 /// Whether a chunked view can have a tensor map.

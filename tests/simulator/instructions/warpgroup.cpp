@@ -57,28 +57,34 @@ class Factor {
   bool is_transposed_;
 };
 
-enum ProductSlot { kB, kAccumulates, kA };  // A is a descriptor, or four registers
+enum ProductSlot { kB, kAccumulates, kA };  // A has one only if it is a descriptor
 enum ProductMode : uint32_t { kTransposedA = 1, kTransposedB = 2, kNegated = 4, kColumnsShift = 3 };
 
-/// The offset is that of the accumulators in Program::slot_lists.
+/// The offset is that of the accumulators in Program::slot_lists. If A is in registers, those four follow.
 template <class H>
 void multiply(Warp& warp, const Instruction& in, Mask mask) {
   if (!gather_warpgroup(warp, mask)) return;
-  if (!warp.has_fenced_products) warp.fault(0, "bad wgmma: no wgmma.fence comes before it");
   const int columns = static_cast<int>(in.mode >> kColumnsShift);
-  AsyncAccess access(warp, 0, warp.block.async_work().open_group(AsyncWork::kProduct, warp));
+  const Slot *sums = &warp.block.program.slot_lists[in.offset], *fragment = sums + columns / 2;
+  const bool a_is_shared = in.slot[kA] != kNoSlot;
+  AsyncWork& work = warp.block.async_work();
+  if (!work.joins_product(warp, {&in, a_is_shared ? warp.wide(in.slot[kA], 0) : 0, warp.wide(in.slot[kB], 0)})) {
+    warp.fault(0, "bad wgmma: the instruction or a descriptor differs from warp to warp");
+  }
+  AsyncAccess access(warp, 0, work.open_group(AsyncWork::kProduct, warp));
 
   float a[kWarpRows][kDepth];
   alignas(32) float b[kDepth][kMostColumns];
-  if (in.slot[kA + 1] == kNoSlot) {
+  if (a_is_shared) {
     Factor(warp, in.slot[kA], in.mode & kTransposedA)
         .read(access, warp.index % kGroupWarps * kWarpRows, kWarpRows,
               [&](int row, int k, uint32_t bits) { a[row][k] = H::widen(bits); });
   } else {
     for (int word = 0; word < 4; ++word) {
+      warp.lend_to_product(fragment[word]);
       for (int lane = 0; lane < kLanes; ++lane) {
         float* pair = &a[lane / 4 + word % 2 * 8][word / 2 * 8 + lane % 4 * 2];
-        for (int e = 0; e < 2; ++e) pair[e] = H::widen(warp[in.slot[kA + word]][lane] >> 16 * e);
+        for (int e = 0; e < 2; ++e) pair[e] = H::widen(warp[fragment[word]][lane] >> 16 * e);
       }
     }
   }
@@ -89,7 +95,6 @@ void multiply(Warp& warp, const Instruction& in, Mask mask) {
   using Row = float __attribute__((vector_size(32)));
   const bool accumulates = warp[in.slot[kAccumulates]][0];
   const float sign = in.mode & kNegated ? -1 : 1;
-  const Slot* sums = &warp.block.program.slot_lists[in.offset];
   for (int i = 0; i < columns / 2; i += 2) {  // two registers hold 8 x 8 sums
     Row rows[8] = {};
     for (int k = 0; k < kDepth; ++k) {
@@ -103,7 +108,7 @@ void multiply(Warp& warp, const Instruction& in, Mask mask) {
       for (int lane = 0; lane < kLanes; ++lane) {
         sum[lane] = bits_of(sign * rows[lane / 4][lane % 4 * 2 + e] + (accumulates ? float_of(sum[lane]) : 0));
       }
-      warp.await_product(sums[i + e]);
+      warp.lend_to_product(sums[i + e]);
     }
   }
   if (Counter* counter = warp.block.counter.get()) {
@@ -120,8 +125,7 @@ void decode_multiply(Decoder& d) {
     d.unsupported("only dense f16 and bf16 products with f32 sums are implemented");
   }
   const bool a_is_shared = a.size() == 1;
-  Decoder::Slots slots = {d.slot(2), d.slot(3)};
-  slots.insert(slots.end(), a.begin(), a.end());
+  const Decoder::Slots slots = {d.slot(2), d.slot(3), a_is_shared ? a[0] : kNoSlot};
   uint32_t mode = columns << kColumnsShift;
   if (d.immediate(4) != d.immediate(5)) mode |= kNegated;
   if (a_is_shared && d.immediate(6)) mode |= kTransposedA;
@@ -130,10 +134,11 @@ void decode_multiply(Decoder& d) {
       d.emit_collective(left.kind == Type::kF16 ? vectorised<multiply<F16>>() : vectorised<multiply<Bf16>>(), slots);
   in.mode = mode;
   in.offset = d.assembler.keep(sums);
+  if (!a_is_shared) d.assembler.keep(a);
 }
 
 void fence_products(Warp& warp, const Instruction&, Mask mask) {
-  if (gather_warpgroup(warp, mask)) warp.has_fenced_products = true;
+  if (gather_warpgroup(warp, mask)) warp.fence_products();
 }
 
 void commit_products(Warp& warp, const Instruction&, Mask mask) {

@@ -27,6 +27,12 @@ AsyncWork::Id AsyncWork::open_group(Kind kind, Warp& warp) {
   return ids[own.committed];
 }
 
+bool AsyncWork::joins_product(Warp& warp, const Product& product) {
+  std::vector<Product>& issued = issued_[warp.index / kGroupWarps];
+  if (warp.issued_products == issued.size()) issued.push_back(product);
+  return issued[warp.issued_products++] == product;
+}
+
 void AsyncWork::finish_groups(Kind kind, Warp& warp, uint32_t count) {
   Warp::Groups& own = kind == kStore ? warp.stores : warp.products;
   const std::vector<Id>& ids = groups(kind, warp);

@@ -35,11 +35,21 @@ class AsyncWork {
     void advance_if_complete();
   };
 
+  /// What the four warps of a `wgmma` must agree on.
+  struct Product {
+    const Instruction* instruction;
+    uint64_t a, b;  // descriptors
+
+    bool operator==(const Product&) const = default;
+  };
+
   explicit AsyncWork(size_t shared_bytes) : chunks_(shared_bytes / kChunkBytes + 1) {}
 
   Id start(Kind kind, const Warp& warp);
   /// The group that a warp's next store or product joins. Products are shared with the rest of its warpgroup.
   Id open_group(Kind kind, Warp& warp);
+  /// Whether a warp's next product is the one that the rest of its warpgroup issued at that point.
+  bool joins_product(Warp& warp, const Product& product);
   /// `warp` has waited for its first `count` groups of stores or products.
   void finish_groups(Kind kind, Warp& warp, uint32_t count);
   /// `warp` has waited for this work.
@@ -79,6 +89,7 @@ class AsyncWork {
   std::vector<Work> work_{{kLoad, nullptr, kAllLanes, kAllLanes}};
   std::vector<Chunk> chunks_;
   std::array<std::vector<Id>, kLanes> stores_, products_;
+  std::array<std::vector<Product>, kLanes / kGroupWarps> issued_;
 };
 
 }  // namespace kinema::sim

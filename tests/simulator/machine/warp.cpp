@@ -28,9 +28,9 @@ void Warp::start(const Instruction* code, Mask lanes) {
   copies.clear();
   committed_groups.fill(0);
   stores = products = {};
-  has_fenced_products = false;
+  issued_products = fences_ = 0;
   register_count = block.program.registers;
-  awaited_.clear();
+  uses_.clear();
 }
 
 void Warp::interpret(Warp& warp, const Instruction&, Mask) {
@@ -38,22 +38,32 @@ void Warp::interpret(Warp& warp, const Instruction&, Mask) {
     const Instruction& in = *warp.pc_++;
     Mask mask = warp.active_;
     if (in.guard != kNoSlot) mask &= warp.truth(in.guard) ^ in.guard_flip;
-    if (mask && warp.products.used > warp.products.finished) [[unlikely]]
-      warp.check_accumulators(in);
+    if (mask && warp.fences_) [[unlikely]]
+      warp.track_registers(in);
     if (mask) in.run(warp, in, mask);
   } while (warp.pc_ < warp.rejoin_);
 }
 
-void Warp::await_product(Slot slot) {
-  awaited_.resize(block.program.slots);
-  awaited_[slot] = products.used;
+void Warp::fence_products() {
+  uses_.resize(block.program.slots);
+  ++fences_;
 }
 
-// The compiler moves accumulators between virtual registers, which ptxas then makes one.
-void Warp::check_accumulators(const Instruction& in) {
-  if (in.is_move) return void(awaited_[in.slot[0]] = awaited_[in.slot[1]]);
-  if (std::any_of(in.slot.begin(), in.slot.end(), [&](Slot slot) { return awaited_[slot] > products.finished; })) {
-    fault(std::countr_zero(active_), "wgmma in flight: an accumulator is used before wgmma.wait_group covers it");
+void Warp::lend_to_product(Slot slot) {
+  if (fences_ == 0 || uses_[slot].fences == fences_) {
+    fault(0, "bad wgmma: no wgmma.fence comes between it and the last use of its registers");
+  }
+  uses_[slot].awaited = products.used;
+}
+
+// The compiler moves values between virtual registers, which ptxas then makes one.
+void Warp::track_registers(const Instruction& in) {
+  if (in.is_move) return void(uses_[in.slot[0]] = uses_[in.slot[1]]);
+  for (const Slot slot : in.slot) {
+    if (uses_[slot].awaited > products.finished) {
+      fault(std::countr_zero(active_), "wgmma in flight: its register is used before wgmma.wait_group covers it");
+    }
+    uses_[slot].fences = fences_;
   }
 }
 

@@ -87,8 +87,10 @@ class Warp {
   /// The two sides of a named barrier or an mbarrier. One lane speaks for the whole warp.
   void publish(WarpClock& to);
   void observe(const WarpClock& from);
-  /// The open group of wgmma writes this register. Until it is waited for, the register may only be moved.
-  void await_product(Slot slot);
+  /// `wgmma.fence`, which covers the uses of registers so far.
+  void fence_products();
+  /// Gives a register to the open group of wgmma. Until that is waited for, the register may only be moved.
+  void lend_to_product(Slot slot);
   const Instruction& current() const { return pc_[-1]; }
   [[noreturn]] void fault(int lane, const std::string& cause) const { fault_at(current(), lane, cause); }
   [[noreturn]] void fault_at(const Instruction& in, int lane, const std::string& cause) const;
@@ -106,7 +108,7 @@ class Warp {
   std::array<uint32_t, kLanes> committed_groups{};
 
   Groups stores, products;
-  bool has_fenced_products = false;
+  uint32_t issued_products = 0;
   Time proxy_fence_time = 0;
   int register_count = 0;
 
@@ -121,7 +123,7 @@ class Warp {
   };
 
   static void interpret(Warp& warp, const Instruction&, Mask);
-  [[gnu::noinline]] void check_accumulators(const Instruction& in);
+  [[gnu::noinline]] void track_registers(const Instruction& in);
   void park(Path path);
   void suspend(const Instruction* pc, Path::State state, Mask members = 0);
   void release_synchronised();
@@ -136,7 +138,13 @@ class Warp {
   uint64_t loop_trips_ = 0;
   bool at_barrier_ = false;
   const Instruction* stalled_at_ = nullptr;
-  std::vector<uint32_t> awaited_;  // for each slot, how many groups of products must finish before it is used
+
+  struct RegisterUse {
+    uint32_t awaited;  // how many groups of products must finish before the next use
+    uint32_t fences;   // how many had come before the last use
+  };
+  uint32_t fences_ = 0;
+  std::vector<RegisterUse> uses_;  // by slot, from the first fence on
 };
 
 /// `kBody`, or a copy of it compiled for AVX2 where the processor has that.

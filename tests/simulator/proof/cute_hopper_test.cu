@@ -3,6 +3,8 @@
 #include <cutlass/arch/barrier.h>
 
 #include <cute/tensor.hpp>
+// It needs the header above to come first.
+#include <cute/atom/copy_traits_sm90_im2col.hpp>
 
 #include "tests/simulator/proof/support.h"
 
@@ -34,7 +36,8 @@ __global__ void product_kernel(const T* a, const T* b, float* d) {
   const TiledMMA mma = make_tiled_mma(Product());
   const auto own = mma.get_slice(threadIdx.x);
   Tensor out = own.partition_C(make_tensor(make_gmem_ptr(d), Layout<Shape<_64, _128>, Stride<_128, _1>>()));
-  Tensor sums = own.make_fragment_C(out), left = own.make_fragment_A(own.partition_A(a_tile));
+  Tensor sums = own.make_fragment_C(out);
+  Tensor left = own.make_fragment_A(own.partition_A(a_tile));
   if constexpr (kFromRegisters) copy(own.partition_A(as_position_independent_swizzle_tensor(a_tile)), left);
   clear(sums);
   warpgroup_fence_operand(sums);

@@ -1,4 +1,6 @@
 // A planted bug for every check on Hopper's asynchronous work. The fixed twin must pass.
+#include <thread>
+
 #include "kernels/common/ring.cuh"
 #include "tests/simulator/proof/support.h"
 
@@ -88,7 +90,7 @@ void run(bool fixed, int threads) {
 PLANTED(ReadBeforeWait, "is read while a tensor copy may still be writing.*cp.async.bulk.*not waited for.*PTX: ld", 1,
         load(); if (fixed) stage.filled.wait(0); *out = tile[0]; stage.filled.wait(0);)
 PLANTED(OnlyAnotherWarpWaits, "is read while a tensor copy may still be writing", 64,
-        if (fixed || t < 32) load_and_wait(); *out = tile[t];)
+        if (t == 0) load(); __syncthreads(); if (fixed || t < 32) stage.filled.wait(0); *out = tile[t];)
 PLANTED(WrongParity, "is read while a tensor copy may still be writing", 1,
         stage.filled.arrive(); load(0, 2 * kTileBytes); if (fixed) stage.load_box(kTileBytes, map, {0, 0});
         stage.filled.wait(fixed); *out = tile[0];)
@@ -101,7 +103,7 @@ PLANTED(TooManyArrivals, "more arrivals than its count", 1,
 PLANTED(UninitialisedBarrier, "bad mbarrier: it is not initialised", 1,
         const Mbarrier own{stage.address}; if (fixed) own.initialise(1); own.arrive();)
 PLANTED(BarrierUsedBeforeItsInitialisationIsSeen, "race between threads", 64,
-        const Mbarrier own{stage.address}; if (t == 0) own.initialise(1); if (fixed) __syncthreads(); if (t == 32) own.arrive();)
+        const Mbarrier own{stage.address}; if (t == 32) own.initialise(1); if (fixed) __syncthreads(); if (t == 0) own.arrive();)
 PLANTED(EndsWithCopyInFlight, "gives up its shared memory while a tensor copy", 1, load(); if (fixed) stage.filled.wait(0);)
 PLANTED(MisalignedDestination, "not a multiple of 128", 1, load(fixed ? 128 : 64); stage.filled.wait(0);)
 PLANTED(MisalignedBox, "starts 8 bytes into a row", 1, load(0, kTileBytes, fixed ? 8 : 4); stage.filled.wait(0);)
@@ -118,11 +120,20 @@ PLANTED(StoreWhileMultiplying, "is written while wgmma may still be reading", 12
         load_and_wait(); begin_products(sums); multiply(); if (fixed) wait_for_products(); if (t == 0) tile[0] = 1; wait_for_products(sums);)
 PLANTED(MultiplyBeforeWait, "is read while a tensor copy may still be writing.*wgmma", 128,
         if (t == 0) load(); __syncthreads(); if (fixed) stage.filled.wait(0); begin_products(sums); multiply(); wait_for_products(sums);)
-PLANTED(AccumulatorBeforeWait, "an accumulator is used before wgmma.wait_group", 128,
+PLANTED(AccumulatorBeforeWait, "its register is used before wgmma.wait_group", 128,
         load_and_wait(); begin_products(sums); multiply(); if (fixed) wait_for_products(); else wait_for_products<1>();
         pin(sums); *out = sums[0][0]; wait_for_products();)
 PLANTED(MissingWgmmaFence, "no wgmma.fence", 128,
-        load_and_wait(); if (fixed) begin_products(sums); multiply(); wait_for_products(sums);)
+        load_and_wait(); begin_products(sums); multiply(); wait_for_products(sums);
+        sums[0][0] *= t; if (fixed) begin_products(sums); multiply(); wait_for_products(sums);)
+PLANTED(FragmentUsedBeforeWait, "its register is used before wgmma.wait_group", 128,
+        load_and_wait(); FragmentA a[1] = {{{uint32_t(t), 2u * t, 3u * t, 4u * t}}}; begin_products(sums, a);
+        wgmma<BFloat16>(sums, a[0], stage.panels<64>(0).columns(0)); commit_products(); if (fixed) wait_for_products();
+        asm volatile("add.u32 %0, %0, 1;" : "+r"(a[0].word[0])); *out = a[0].word[0]; wait_for_products(sums);)
+PLANTED(DescriptorDiffersBetweenWarps, "differs from warp to warp", 128,
+        load_and_wait(); begin_products(sums);
+        wgmma<BFloat16>(sums, stage.panels<64>(0).columns(fixed ? 0 : t / 32 * 16), stage.panels<64>(0).columns(0));
+        commit_products(); wait_for_products(sums);)
 PLANTED(PartialWarpgroup, "deadlock.*wgmma.wait_group", 128,
         load_and_wait(); if (fixed || t < 96) { begin_products(sums); multiply(); wait_for_products(sums); })
 PLANTED(MissingProxyFence, "missing fence.proxy.async", 128,
@@ -154,6 +165,7 @@ TEST(HopperFaults, BadTensorMaps) {
   EXPECT_FAULT((MapArguments{.address = tensor.get(), .box = {64, 257, 1, 1, 1}}.encode()), "side of the box is 257");
   EXPECT_FAULT((MapArguments{.address = tensor.get(), .box = {72, 1, 1, 1, 1}}.encode()), "more than the swizzle's");
   EXPECT_FAULT((MapArguments{.address = tensor.get(), .steps = {1, 9, 1, 1, 1}}.encode()), "element stride is 9");
+  EXPECT_FAULT(std::thread([&] { MapArguments{tensor.get()}.encode(); }).join(), "this thread has no context");
 }
 
 TEST(HopperFaults, MapLargerThanItsTensor) {

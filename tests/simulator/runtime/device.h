@@ -42,6 +42,8 @@ int chosen_device_count();
 /// The calling thread's current GPU, about to be used. A process may use only one, so one Device serves for whichever
 /// that is, and a second is a fault: it means a thread that did not select, or a context wasted on another rank's GPU.
 int use_current_gpu(const char* caller);
+/// Whether the calling thread has done that. The runtime gives a thread its context when needed; the driver does not.
+bool thread_has_context();
 
 /// Whether an environment variable is set to something other than nothing or 0.
 bool is_switched_on(const char* variable);

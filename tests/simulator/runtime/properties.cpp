@@ -74,6 +74,7 @@ size_t attribute(const cudaDeviceProp& p, cudaDeviceAttr which) {
 
 thread_local cudaError_t last_error = cudaSuccess;
 
+thread_local bool has_context = false;
 thread_local int current_gpu = 0;
 
 bool exists(int device) { return device >= 0 && device < chosen_device_count(); }
@@ -118,7 +119,10 @@ cudaDeviceProp chosen_properties() {
 
 int chosen_device_count() { return static_cast<int>(number_in("KINEMA_SIM_DEVICES").value_or(1)); }
 
+bool thread_has_context() { return has_context; }
+
 int use_current_gpu(const char* caller) {
+  has_context = true;
   static const int kFirstUsed = current_gpu;
   if (current_gpu == kFirstUsed) return current_gpu;
   fault(text("wrong GPU: this process works on GPU ", kFirstUsed, ", and this thread's current one is ", current_gpu,

@@ -38,6 +38,7 @@ uint8_t bytes_of(CUtensorMapDataType type) {
 TensorMap describe_tensor(CUtensorMapDataType type, cuuint32_t rank, const void* address, const cuuint64_t* sizes,
                           const cuuint64_t* strides, const cuuint32_t* steps) {
   require(Device::get()->properties.major >= 9, "they need compute capability 9.0");
+  require(thread_has_context(), "this thread has no context. Call cudaSetDevice first");
   require_within("the rank", rank, 1, TensorMap::kMaxRank);
   require(address_of(address) % 16 == 0, "the address ", hex(address_of(address)), " is not a multiple of 16");
   TensorMap map{.rank = static_cast<uint8_t>(rank), .element_bytes = bytes_of(type), .address = address_of(address)};
