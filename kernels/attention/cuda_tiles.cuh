@@ -54,7 +54,9 @@ struct HeadTile {
 #pragma unroll 1
     for (int chunk = thread_index_now() % 8 * kChunk<T>; chunk < turned_width; chunk += kLine<T>) {
 #pragma unroll 1  // the forward pass has few registers to spare
-      for (int column = chunk; column < min(chunk + kChunk<T>, turned_width); column += 4) {
+      for (int part = 0; part < kChunk<T>; part += 4) {
+        const int column = chunk + (part ^ row * 4 % kChunk<T>);  // neighbouring rows keep to different banks
+        if (column >= turned_width) continue;
         const float4 turn = *reinterpret_cast<const float4*>(turns + column);
         if constexpr (sizeof(T) == 4) {
           float4& x = *reinterpret_cast<float4*>(at(row, column));

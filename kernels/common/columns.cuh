@@ -68,15 +68,12 @@ class Columns {
   /// At most kFewRows.
   __host__ __device__ int64_t pieces() const { return pieces_; }
 
-  KINEMA_DEVICE Strip strip() const {
-    const unsigned band = blockIdx.x % bands_, piece = blockIdx.x / bands_ % pieces_;
-    const int64_t group = blockIdx.x / bands_ / pieces_;
-    const int depth = kBlock / lanes_, level = threadIdx.x / lanes_;
-    const int64_t column = (int64_t{band} * lanes_ + threadIdx.x % lanes_) * kPack;
-    const int count = level < depth ? pack_count(width_ - column) : 0;
-    const int64_t top = group * rows_ + piece * piece_rows_, rows = min(piece_rows_, rows_ - piece * piece_rows_);
-    const int64_t first = (top + level) * width_ + column, end = count > 0 ? (top + rows) * width_ : 0;
-    return {group, piece, column, count, level == 0 && count > 0, first, end, depth * width_};
+  KINEMA_DEVICE Strip strip() const { return strip(blockIdx.x / bands_ / pieces_, blockIdx.x); }
+
+  /// For groups that read the same memory: neighbouring blocks take the same piece of each, and so share the cache.
+  KINEMA_DEVICE Strip strip_groups_abreast() const {
+    const auto groups = static_cast<unsigned>(groups_);
+    return strip(blockIdx.x % groups, blockIdx.x / groups);
   }
 
   /// The piece's sum, from each thread's own. The whole block calls it.
@@ -88,6 +85,16 @@ class Columns {
   }
 
  private:
+  KINEMA_DEVICE Strip strip(int64_t group, unsigned block) const {
+    const unsigned band = block % bands_, piece = block / bands_ % pieces_;
+    const int depth = kBlock / lanes_, level = threadIdx.x / lanes_;
+    const int64_t column = (int64_t{band} * lanes_ + threadIdx.x % lanes_) * kPack;
+    const int count = level < depth ? pack_count(width_ - column) : 0;
+    const int64_t top = group * rows_ + piece * piece_rows_, rows = min(piece_rows_, rows_ - piece * piece_rows_);
+    const int64_t first = (top + level) * width_ + column, end = count > 0 ? (top + rows) * width_ : 0;
+    return {group, piece, column, count, level == 0 && count > 0, first, end, depth * width_};
+  }
+
   int64_t groups_, rows_, width_, piece_rows_;
   int lanes_;
   unsigned bands_, pieces_;

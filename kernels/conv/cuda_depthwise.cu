@@ -70,7 +70,7 @@ void depthwise(const Context& context, const Depthwise& call) {
 /// Each tap is a group of `columns`, whose rows are the pixels.
 __global__ void __launch_bounds__(kBlock)
     depthwise_filter_kernel(float* parts, Span x, Span dy, Images images, Columns columns, Divisor<int64_t> channels) {
-  const Columns::Strip strip = columns.strip();
+  const Columns::Strip strip = columns.strip_groups_abreast();
   const auto tap = static_cast<int>(strip.group);
   const int i = tap / images.columns, j = tap % images.columns;
   const int64_t origin = strip.group * columns.rows() * columns.width();

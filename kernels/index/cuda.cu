@@ -157,68 +157,98 @@ Sort sort_by_row(const Context& context, const View& index, int64_t rows, float*
 /// popular row is shared among many blocks.
 constexpr int kRun = 128;
 
-template <class T>
+/// Sum is what one thread adds up: a Pack, or one double.
+template <class Sum>
 struct Segments {
-  using Sum = std::conditional_t<std::is_same_v<T, double>, double, float>;
+  static constexpr int kColumns = std::is_same_v<Sum, Pack> ? kPack : 1;
 
   Sort sort;
-  const T* values;
+  Span values;
   int64_t outer_stride, stride, width, runs;
-  Sum* run_sums;  ///< [outer, runs, width]
-  Sum* sums;
+  Divisor<int64_t> threads;  ///< in a row
+  Span run_sums;             ///< [outer, runs, width]
+  Span sums;
 
   KINEMA_DEVICE const int* order(int64_t o) const { return sort.order + o * sort.index.n; }
 
-  KINEMA_DEVICE Sum add_entries(int64_t o, int begin, int end, int64_t column) const {
+  /// The sum of the rows of `from` that start at `row(begin)`, ..., `row(end - 1)`, at `column`.
+  template <class Row>
+  KINEMA_DEVICE Sum add_rows(Span from, int begin, int end, int64_t column, Row row) const {
     Sum sum = 0;
-#pragma unroll 8
-    for (int i = begin; i < end; ++i) sum += convert<Sum>(values[o * outer_stride + order(o)[i] * stride + column]);
+    if constexpr (kColumns == 1) {
+      for (int i = begin; i < end; ++i) sum += *from.at<double>(row(i) + column);
+    } else {
+      constexpr int kAhead = 4;
+#pragma unroll 1
+      for (int i = begin; i < end; i += kAhead) {
+        Fetched x[kAhead];
+#pragma unroll
+        for (int k = 0; k < kAhead; ++k) {
+          x[k] = from.fetch(row(min(i + k, end - 1)) + column, i + k < end ? pack_count(width - column) : 0);
+        }
+#pragma unroll
+        for (int k = 0; k < kAhead; ++k) sum += x[k].values();
+      }
+    }
     return sum;
+  }
+
+  KINEMA_DEVICE Sum add_entries(int64_t o, int begin, int end, int64_t column) const {
+    return add_rows(values, begin, end, column, [&](int i) { return o * outer_stride + order(o)[i] * stride; });
+  }
+
+  KINEMA_DEVICE void store(Span to, int64_t row, int64_t column, const Sum& sum) const {
+    if constexpr (kColumns == 1) {
+      *to.at<double>(row * width + column) = sum;
+    } else {
+      to.store(row * width + column, sum, pack_count(width - column));
+    }
   }
 };
 
-/// A thread for each element of `run_sums`.
-template <class T>
-__global__ void __launch_bounds__(kBlock) sum_runs_kernel(Segments<T> segments) {
+/// A thread for each Sum of `run_sums`.
+template <class Sum>
+__global__ void __launch_bounds__(kBlock) sum_runs_kernel(Segments<Sum> segments) {
   const Sort& sort = segments.sort;
-  const int64_t run = thread_index() / segments.width, o = run / segments.runs;
+  int64_t run = thread_index();
+  const int64_t column = segments.threads.peel(run) * segments.kColumns, o = run / segments.runs;
   const int begin = static_cast<int>(run % segments.runs) * kRun, end = begin + kRun;
   if (o >= sort.outer || end > sort.starts_of(o)[sort.index.rows]) return;
   if (sort.index(o, segments.order(o)[begin]) != sort.index(o, segments.order(o)[end - 1])) return;
-  segments.run_sums[thread_index()] = segments.add_entries(o, begin, end, thread_index() % segments.width);
+  segments.store(segments.run_sums, run, column, segments.add_entries(o, begin, end, column));
 }
 
-/// A thread for each element of `sums`.
-template <class T>
-__global__ void __launch_bounds__(kBlock) sum_segments_kernel(Segments<T> segments) {
+/// A thread for each Sum of `sums`.
+template <class Sum>
+__global__ void __launch_bounds__(kBlock) sum_segments_kernel(Segments<Sum> segments) {
   const Sort& sort = segments.sort;
-  const int64_t segment = thread_index() / segments.width, column = thread_index() % segments.width;
+  int64_t segment = thread_index();
+  const int64_t column = segments.threads.peel(segment) * segments.kColumns;
   const int64_t o = segment / sort.index.rows, row = segment % sort.index.rows;
   if (o >= sort.outer) return;
   const int begin = sort.starts_of(o)[row], end = sort.starts_of(o)[row + 1];
   const int head = begin + min(end - begin, -begin & (kRun - 1)), tail = max(head, end & -kRun);
-  auto sum = segments.add_entries(o, begin, head, column) + segments.add_entries(o, tail, end, column);
-#pragma unroll 8
-  for (int run = head / kRun; run < tail / kRun; ++run) {
-    sum += segments.run_sums[(o * segments.runs + run) * segments.width + column];
-  }
-  segments.sums[thread_index()] = sum;
+  const Sum ends = segments.add_entries(o, begin, head, column) + segments.add_entries(o, tail, end, column);
+  const Sum middle = segments.add_rows(segments.run_sums, head / kRun, tail / kRun, column,
+                                       [&](int run) { return (o * segments.runs + run) * segments.width; });
+  segments.store(segments.sums, segment, column, ends + middle);
+}
+
+template <class Sum>
+void add_segments(const Context& context, const SegmentSum& call, const Sort& sort) {
+  const View& values = call.values;
+  const int64_t width = values.size(2), runs = values.size(1) / kRun;
+  const int64_t threads = ceil_div(width, Segments<Sum>::kColumns);
+  const View run_sums = runs > 0 ? context.scratch(call.sums.dtype, {sort.outer, runs, width}) : View();
+  const Segments<Sum> segments{sort, values,  values.stride(0), values.stride(1), width,
+                               runs, threads, run_sums,         call.sums};
+  if (runs > 0) launch(context, sum_runs_kernel<Sum>, grid_for(sort.outer * runs * threads), segments);
+  launch(context, sum_segments_kernel<Sum>, grid_for(sort.outer * sort.index.rows * threads), segments);
 }
 
 void segment_sum(const Context& context, const SegmentSum& call) {
-  const View& values = call.values;
   const Sort sort = sort_by_row(context, call.index, call.sums.size(1), call.counts.as<float>());
-  with_type(values.dtype, [&]<class T>(T) {
-    if constexpr (is_floating(dtype_of<T>())) {
-      using Sum = typename Segments<T>::Sum;
-      const int64_t width = values.size(2), runs = values.size(1) / kRun, run_elements = sort.outer * runs * width;
-      Sum* run_sums = runs > 0 ? context.scratch<Sum>(run_elements) : nullptr;
-      const Segments<T> segments{sort,  values.as<T>(), values.stride(0), values.stride(1),
-                                 width, runs,           run_sums,         call.sums.as<Sum>()};
-      if (runs > 0) launch(context, sum_runs_kernel<T>, grid_for(run_elements), segments);
-      launch(context, sum_segments_kernel<T>, grid_for(call.sums.numel()), segments);
-    }
-  });
+  call.values.dtype == DType::f64 ? add_segments<double>(context, call, sort) : add_segments<Pack>(context, call, sort);
 }
 
 }  // namespace

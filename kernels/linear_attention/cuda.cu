@@ -7,6 +7,7 @@ namespace kinema::kernels::cuda {
 namespace {
 
 constexpr int kRows = 32;  ///< in a tile
+constexpr int kTiles = 3;
 
 /// In shared memory. Pitches are odd, so that neither a row nor a column has two elements in one bank.
 struct Matrix {
@@ -15,6 +16,17 @@ struct Matrix {
 
   KINEMA_DEVICE float& operator()(int row, int column) const { return data[row * row_stride + column * column_stride]; }
   KINEMA_DEVICE Matrix transposed() const { return {data, column_stride, row_stride}; }
+
+  /// The first `count` elements from this one along its row, then zeros.
+  KINEMA_DEVICE Pack get(int row, int column, int count) const {
+    return make_pack([&](int i) { return i < count ? (*this)(row, column + i) : 0; });
+  }
+  KINEMA_DEVICE void set(int row, int column, int count, const Pack& x) const {
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) {
+      if (i < count) (*this)(row, column + i) = x[i];
+    }
+  }
 };
 
 /// Calls `body(row, column)` for each element, and waits for the whole block.
@@ -23,6 +35,13 @@ KINEMA_DEVICE void for_each_element(int rows, int columns, Body body) {
 #pragma unroll 1
   for (int i = threadIdx.x; i < rows * columns; i += kBlock) body(i / columns, i % columns);
   __syncthreads();
+}
+
+/// The same with `body(row, column, count)` for each pack.
+template <class Body>
+KINEMA_DEVICE void for_each_pack(int rows, int columns, Body body) {
+  for_each_element(rows, (columns + kPack - 1) / kPack,
+                   [&](int row, int pack) { body(row, pack * kPack, pack_count(columns - pack * kPack)); });
 }
 
 KINEMA_DEVICE float product_at(Matrix a, Matrix b, int row, int column, int depth) {
@@ -44,16 +63,16 @@ class Head {
         heads_(qkv.size(2)),
         blocks_(qkv.size(0) * heads_) {}
 
-  /// With room for two tiles, and `squares` matrices like S.
+  /// With room for the tiles, and `squares` matrices like S.
   Grid grid(const Context& context, int squares) const {
-    const int64_t bytes = (2 * kRows + int64_t{squares} * d) * pitch() * int64_t{sizeof(float)};
+    const int64_t bytes = (kTiles * kRows + int64_t{squares} * d) * pitch() * int64_t{sizeof(float)};
     require(bytes <= gpu_of(context).shared_bytes, "linear attention with heads of ", d, " needs ", format_bytes(bytes),
             " of shared memory, and this GPU has ", format_bytes(gpu_of(context).shared_bytes), ". Use smaller heads");
     return {blocks_, kBlock, static_cast<int>(bytes)};
   }
 
   KINEMA_DEVICE Matrix tile(int i) const { return {shared_memory<float>() + i * kRows * pitch(), pitch(), 1}; }
-  KINEMA_DEVICE Matrix square(int i) const { return {tile(2).data + i * d * pitch(), pitch(), 1}; }
+  KINEMA_DEVICE Matrix square(int i) const { return {tile(kTiles).data + i * d * pitch(), pitch(), 1}; }
 
   /// Of an element of y, and of one of qkv.
   KINEMA_DEVICE int64_t in_y(int64_t row, int column) const {
@@ -72,9 +91,20 @@ class Head {
 
   /// Rows of Q, K or V, the last with its ones.
   KINEMA_DEVICE void load(Matrix to, Part part, int64_t top, int rows) const {
-    for_each_element(rows, part == kValue ? d + 1 : d, [&](int row, int column) {
-      const float value = column < d ? qkv_.get(in_qkv(top + row, part, column)) : 1;
-      to(row, column) = part != kValue && value < 0 ? 0 : value;
+    for_each_pack(rows, d, [&](int row, int column, int count) {
+      const Pack x = qkv_.load(in_qkv(top + row, part, column), count);
+      to.set(row, column, count, part == kValue ? x : relu(x));
+      if (part == kValue && column == 0) to(row, d) = 1;
+    });
+  }
+
+  /// Writes `element(row, column)` to rows of one part of a tensor like qkv. They pass through the last tile.
+  template <class Element>
+  KINEMA_DEVICE void store(Span to, Part part, int64_t top, int rows, Element element) const {
+    const Matrix staged = tile(kTiles - 1);
+    for_each_element(rows, d, [&](int row, int column) { staged(row, column) = element(row, column); });
+    for_each_pack(rows, d, [&](int row, int column, int count) {
+      to.store(in_qkv(top + row, part, column), staged.get(row, column, count), count);
     });
   }
 
@@ -113,8 +143,10 @@ __global__ void __launch_bounds__(kBlock) linear_attention_kernel(Span y, Head h
   head.find_s(s);
   head.for_each_tile([&](int64_t top, int rows) {
     head.find_n(n, q, s, top, rows);
-    for_each_element(rows, head.d, [&](int row, int column) {
-      y.set(head.in_y(top + row, column), n(row, column) / (n(row, head.d) + head.epsilon));
+    for_each_pack(rows, head.d, [&](int row, int column, int count) {
+      const Pack x = n.get(row, column, count);
+      const float total = n(row, head.d) + head.epsilon;
+      y.store(head.in_y(top + row, column), make_pack([&](int i) { return x[i] / total; }), count);
     });
   });
 }
@@ -125,7 +157,10 @@ __global__ void __launch_bounds__(kBlock) linear_attention_backward_kernel(Span 
   head.find_s(s);
 
   head.for_each_tile([&](int64_t top, int rows) {
-    const Matrix q = head.tile(0), g = head.tile(1);
+    const Matrix q = head.tile(0), g = head.tile(1), upstream = head.tile(2);
+    for_each_pack(rows, d, [&](int row, int column, int count) {
+      upstream.set(row, column, count, dy.load(head.in_y(top + row, column), count));
+    });
     head.find_n(g, q, s, top, rows);
 #pragma unroll 1
     for (int row = warp_index(); row < rows; row += kBlock / kWarp) {  // N becomes G, a warp to a row
@@ -133,18 +168,16 @@ __global__ void __launch_bounds__(kBlock) linear_attention_backward_kernel(Span 
       float along = 0;
 #pragma unroll 1
       for (int column = lane_index(); column < d; column += kWarp) {
-        const float upstream = dy.get(head.in_y(top + row, column));
-        along = fmaf(upstream, g(row, column) * inverse, along);
-        g(row, column) = upstream * inverse;
+        along = fmaf(upstream(row, column), g(row, column) * inverse, along);
+        g(row, column) = upstream(row, column) * inverse;
       }
       along = warp_reduce(along);
       __syncwarp();
       if (lane_index() == 0) g(row, d) = -along * inverse;
     }
     __syncthreads();
-    for_each_element(rows, d, [&](int row, int column) {
-      const float dq = product_at(g, s.transposed(), row, column, d + 1);
-      dqkv.set(head.in_qkv(top + row, Head::kQuery, column), q(row, column) <= 0 ? 0 : dq);
+    head.store(dqkv, Head::kQuery, top, rows, [&](int row, int column) {
+      return q(row, column) <= 0 ? 0 : product_at(g, s.transposed(), row, column, d + 1);
     });
     head.add_product(ds, q, g, top, rows);
   });
@@ -153,11 +186,10 @@ __global__ void __launch_bounds__(kBlock) linear_attention_backward_kernel(Span 
     const Matrix k = head.tile(0), v = head.tile(1);
     head.load(k, Head::kKey, top, rows);
     head.load(v, Head::kValue, top, rows);
-    for_each_element(rows, d, [&](int row, int column) {
-      const float dk = product_at(v, ds.transposed(), row, column, d + 1);
-      dqkv.set(head.in_qkv(top + row, Head::kKey, column), k(row, column) <= 0 ? 0 : dk);
-      dqkv.set(head.in_qkv(top + row, Head::kValue, column), product_at(k, ds, row, column, d));
+    head.store(dqkv, Head::kKey, top, rows, [&](int row, int column) {
+      return k(row, column) <= 0 ? 0 : product_at(v, ds.transposed(), row, column, d + 1);
     });
+    head.store(dqkv, Head::kValue, top, rows, [&](int row, int column) { return product_at(k, ds, row, column, d); });
   });
 }
 

@@ -1,4 +1,4 @@
-// Pointwise maths. The function, like the types, is a uniform branch, so four kernels serve every call.
+// Pointwise maths. The function, like the types, is a uniform branch, so a few kernels serve every call.
 #include "kernels/common/pack.cuh"
 #include "kernels/pointwise/pointwise.h"
 
@@ -105,15 +105,73 @@ __global__ void __launch_bounds__(kBlock) pointwise_elements_kernel(const __grid
   items.spans[Items::kOut].set(offsets[Items::kOut], evaluate(fn::Functions(), items.function, x));
 }
 
+bool has_packs(const View& view) { return view.dtype == DType::f32 || is_half(view.dtype); }
+
 bool suits_packs(const Pointwise& call) {
-  const auto suits = [](const View& view) {
-    return !view || ((view.dtype == DType::f32 || is_half(view.dtype)) && view.stride(-1) <= 1);
-  };
+  const auto suits = [](const View& view) { return !view || (has_packs(view) && view.stride(-1) <= 1); };
   return call.compute == DType::f32 && call.out.size(-1) >= kPack && call.out.stride(-1) == 1 && suits(call.out) &&
          std::all_of(call.inputs.begin(), call.inputs.end(), [&](const Operand& input) { return suits(input.view); });
 }
 
+/// A copy of floats from a view that is dense along another axis. A block turns a square of those two axes.
+struct Transposition {
+  static constexpr int kSide = 64;
+
+  Items squares;  ///< an item for each square. The source's dense axis is the last but one
+  int64_t columns, rows, column_stride,
+      row_stride;  ///< the source's step between columns, and the output's between rows
+};
+
+__global__ void __launch_bounds__(kBlock) transpose_kernel(const __grid_constant__ Transposition plan) {
+  constexpr int kSide = Transposition::kSide, kPacks = kSide / kPack, kLines = kBlock / kPacks;
+  __shared__ float square[kSide][kSide + 1];
+  int64_t offsets[kInputs + 1];
+  const int64_t left = plan.squares.locate(blockIdx.x, kSide, offsets);
+  const int64_t top =
+      plan.squares.axes[1].size.divide(plan.squares.axes[0].size.divide(blockIdx.x).quotient).remainder * kSide;
+  const int64_t columns = plan.columns - left, rows = plan.rows - top;
+  const int along = threadIdx.x % kPacks * kPack;
+#pragma unroll
+  for (int column = threadIdx.x / kPacks; column < kSide; column += kLines) {
+    const Pack x = plan.squares.spans[0].load(offsets[0] + column * plan.column_stride + along,
+                                              column < columns ? pack_count(rows - along) : 0);
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) square[along + i][column] = x[i];
+  }
+  __syncthreads();
+#pragma unroll
+  for (int row = threadIdx.x / kPacks; row < kSide; row += kLines) {
+    plan.squares.spans[Items::kOut].store(offsets[Items::kOut] + row * plan.row_stride + along,
+                                          make_pack([&](int i) { return square[row][along + i]; }),
+                                          row < rows ? pack_count(columns - along) : 0);
+  }
+}
+
+/// Does nothing, and says so, unless the call is such a copy, with a pack or more along both axes.
+bool transpose(const Context& context, const Pointwise& call) {
+  constexpr int kSide = Transposition::kSide;
+  const View &from = call.inputs[0].view, &to = call.out;
+  if (call.function != fn::Functions::index_of<fn::Copy>() || call.compute != DType::f32 || !from || !has_packs(from) ||
+      !has_packs(to) || to.stride(-1) != 1 || from.stride(-1) <= 1 || to.size(-1) < kPack) {
+    return false;
+  }
+  const int rank = to.sizes.size();
+  for (int axis = 0; axis + 1 < rank; ++axis) {
+    if (from.stride(axis) != 1 || to.size(axis) < kPack) continue;
+    Items squares(call, kSide);
+    std::swap(squares.axes[1], squares.axes[rank - 1 - axis]);
+    Items::Axis& down = squares.axes[1];
+    down.size = ceil_div(to.size(axis), kSide);
+    for (int64_t& stride : down.strides) stride *= kSide;
+    launch(context, transpose_kernel, {squares.count / to.size(axis) * down.size.value()},
+           {squares, to.size(-1), to.size(axis), from.stride(-1), to.stride(axis)});
+    return true;
+  }
+  return false;
+}
+
 void pointwise(const Context& context, const Pointwise& call) {
+  if (transpose(context, call)) return;
   const bool by_packs = suits_packs(call);
   const Items items(call, by_packs ? kPack : 1);
   const auto kernel = by_packs                     ? pointwise_packs_kernel

@@ -10,10 +10,16 @@ __global__ void __launch_bounds__(kBlock)
     random_fill_kernel(float* out, int64_t n, Distribution distribution, Draw draw, float scale, float shift) {
   const int64_t block = draw.offset / 4 + thread_index();
   const RandomBits bits = draw.generator()(block);
-#pragma unroll 1
+  const int64_t first = 4 * block - draw.offset;
+  float x[4];
+#pragma unroll
+  for (int word = 0; word < 4; ++word) x[word] = fmaf(variate(distribution, bits, word), scale, shift);
+  if (first >= 0 && first + 4 <= n && reinterpret_cast<uintptr_t>(out + first) % 16 == 0) {
+    return __stwb(reinterpret_cast<float4*>(out + first), {x[0], x[1], x[2], x[3]});
+  }
+#pragma unroll
   for (int word = 0; word < 4; ++word) {
-    const int64_t i = 4 * block + word - draw.offset;
-    if (i >= 0 && i < n) out[i] = fmaf(variate(distribution, bits, word), scale, shift);
+    if (first + word >= 0 && first + word < n) out[first + word] = x[word];
   }
 }
 

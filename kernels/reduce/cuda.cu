@@ -1,5 +1,5 @@
 // Reductions. A long axis is cut into pieces, whose results go to scratch memory and are reduced in their turn.
-// Sums of f32, bf16 and f16, which training waits for, move packs; the rest goes an element at a time.
+// Sums of f32, bf16 and f16 move packs, and so do searches along their rows; the rest goes an element at a time.
 #include "kernels/common/columns.cuh"
 #include "kernels/common/warp.cuh"
 #include "kernels/reduce/reduce.h"
@@ -110,7 +110,7 @@ struct Candidates {
   int64_t* positions;
 };
 
-/// V is double, which holds every float, or int64_t.
+/// V is double, which holds every float, or int64_t; or float, for rows without positions, which are read as packs.
 template <class V>
 __global__ void __launch_bounds__(kBlock) extreme_kernel(Candidates out, Candidates in, bool largest, Pieces pieces) {
   struct Candidate {
@@ -126,10 +126,18 @@ __global__ void __launch_bounds__(kBlock) extreme_kernel(Candidates out, Candida
 
   const Pieces::Piece piece = pieces.piece();
   Candidate best{0, -1};
+  constexpr int kRun = std::is_same_v<V, float> ? kPack : 1;
 #pragma unroll 1
-  for (int64_t i = piece.begin + pieces.teams.member(); i < piece.end; i += pieces.teams.size()) {
+  for (int64_t i = piece.begin + pieces.teams.member() * kRun; i < piece.end; i += pieces.teams.size() * kRun) {
     const int64_t offset = piece.origin + i * pieces.inner.value();
-    best = better(best, {in.values.get<V>(offset), in.positions != nullptr ? in.positions[offset] : i});
+    if constexpr (kRun == 1) {
+      best = better(best, {in.values.get<V>(offset), in.positions != nullptr ? in.positions[offset] : i});
+    } else {
+      const int count = pack_count(piece.end - i);
+      const Pack x = in.values.load(offset, count);
+#pragma unroll
+      for (int k = 0; k < kPack; ++k) best = better(best, {x[k], k < count ? i + k : -1});
+    }
   }
   best = pieces.teams.reduce(best, better);
   if (!pieces.leads()) return;
@@ -139,8 +147,12 @@ __global__ void __launch_bounds__(kBlock) extreme_kernel(Candidates out, Candida
 
 void find_extremes(const Context& context, const Candidates& out, const View& values, int64_t* positions,
                    bool largest) {
-  const Pieces pieces(values, 1);
-  const auto kernel = is_floating(values.dtype) ? extreme_kernel<double> : extreme_kernel<int64_t>;
+  const bool by_packs =
+      (values.dtype == DType::f32 || is_half(values.dtype)) && values.size(2) == 1 && positions == nullptr;
+  const Pieces pieces(values, by_packs ? kPack : 1);
+  const auto kernel = by_packs                    ? extreme_kernel<float>
+                      : is_floating(values.dtype) ? extreme_kernel<double>
+                                                  : extreme_kernel<int64_t>;
   const Grid grid = pieces.teams.grid(pieces.results);
   if (pieces.count.value() == 1) return launch(context, kernel, grid, out, {values, positions}, largest, pieces);
   const View winners = context.scratch(values.dtype, values.sizes.with(1, pieces.count.value()));

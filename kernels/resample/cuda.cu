@@ -74,7 +74,36 @@ class Windows {
   Axis axes_[3];
 };
 
-__global__ void __launch_bounds__(kBlock) max_pool_kernel(Span y, uint8_t* winners, Span x, Windows windows) {
+/// A tap for each element. A pack's taps are the bytes of one word.
+struct Winners {
+  uint8_t* data;
+
+  KINEMA_DEVICE Pack load(int64_t offset, int count) const {
+    uint64_t word = 0;
+    if (is_word(offset, count)) {
+      word = *reinterpret_cast<const uint64_t*>(data + offset);
+    } else {
+#pragma unroll 1
+      for (int i = 0; i < count; ++i) word |= uint64_t{data[offset + i]} << 8 * i;
+    }
+    return make_pack([&](int i) { return static_cast<uint8_t>(word >> 8 * i); });
+  }
+
+  KINEMA_DEVICE void store(int64_t offset, const Pack& taps, int count) const {
+    uint64_t word = 0;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) word |= uint64_t{static_cast<uint8_t>(taps[i])} << 8 * i;
+    if (is_word(offset, count)) return void(*reinterpret_cast<uint64_t*>(data + offset) = word);
+#pragma unroll 1
+    for (int i = 0; i < count; ++i) data[offset + i] = static_cast<uint8_t>(word >> 8 * i);
+  }
+
+  KINEMA_DEVICE bool is_word(int64_t offset, int count) const {
+    return count == kPack && reinterpret_cast<uintptr_t>(data + offset) % kPack == 0;
+  }
+};
+
+__global__ void __launch_bounds__(kBlock) max_pool_kernel(Span y, Winners winners, Span x, Windows windows) {
   const Windows::Place place = windows.place();
   if (place.count == 0) return;
   Pack best = -kInfinity, winner = -1;
@@ -86,33 +115,28 @@ __global__ void __launch_bounds__(kBlock) max_pool_kernel(Span y, uint8_t* winne
     }
   });
   y.store(place.offset, best, place.count);
-  if (winners == nullptr) return;
-#pragma unroll
-  for (int i = 0; i < kPack; ++i) {
-    if (i < place.count) winners[place.offset + i] = static_cast<uint8_t>(winner[i]);
-  }
+  if (winners.data != nullptr) winners.store(place.offset, winner, place.count);
 }
 
-__global__ void __launch_bounds__(kBlock)
-    max_pool_backward_kernel(Span dx, Span dy, const uint8_t* winners, Windows windows) {
+__global__ void __launch_bounds__(kBlock, 4) max_pool_backward_kernel(Span dx, Span dy, Winners winners, Windows windows) {
   const Windows::Place place = windows.place();
   if (place.count == 0) return;
   Pack sum = 0;
   windows.for_each_meeting<false>(place, [&](int tap, int64_t offset) {
-    const Pack upstream = dy.load(offset, place.count);
-    sum += make_pack([&](int i) { return i < place.count && winners[offset + i] == tap ? upstream[i] : 0; });
+    const Pack upstream = dy.load(offset, place.count), winner = winners.load(offset, place.count);
+    sum += make_pack([&](int i) { return winner[i] == tap ? upstream[i] : 0; });
   });
   dx.store(place.offset, sum, place.count);
 }
 
 void max_pool_forward(const Context& context, const MaxPoolForward& call) {
   const Windows windows(call.y, call.x, call.window, call.geometry);
-  launch(context, max_pool_kernel, windows.grid(), call.y, call.winner.as<uint8_t>(), call.x, windows);
+  launch(context, max_pool_kernel, windows.grid(), call.y, {call.winner.as<uint8_t>()}, call.x, windows);
 }
 
 void max_pool_backward(const Context& context, const MaxPoolBackward& call) {
   const Windows windows(call.dx, call.dy, call.window, call.geometry);
-  launch(context, max_pool_backward_kernel, windows.grid(), call.dx, call.dy, call.winner.as<uint8_t>(), windows);
+  launch(context, max_pool_backward_kernel, windows.grid(), call.dx, call.dy, {call.winner.as<uint8_t>()}, windows);
 }
 
 }  // namespace

@@ -76,6 +76,8 @@ void add_pointwise_cases(CaseTable& table) {
                      x[0] < x[1] ? x[0] * x[1] + 3 : x[0] - x[1], {index({3, 67}, 100000), index({67}, 100000)}),
            POINTWISE("integer_comparisons", equal(x[0], x[1]).to(DType::i32) + (x[0] <= x[1]).to(DType::u8),
                      (x[0] == x[1]) + (x[0] <= x[1]), {index({3, 67}, 4), index({3, 67}, 4)}),
+           POINTWISE("transposing_copy_aligned", x[0].contiguous(), x[0],
+                     {activation({3, 16, 9, 8}).in_channels_last()}),
            POINTWISE("transposing_copy", x[0].contiguous(), x[0], {activation({2, 70, 45}).in_channels_last()}),
        }) {
     table.test(op_case);

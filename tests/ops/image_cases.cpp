@@ -97,6 +97,9 @@ void add_image_cases(CaseTable& table) {
   table.test(down_case({1, 24, 6, 2}, 96));
   table.test(up_case({2, 6, 3, 5}, 3));
   table.test(up_case({1, 40, 2, 3}, 40));
+  table.test(down_case({2, 24, 6, 10}, 32));  // several of a GPU's blocks, whose terms straddle their stretches
+  table.test(up_case({3, 32, 3, 5}, 24));
+  table.test(shortcut_case({3, 7, 10, 11}, {3, 21, 10, 11}, [](const Tensor& x) { return mean_to(x, 7); }));
   table.test(shortcut_case({2, 5, 3, 4}, {2, 35, 3, 4}, [](const Tensor& x) { return mean_to(x, 5); }));
   table.test(shortcut_case({2, 18, 1, 3}, {2, 6, 1, 3}, [](const Tensor& x) { return repeat_to(x, 18); }));
   table.test(shortcut_case({2, 10, 2, 3}, {2, 5, 4, 6}, [](const Tensor& x) { return mean_to(unshuffled(x), 10); }));
