@@ -32,10 +32,11 @@ if(TARGET kinema_cuda)
   kinema_gpu_test(NAME work_test COMMAND work_test ENVIRONMENT KINEMA_CUDA_GEMM=own KINEMA_CUDA_CUDNN=off)
 
   # The cases that reach Hopper's kernels, which the default GPU does not have.
+  set(wanted *16/attention_*_L???x???_*:*16/attention_*x192_*:*16/conv_*:*16/vq_*)
   kinema_gpu_test(NAME ops_test.hopper GPU h100 ENVIRONMENT KINEMA_TEST_DEVICE=cuda
-                  COMMAND ops_test --gtest_filter=*16/attention_*_L???x???_*:*16/attention_*x192_*:*16/conv_*:*16/vq_*)
-  kinema_gpu_test(NAME work_test.hopper GPU h100 ENVIRONMENT KINEMA_CUDA_GEMM=own KINEMA_CUDA_CUDNN=off
-                  COMMAND work_test --gtest_filter=-*RowAndPointwise*)
+                  COMMAND ops_test --gtest_filter=${wanted}-*decode*:*grouped*:*conv_*_to_16_*)
+  kinema_gpu_test(NAME work_test.hopper GPU h100 COMMAND work_test --gtest_filter=-Rows.*
+                  ENVIRONMENT KINEMA_CUDA_GEMM=own KINEMA_CUDA_CUDNN=off KINEMA_ALLOCATOR=caching)
 endif()
 
 # cuDNN. Our kernels would take over from a wrong result and pass, so the note that says so fails the test.

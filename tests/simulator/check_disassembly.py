@@ -17,9 +17,7 @@ class Kernel:
     registers: int
     stack_bytes: int
     opcodes: frozenset[str]  # with their modifiers
-    is_serialised: (
-        bool  # it waits for each wgmma before the next, which ptxas does where it cannot keep their registers
-    )
+    is_serialised: bool  # each wgmma is waited for before the next, as ptxas arranges where it is short of registers
 
     def has(self, opcode: str) -> bool:
         return any(re.fullmatch(opcode, own) for own in self.opcodes)
@@ -70,20 +68,48 @@ RULES = [
             "batch_norm",
             "batch_norm_backward",
             "cross_entropy_backward",
+            "depthwise",
+            "depthwise_filter",
             "dropout",
+            "finish_moments",
+            "group_norm",
+            "group_norm_backward",
             "layer_norm",
             "layer_norm_backward",
+            "linear_attention",
+            "linear_attention_backward",
             "max_pool",
             "max_pool_backward",
             "move_rows",
             "pointwise_packs",
+            "regroup",
+            "transpose",
+            "write_totals",
         )
     ),
+    Rule("sum_(runs|segments)_kernel<Pack>", needs=[WIDE_LOAD, WIDE_STORE]),
+    Rule("attention_sum_splits_kernel", needs=[WIDE_LOAD, WIDE_STORE]),
     *(
         Rule(f"{name}_kernel", needs=[WIDE_LOAD])
-        for name in ("attention_decode", "batch_norm_sums", "cross_entropy", "sum_columns", "sum_moments", "sum_rows")
+        for name in (
+            "attention_decode",
+            "batch_norm_sums",
+            "code_norms",
+            "cross_entropy",
+            "group_norm_sums",
+            "sum_columns",
+            "sum_moments",
+            "sum_rows",
+        )
     ),
-    Rule("random_fill_kernel", may_use_stack=True),  # the cosine's reduction of large arguments
+    Rule("extreme_kernel<float>", needs=[WIDE_LOAD]),
+    # The stack is for the cosine's reduction of large arguments.
+    Rule("random_fill_kernel", needs=[WIDE_STORE], may_use_stack=True),
+    # These move an element at a time: other types and strides; small tables; a few numbers for each joint or vertex.
+    Rule("(pointwise_elements|sum_elements|gemm_f64)_kernel|(extreme|sum_runs|sum_segments)_kernel<(double|long)>"),
+    Rule("(arrange_filter|attention_merge|pool_groups|random_rows|sample)_kernel"),
+    Rule("(rank_entries|scan_batches|scan_rows|place_entries)_kernel"),
+    Rule("body_kernel"),
 ]
 
 HOPPER_RULES = [
@@ -135,6 +161,11 @@ def find_problems(kernels: Sequence[Kernel], rules: Sequence[Rule]) -> list[str]
             problems += [f"{kernel.name} has {opcode}" for opcode in rule.forbids if kernel.has(opcode)]
             if rule.may_use_stack:
                 excused.add(kernel)
+    problems += [
+        f"{kernel.name} has no rule in {Path(__file__).name}"
+        for kernel in kernels
+        if not any(re.match(rule.kernels, kernel.name) for rule in rules)
+    ]
     problems += [f"{kernel.name} has its wgmma serialised" for kernel in kernels if kernel.is_serialised]
     return problems + [
         f"{kernel.name} spills or uses the stack ({kernel.stack_bytes} bytes)"

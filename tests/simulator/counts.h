@@ -11,9 +11,12 @@ struct Counts {
   uint64_t launches = 0;
   /// Of global memory. Lanes that read one address in one instruction count once.
   uint64_t bytes_read = 0, bytes_written = 0;
+  /// Those of them in accesses of fewer than 128 bits.
+  uint64_t narrow_bytes = 0;
   /// The 32-byte sectors that each instruction touches.
   uint64_t sectors = 0;
-  /// Whole sectors, less those that the same block or the one before has already read, or written, as a cache would.
+  /// Whole sectors, less those that this block or one of the 16 before it has already read, or written. Blocks so close
+  /// together run at the same time on any GPU, and share its cache.
   uint64_t bytes_moved = 0;
   /// The extra passes that accesses to shared memory need, because lanes meet in a bank.
   uint64_t bank_conflicts = 0;

@@ -10,12 +10,13 @@
 namespace kinema::sim {
 namespace {
 
-constexpr uint64_t kSectorBytes = 32;
+constexpr uint64_t kSectorBytes = 32, kNeighbours = 16;
 constexpr int kBanks = 32;
 
 constexpr std::pair<const char*, uint64_t Counts::*> kFields[] = {{"launches", &Counts::launches},
                                                                   {"bytes_read", &Counts::bytes_read},
                                                                   {"bytes_written", &Counts::bytes_written},
+                                                                  {"narrow_bytes", &Counts::narrow_bytes},
                                                                   {"sectors", &Counts::sectors},
                                                                   {"bytes_moved", &Counts::bytes_moved},
                                                                   {"bank_conflicts", &Counts::bank_conflicts},
@@ -69,12 +70,12 @@ void Counter::count_global(const std::vector<Touch>& touches) {
   std::pair<bool, uint64_t> last;
   for (const Touch& touch : touches) {
     (touch.writes ? counts_.bytes_written : counts_.bytes_read) += touch.size;
+    if (touch.size < 16) counts_.narrow_bytes += touch.size;
     const std::pair sector{touch.writes, touch.address / kSectorBytes};
     if (std::exchange(last, sector) == sector) continue;
     ++counts_.sectors;
-    if (std::exchange(last_block_[touch.writes][sector.second], block_) + 1 < block_) {
-      counts_.bytes_moved += kSectorBytes;
-    }
+    const uint64_t before = std::exchange(last_block_[touch.writes][sector.second], block_);
+    if (before == 0 || before + kNeighbours < block_) counts_.bytes_moved += kSectorBytes;
   }
 }
 

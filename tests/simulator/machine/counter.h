@@ -41,7 +41,7 @@ class Counter {
   void count_global(const std::vector<Touch>& touches);
 
   Counts& counts_;
-  uint64_t block_ = 1;
+  uint64_t block_ = 0;                                                // counted from 1
   std::array<std::unordered_map<uint64_t, uint64_t>, 2> last_block_;  // that read, and that wrote, each sector
   std::array<Loop, kLanes> loops_;                                    // by warp
 };

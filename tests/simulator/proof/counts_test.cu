@@ -13,22 +13,33 @@ Counts counts_of(Launch launch) {
   return take_counts();
 }
 
-__global__ void gather(float* out, const float* in, int stride, int block_stride) {
-  out[blockIdx.x * 32 + threadIdx.x] = in[blockIdx.x % 3 * block_stride + threadIdx.x * stride];
+__global__ void gather(float* out, const float* in, int stride, int period) {
+  out[blockIdx.x * 32 + threadIdx.x] = in[blockIdx.x % period * 32 + threadIdx.x * stride];
+}
+
+__global__ void halve_width(float2* out, const float4* in) {
+  const float4 x = in[threadIdx.x];
+  out[threadIdx.x] = {x.x + x.y, x.z + x.w};
 }
 
 TEST(Counts, GlobalMemory) {
-  const Buffer<float> in(small_integers<float>(1024, 1)), out(1024);
-  const auto run = [&](int blocks, int stride, int block_stride) {
-    const Counts c = counts_of([&] { gather<<<blocks, 32>>>(out.get(), in.get(), stride, block_stride); });
+  const Buffer<float> in(small_integers<float>(1024, 1)), out(2048);
+  const auto run = [&](int blocks, int stride, int period) {
+    const Counts c = counts_of([&] { gather<<<blocks, 32>>>(out.get(), in.get(), stride, period); });
     return std::vector{c.bytes_read, c.bytes_written, c.sectors, c.bytes_moved};
   };
   using Numbers = std::vector<uint64_t>;
-  EXPECT_EQ(run(1, 1, 0), (Numbers{128, 128, 4 + 4, 256}));
-  EXPECT_EQ(run(1, 8, 0), (Numbers{128, 128, 32 + 4, 1024 + 128}));
-  EXPECT_EQ(run(1, 0, 0), (Numbers{4, 128, 1 + 4, 32 + 128}));
-  EXPECT_EQ(run(6, 1, 0), (Numbers{768, 768, 48, 128 + 768})) << "every block reads the same";
-  EXPECT_EQ(run(6, 1, 32), (Numbers{768, 768, 48, 768 + 768})) << "every third block reads the same";
+  EXPECT_EQ(run(1, 1, 1), (Numbers{128, 128, 4 + 4, 256}));
+  EXPECT_EQ(run(1, 8, 1), (Numbers{128, 128, 32 + 4, 1024 + 128}));
+  EXPECT_EQ(run(1, 0, 1), (Numbers{4, 128, 1 + 4, 32 + 128}));
+  EXPECT_EQ(run(40, 1, 16), (Numbers{5120, 5120, 320, 16 * 128 + 5120})) << "every 16th block reads the same";
+  EXPECT_EQ(run(40, 1, 17), (Numbers{5120, 5120, 320, 5120 + 5120})) << "every 17th block reads the same";
+}
+
+TEST(Counts, NarrowAccesses) {
+  const Buffer<float4> in(std::vector(32, float4{}));
+  const Buffer<float2> out(32);
+  EXPECT_EQ(counts_of([&] { halve_width<<<1, 32>>>(out.get(), in.get()); }).narrow_bytes, 32 * 8);
 }
 
 /// Stores with a stride before, between and after two products.

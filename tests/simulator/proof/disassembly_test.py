@@ -37,8 +37,11 @@ class DisassemblyTest(unittest.TestCase):
         self.assertEqual(problems(Rule("hot"), product, f"{product}, gsb0"), [])
         self.assertIn("serialised", problems(Rule("hot"), f"{product}, gsb0", f"{product}, gsb0")[0])
 
-    def test_stale_rule(self) -> None:
-        self.assertEqual(problems(Rule("renamed"), "EXIT"), ["no kernel matches renamed"])
+    def test_stale_rule_and_new_kernel(self) -> None:
+        self.assertEqual(
+            problems(Rule("renamed"), "EXIT"),
+            ["no kernel matches renamed", "hot_kernel<float> has no rule in check_disassembly.py"],
+        )
 
 
 if __name__ == "__main__":

@@ -91,8 +91,7 @@ cudaError_t launch(const void* handle, const Configuration& how, void** argument
                 .threads = {how.threads.x, how.threads.y, how.threads.z},
                 .dynamic_shared_bytes = static_cast<uint32_t>(how.shared_bytes),
                 .parameters = std::vector<uint8_t>(program.parameter_bytes),
-                .ends_only = is_switched_on("KINEMA_SIM_ENDS_ONLY"),
-                .is_counted = is_switched_on("KINEMA_SIM_COUNT")};
+                .ends_only = is_switched_on("KINEMA_SIM_ENDS_ONLY")};
   if (const std::string why = refusal(device->properties, kernel, launch.grid, launch.threads, how.shared_bytes);
       !why.empty()) {
     fault(text("bad launch: ", why, "\n  in kernel ", demangle(kernel.name), "\n  with grid ", launch.grid.describe(),
@@ -104,6 +103,7 @@ cudaError_t launch(const void* handle, const Configuration& how, void** argument
     const auto locked = Device::get();
     ++kernel.launches;
     if (launch.ends_only && is_repeat(kernel, launch, locked->memory)) return;
+    launch.is_counted = is_switched_on("KINEMA_SIM_COUNT");  // for a graph, when it runs
     locked->operate(kernel.name.c_str(), stream,
                     [&] { Block(*kernel.program, launch, locked->memory, locked->timeline).run_grid(); });
   });
