@@ -3,6 +3,7 @@
 
 #include <nanobind/stl/variant.h>
 
+#include "engine/core/map.h"
 #include "engine/core/random.h"
 #include "python/bindings/bindings.h"
 
@@ -52,6 +53,7 @@ void bind_pointwise(nb::module_& m) {
   m.def(
       "where", [](const Tensor& mask, const Value& a, const Value& b) { return where(mask, operand(a), operand(b)); },
       kUnlocked);
+  m.def("result_dtype", [](const Value& a, const Value& b) { return result_dtype({operand(a), operand(b)}); });
   m.def("clamp", clamp, kUnlocked);
   m.def("leaky_relu", leaky_relu, kUnlocked);
   m.def("straight_through", straight_through, kUnlocked);
@@ -78,6 +80,9 @@ void bind_ops(nb::module_& m) {
   bind_reductions(m);
   m.def("cat", cat, kUnlocked);
   m.def("index_select", index_select, kUnlocked);
+  m.def(
+      "segment_sum", [](const Tensor& x, const Tensor& index, int64_t rows) { return segment_sum(x, index, rows).sums; },
+      kUnlocked);
   m.def("matmul", matmul, kUnlocked);
 
   const Table<Tensor(const std::string&, const Dims&, Per)> draws{{"uniform", random_uniform},

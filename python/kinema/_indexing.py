@@ -25,6 +25,18 @@ def as_int64(index: Tensor) -> Tensor:
     return index.to(DType.int64)
 
 
+def as_vector(index: Tensor) -> Tensor:
+    require(index.ndim <= 1, f"expected a vector of indices, got the shape {index.shape}")
+    return as_int64(index).flatten()
+
+
+def copy_entries(x: Tensor, dim: int, index: Tensor, source: Tensor) -> None:
+    dense = x.contiguous()
+    _engine.index_copy_(dense if x.ndim else dense.flatten(), dim, index, source if source.ndim else source.flatten())
+    if not x.is_contiguous():
+        x.copy_(dense)
+
+
 def read(x: Tensor, index: Index) -> Tensor:
     view, picks = _view(x, index)
     if not picks:
@@ -46,10 +58,10 @@ def write(x: Tensor, index: Index, value: Operand) -> None:
         return
     positions = read(_engine.arange(x.numel(), x.device).reshape(x.shape), index)
     values = _engine.empty(positions.shape, x.dtype, x.device).copy_(value)
-    dense = x.contiguous()
-    _engine.index_copy_(dense.flatten(), 0, positions.flatten(), values.flatten())
-    if not x.is_contiguous():
-        x.copy_(dense)
+    flat = x.flatten()
+    copy_entries(flat, 0, positions.flatten(), values.flatten())
+    if flat.data_ptr() != x.data_ptr():
+        x.copy_(flat.reshape(x.shape))
 
 
 def _view(x: Tensor, index: Index) -> tuple[Tensor, dict[int, Tensor]]:

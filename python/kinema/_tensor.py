@@ -199,8 +199,17 @@ class Tensor(_engine.TensorBase):
         return _indexing.read(self, index)
 
     def index_select(self, dim: int, index: Tensor) -> Tensor:
-        require(index.ndim <= 1, f"index_select: the index must be a vector, got the shape {index.shape}")
-        return _engine.index_select(self, dim, _indexing.as_int64(index).flatten())
+        return _engine.index_select(self, dim, _indexing.as_vector(index))
+
+    def index_add(self, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+        """For floating-point tensors. Entries that share an index are added in a fixed order."""
+        if self.ndim == 0:
+            return self.flatten().index_add(dim, index, source.flatten(), alpha=alpha).reshape(())
+        target, rows = self.movedim(dim, 0), source.movedim(dim, 0)
+        fits = rows.shape == (index.numel(), *target.shape[1:])
+        require(fits, f"index_add: {source.shape} and the index {index.shape} do not fit axis {dim} of {self.shape}")
+        sums = _engine.segment_sum(rows[None, ..., None].flatten(2), _indexing.as_vector(index)[None], len(target))
+        return self.add(sums.reshape(target.shape).movedim(0, dim), alpha=alpha).to(self.dtype)
 
     # In place. These are not recorded, so they take tensors of a graph only under no_grad.
 
@@ -214,6 +223,11 @@ class Tensor(_engine.TensorBase):
 
     def fill_(self: Self, value: float) -> Self:
         return self.copy_(value)
+
+    def index_copy_(self: Self, dim: int, index: Tensor, source: Tensor) -> Self:
+        """The indices must be distinct."""
+        _indexing.copy_entries(writable(self, source), dim, _indexing.as_vector(index), source)
+        return self
 
     def __setitem__(self, index: _indexing.Index, value: Operand) -> None:
         _indexing.write(writable(self, value), index, value)
@@ -241,11 +255,11 @@ class Tensor(_engine.TensorBase):
 
     # Arithmetic
 
-    def add(self, other: Operand) -> Tensor:
-        return _binary(_engine.add, self, other)
+    def add(self, other: Operand, *, alpha: float = 1) -> Tensor:
+        return _with_multiple(_engine.add, self, other, alpha)
 
-    def sub(self, other: Operand) -> Tensor:
-        return _binary(_engine.sub, self, other)
+    def sub(self, other: Operand, *, alpha: float = 1) -> Tensor:
+        return _with_multiple(_engine.sub, self, other, alpha)
 
     def mul(self, other: Operand) -> Tensor:
         return _binary(_engine.mul, self, other)
@@ -407,11 +421,13 @@ _OPERANDS = (Tensor, numbers.Real, np.bool_)
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    return _engine.cat(tensors, dim)
+    """As in PyTorch, a part of shape [0] fits any others."""
+    joined = [part for part in tensors if not isinstance(part, Tensor) or part.shape != (0,)]
+    return _engine.cat(joined, dim) if joined else _engine.cat(tensors, 0)
 
 
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    return cat([part.unsqueeze(dim) for part in tensors], dim)
+    return _engine.cat([part.unsqueeze(dim) for part in tensors], dim)
 
 
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
@@ -454,6 +470,15 @@ def _binary(op: Callable[[Operand, Operand], Tensor], a: Operand, b: Operand) ->
     if isinstance(a, Tensor):
         return op(a, _operand(b, a))
     return op(_operand(a, b), b) if isinstance(b, Tensor) else _binary(op, _exchange.tensor(a), b)
+
+
+def _with_multiple(op: Callable[[Operand, Operand], Tensor], a: Tensor, b: Operand, factor: float) -> Tensor:
+    """op(a, factor * b), rounded once."""
+    if factor == 1:
+        return _binary(op, a, b)
+    dtype = _engine.result_dtype(a, _operand(b, a))
+    require(dtype in FLOATING or not isinstance(factor, float), f"alpha must be whole for {dtype.name}, got {factor}")
+    return _binary(op, a, (widened(b.to(dtype)) if isinstance(b, Tensor) else b) * factor).to(dtype)
 
 
 def _mask(x: Tensor) -> Tensor:

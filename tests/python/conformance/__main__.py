@@ -12,7 +12,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.testing._internal.opinfo.core import BinaryUfuncInfo, UnaryUfuncInfo
 
 from .judge import LeftOut, judge_error, judge_sample
-from .ops import OPS, Op
+from .ops import ALL, OPS, Op
 
 KINDS = ("values", "gradients", "errors")
 Check = tuple[str, Any, Callable[[], str | None]]
@@ -20,17 +20,17 @@ Check = tuple[str, Any, Callable[[], str | None]]
 
 def checks_of(op: Op, info: Any) -> Iterator[Check]:
     judge = partial(judge_sample, op, info.op, is_pointwise=isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo))
-    for dtype in (getattr(torch, name) for name in op.dtypes):
+    for dtype in (getattr(torch, name) for name in ALL):
         if not info.supports_dtype(dtype, "cpu"):
             continue
         samples = list(info.sample_inputs("cpu", dtype))
         # The reference inputs start with the samples, and go on to extreme values, odd strides and mixed types.
         for sample in (*info.reference_inputs("cpu", dtype), *(sample.noncontiguous() for sample in samples)):
-            yield "values", sample, partial(judge, sample)
-        if op.has_gradient and info.supports_autograd and dtype in info.supported_backward_dtypes("cpu"):
+            yield "values", sample, partial(judge, sample, dtype)
+        if info.supports_autograd and dtype in info.supported_backward_dtypes("cpu"):
             samples = list(info.sample_inputs("cpu", dtype, requires_grad=True))
             for sample in (*samples, *(sample.noncontiguous() for sample in samples)):
-                yield "gradients", sample, partial(judge, sample)
+                yield "gradients", sample, partial(judge, sample, dtype)
     for error in info.error_inputs("cpu") if info.error_inputs_func else ():
         yield "errors", error.sample_input, partial(judge_error, op, error)
 

@@ -111,7 +111,11 @@ def compare(got: Any, want: Any, exact: Callable[[], Any], by_element: bool) -> 
     return f"{int(wrong.sum())} of {got.numel()} differ: {got[wrong][:3].tolist()}, expected {want[wrong][:3].tolist()}"
 
 
-def judge_sample(op: Op, reference: Callable[..., Any], sample: Any, is_pointwise: bool) -> str | None:
+def judge_sample(op: Op, reference: Callable[..., Any], sample: Any, dtype: Any, is_pointwise: bool) -> str | None:
+    if name_of(dtype) not in op.dtypes:
+        raise LeftOut(f"the op does not take {'float64' if dtype == torch.float64 else 'integers or bool'}")
+    if not op.has_gradient and sample.input.requires_grad:
+        raise LeftOut("a write in place has no gradient")
     arguments = (sample.input, *sample.args), sample.kwargs
     check_is_shared(op, *arguments)
     probability = sample.kwargs.get("dropout_p", sample.kwargs.get("p", 0.5) if op.name.endswith("dropout") else 0)

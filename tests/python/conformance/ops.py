@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import kinema
@@ -22,7 +23,7 @@ class Op:
     function: Callable[..., Any]
     dtypes: tuple[str, ...] = ALL
     lacks: tuple[str, ...] = ()  # arguments of PyTorch's, besides those that no op takes
-    has_gradient: bool = True
+    has_gradient: bool = True  # it has none if it writes in place
     is_loss: bool = False  # its result is float32 for 16-bit inputs
 
 
@@ -44,6 +45,10 @@ def functions(names: str, dtypes: tuple[str, ...] = ALL) -> list[Op]:
     return [Op(name, getattr(kinema, name), dtypes) for name in names.split()]
 
 
+def conversions(**dtypes: str) -> list[Op]:
+    return [Op(name, partial(Tensor.to, dtype=kinema.DType[dtype])) for name, dtype in dtypes.items()]
+
+
 def layers(names: str, dtypes: tuple[str, ...], lacks: tuple[str, ...] = (), is_loss: bool = False) -> list[Op]:
     return [
         Op(f"nn.functional.{name}", getattr(F, name.split(".")[0]), dtypes, lacks, is_loss=is_loss)
@@ -52,8 +57,7 @@ def layers(names: str, dtypes: tuple[str, ...], lacks: tuple[str, ...] = (), is_
 
 
 OPS = [
-    *methods("add sub", lacks=("alpha",)),
-    *methods("mul div.no_rounding_mode neg pow __radd__ __rsub__ __rmul__ __rpow__"),
+    *methods("add sub mul div.no_rounding_mode neg pow __radd__ __rsub__ __rmul__ __rpow__"),
     Op("__rdiv__", Tensor.__rtruediv__),
     *methods("eq ne lt le gt ge isfinite maximum minimum clamp masked_fill lerp"),
     Op("where", lambda input, condition, other: kinema.where(condition, input, other)),
@@ -63,6 +67,11 @@ OPS = [
     *methods("sum mean amax amin argmax argmin logsumexp softmax softmax.with_dtype log_softmax"),
     *methods("reshape flatten unflatten squeeze squeeze.multiple unsqueeze permute transpose movedim expand"),
     *methods("narrow select split split.list_args chunk contiguous clone index_select"),
+    *methods("index_add", FLOATS),
+    Op("index_copy", lambda input, *others: input.clone().index_copy_(*others), has_gradient=False),
+    Op("fill", lambda input, value: input.clone().fill_(value), has_gradient=False),
+    *conversions(double="float64", float="float32", bfloat16="bfloat16", half="float16"),
+    *conversions(long="int64", int="int32", byte="uint8", bool="bool"),
     Op("T", lambda input: input.T),
     Op("__getitem__", operator.getitem),
     *functions("cat stack arange zeros ones full zeros_like ones_like"),
