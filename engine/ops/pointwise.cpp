@@ -2,6 +2,7 @@
 
 #include "engine/autograd/record.h"
 #include "engine/core/map.h"
+#include "engine/core/precision.h"
 
 namespace kinema {
 namespace {
@@ -65,11 +66,10 @@ Tensor compare(const char* op, const Operand& a, const Operand& b) {
   return map_as<F>(op, DType::boolean, rounded(a), rounded(b));
 }
 
-/// Through f64, so exact up to 2^53. Narrow types then wrap round, as their products do.
-Tensor integer_power(const Operand& base, const Operand& exponent, DType dtype) {
-  require(exponent.tensor.defined() || exponent.number >= 0, "pow: integers have no power ", exponent.number,
-          ". Convert them to a floating-point type");
-  return map_as<fn::Power>("pow", DType::f64, base, exponent).to(DType::i64).to(dtype);
+/// As a tensor beside `gradient` of at least f32, so that a derivative of several steps is rounded only at its end.
+Tensor widened(const Operand& x, const Tensor& gradient) {
+  const DType dtype = promote(gradient.dtype(), DType::f32);
+  return x.tensor.defined() ? x.tensor.to(dtype) : full({}, x.number, dtype, gradient.device());
 }
 
 }  // namespace
@@ -98,11 +98,18 @@ Tensor operator*(const Operand& a, const Operand& b) {
 
 Tensor operator/(const Operand& a, const Operand& b) {
   const Tensor y = map<fn::Divide>("divide", a, b);
-  return record("divide", y, {a.tensor, b.tensor}, {b.tensor, if_needed(y, b)}, [b = Restore(b)](Backward& back) {
-    const Tensor scaled = back.upstream() / b(back.saved(0));
-    back.give(0, scaled);
-    if (back.needs(1)) back.give(1, -scaled * back.saved(1));
-  });
+  // The divisor's gradient needs the quotient, which is made again where it has been rounded to 16 bits.
+  const bool remakes = is_half(y.dtype()) && b.tensor.requires_grad();
+  return record("divide", y, {a.tensor, b.tensor}, {b.tensor, remakes ? a.tensor : if_needed(y, b)},
+                [a = Restore(a), b = Restore(b), remakes](Backward& back) {
+                  const Tensor& g = back.upstream();
+                  const auto over_b = [&](const Operand& x) {
+                    return map_as<fn::Divide>("divide", remakes ? DType::f32 : g.dtype(), x, b(back.saved(0)));
+                  };
+                  const Tensor scaled = over_b(g);
+                  back.give(0, scaled);
+                  if (back.needs(1)) back.give(1, -scaled * (remakes ? over_b(a(back.saved(1))) : back.saved(1)));
+                });
 }
 
 Tensor operator-(const Tensor& x) {
@@ -111,18 +118,14 @@ Tensor operator-(const Tensor& x) {
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
-  if (const DType dtype = result_dtype({base, exponent}); !is_floating(dtype))
-    return integer_power(base, exponent, dtype);
-  const Tensor y = map<fn::Power>("pow", base, exponent);
-  return record("pow", y, {base.tensor, exponent.tensor}, {base.tensor, exponent.tensor, if_needed(y, exponent)},
-                [base = Restore(base), exponent = Restore(exponent)](Backward& b) {
+  require(is_floating(result_dtype({base, exponent})) || exponent.number >= 0, "pow: integers have no power ",
+          exponent.number, ". Convert them to a floating-point type");
+  return record("pow", map<fn::Power>("pow", base, exponent), {base.tensor, exponent.tensor},
+                {base.tensor, exponent.tensor}, [base = Restore(base), exponent = Restore(exponent)](Backward& b) {
                   const Tensor& g = b.upstream();
-                  const auto as_tensor = [&](const Operand& v) {
-                    return v.tensor.defined() ? v.tensor : full({}, v.number, g.dtype(), g.device());
-                  };
-                  const Tensor x = as_tensor(base(b.saved(0))), p = as_tensor(exponent(b.saved(1)));
-                  if (b.needs(0)) b.give(0, where(equal(p, 0), 0, g * p * pow(x, p - 1)));
-                  if (b.needs(1)) b.give(1, where(equal(x, 0), 0, g * b.saved(2) * log(x)));
+                  const Tensor x = widened(base(b.saved(0)), g), p = widened(exponent(b.saved(1)), g);
+                  if (b.needs(0)) b.give(0, where(equal(p, 0), 0, g * (p * pow(x, p - 1))));
+                  if (b.needs(1)) b.give(1, where(equal(x, 0), 0, g * (pow(x, p) * log(x))));
                 });
 }
 

@@ -20,9 +20,18 @@ Floats pow(Floats base, Floats exponent) {
   return load(bases);
 }
 
-/// Highway's are exact to a few units in the last place for angles up to 39,000.
-HWY_INLINE Floats sine(Floats x) { return hn::Sin(FloatTag(), x.raw); }
-HWY_INLINE Floats cosine(Floats x) { return hn::Cos(FloatTag(), x.raw); }
+/// Highway's sine and cosine hold only for angles up to 39,000. The lanes beyond that are taken from `exact`.
+HWY_INLINE Floats with_large_angles(Floats x, Floats regular, float (*exact)(float)) {
+  const Mask is_regular = abs(x) <= 39000.0F;
+  if (hn::AllTrue(FloatTag(), is_regular)) return regular;
+  float lanes[kLanes];
+  store(lanes, x);
+  for (float& lane : lanes) lane = exact(lane);
+  return select(is_regular, regular, load(lanes));
+}
+
+HWY_INLINE Floats sine(Floats x) { return with_large_angles(x, hn::Sin(FloatTag(), x.raw), sinf); }
+HWY_INLINE Floats cosine(Floats x) { return with_large_angles(x, hn::Cos(FloatTag(), x.raw), cosf); }
 
 /// Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7.
 HWY_INLINE Floats erf(Floats x) {

@@ -21,7 +21,7 @@ struct Add : Function<2, true> { KINEMA_APPLY(V a, V b) { return a + b; } };
 struct Subtract : Function<2, true> { KINEMA_APPLY(V a, V b) { return a - b; } };
 struct Multiply : Function<2, true> { KINEMA_APPLY(V a, V b) { return a * b; } };
 struct Divide : Function<2> { KINEMA_APPLY(V a, V b) { return a / b; } };
-struct Power : Function<2> { KINEMA_APPLY(V a, V b) { return pow(a, b); } };
+struct Power : Function<2, true> { KINEMA_APPLY(V a, V b) { return pow(a, b); } };
 struct Lerp : Function<3> { KINEMA_APPLY(V a, V b, V weight) { return (V(1) - weight) * a + weight * b; } };
 struct SquaredDifference : Function<2> { KINEMA_APPLY(V a, V b) { return (a - b) * (a - b); } };
 struct ScaledDifference : Function<3> { KINEMA_APPLY(V a, V b, V scale) { return (a - b) * scale; } };

@@ -31,6 +31,16 @@ KINEMA_HOST_DEVICE V select(bool mask, V a, V b) {
   return mask ? a : b;
 }
 
+/// Wraps round, as products of integers do. A negative power is truncated toward zero.
+KINEMA_HOST_DEVICE int64_t pow(int64_t base, int64_t exponent) {
+  if (exponent < 0 && base != 1 && base != -1) return 0;
+  uint64_t result = 1;
+  for (uint64_t square = base, bits = exponent; bits != 0; square *= square, bits /= 2) {
+    if (bits % 2 == 1) result *= square;
+  }
+  return static_cast<int64_t>(result);
+}
+
 // CUDA's own sin and cos keep an array in local memory for huge angles, which every pointwise function would pay for.
 #ifdef __CUDA_ARCH__
 __device__ inline float sine(float x) { return sinpif(x * std::numbers::inv_pi_v<float>); }

@@ -81,8 +81,8 @@ void bind_ops(nb::module_& m) {
   m.def("cat", cat, kUnlocked);
   m.def("index_select", index_select, kUnlocked);
   m.def(
-      "segment_sum", [](const Tensor& x, const Tensor& index, int64_t rows) { return segment_sum(x, index, rows).sums; },
-      kUnlocked);
+      "segment_sum",
+      [](const Tensor& x, const Tensor& index, int64_t rows) { return segment_sum(x, index, rows).sums; }, kUnlocked);
   m.def("matmul", matmul, kUnlocked);
 
   const Table<Tensor(const std::string&, const Dims&, Per)> draws{{"uniform", random_uniform},

@@ -1,7 +1,7 @@
 import math
 
 from . import _engine
-from ._arguments import Ints, require, spread
+from ._arguments import FLOATING, Ints, require, spread
 from ._engine import DType
 from ._tensor import Tensor
 
@@ -43,5 +43,7 @@ def arange(
     )
     whole = all(isinstance(number, int) for number in (start, end, step))
     counts = _engine.arange(int(-((start - end) // step)) if whole else math.ceil((end - start) / step), device)
+    if dtype is not None and dtype not in FLOATING:
+        return (counts * int(step) + int(start)).to(dtype)  # PyTorch too drops the fractions first
     values = (counts if whole else counts.to(DType.float64)) * step + start
     return values.to(dtype or (DType.int64 if whole else DType.float32))

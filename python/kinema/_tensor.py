@@ -178,6 +178,7 @@ class Tensor(_engine.TensorBase):
         return _engine.expand(self, spread(sizes))
 
     def narrow(self, dim: int, start: SupportsIndex, length: int) -> Tensor:
+        require(not isinstance(start, Tensor) or start.dtype != DType.bool, "narrow: the start must be an integer")
         return _engine.narrow(self, dim, operator.index(start), length)
 
     def select(self, dim: int, index: int) -> Tensor:
@@ -363,21 +364,24 @@ class Tensor(_engine.TensorBase):
         return _engine.isfinite(self)
 
     def masked_fill(self, mask: Tensor, value: Operand) -> Tensor:
+        require(not isinstance(value, Tensor) or value.ndim == 0, "masked_fill takes one value. kinema.where takes many")
         return where(mask, value.to(self.dtype) if isinstance(value, Tensor) else value, self).to(self.dtype)
 
     def maximum(self, other: Tensor) -> Tensor:
-        return _extreme(self, other, self > other)
+        return _extreme(self, other, Tensor.gt)
 
     def minimum(self, other: Tensor) -> Tensor:
-        return _extreme(self, other, self < other)
+        return _extreme(self, other, Tensor.lt)
 
     def clamp(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
         require(min is not None or max is not None, "clamp needs a min or a max")
         low, high = -np.inf if min is None else min, np.inf if max is None else max
         if self.dtype in FLOATING and not isinstance(low, Tensor) and not isinstance(high, Tensor) and low <= high:
             return _engine.clamp(self, low, high)
-        for bound, passes in (min, Tensor.ge), (max, Tensor.le):
-            if bound is not None:
+        for bound, passes, extreme in (min, Tensor.ge, Tensor.maximum), (max, Tensor.le, Tensor.minimum):
+            if isinstance(bound, Tensor):
+                self = extreme(self, bound)
+            elif bound is not None:
                 self = where(passes(self, bound) | (self != self), self, bound)
         return self
 
@@ -486,9 +490,11 @@ def _mask(x: Tensor) -> Tensor:
     return x
 
 
-def _extreme(a: Tensor, b: Tensor, a_wins: Tensor) -> Tensor:
+def _extreme(a: Tensor, b: Tensor, beats: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     """A NaN wins, and a tie shares the gradient."""
-    winner = where(a_wins | (a != a), a, b)
+    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
+        raise TypeError("maximum and minimum take two tensors. clamp takes a number")
+    winner = where(beats(a, b) | (a != a), a, b)
     return _engine.straight_through(winner, where(a == b, (a + b) / 2, winner)) if winner.requires_grad else winner
 
 

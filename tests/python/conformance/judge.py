@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 import kinema
 
-from .ops import ALL, NEVER_TAKEN, Op, accepted_as
+from .ops import ALL, NEVER_TAKEN, Op
 
 # (relative, absolute): the defaults of torch.testing.assert_close.
 TOLERANCES = {
@@ -68,6 +68,8 @@ def results_in_torch(reference: Callable[..., Any], arguments: Any, upstream: li
     """The outputs, the inputs afterwards, and the gradients. `upstream` is filled by the first call."""
     args, kwargs = arguments
     outputs = tree_leaves(reference(*args, **kwargs))
+    if outputs[:1] and outputs[0] is NotImplemented:
+        raise TypeError("the operands are not supported")
     inputs = [x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor)]
     upstream += [torch.randn_like(y) if y.requires_grad else None for y in outputs[len(upstream) :]]
     for output, gradient in zip(outputs, upstream, strict=True):
@@ -148,8 +150,12 @@ def judge_error(op: Op, error: Any) -> str | None:
     args, kwargs = tree_map(in_kinema, arguments)
     try:
         op.function(*args, **kwargs)
-    except (kinema.InputError, IndexError, *([TypeError] if error.error_type is TypeError else [])):
+    except (kinema.InputError, IndexError):
         return None
-    if meaning := accepted_as(error.error_regex):
-        raise LeftOut(f"PyTorch's error is none here: {meaning}")
+    except TypeError:
+        if error.error_type in (TypeError, Exception):
+            return None
+        raise
+    if isinstance(sample.input, int) and error.error_type is Exception:
+        raise LeftOut("PyTorch refuses a number as the first operand, and Kinema takes it")
     return f"no error, expected: {error.error_regex}"

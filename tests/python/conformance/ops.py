@@ -1,7 +1,6 @@
 """The ops that Kinema shares with PyTorch, under OpInfo's names, and what is deliberately left out."""
 
 import operator
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -28,13 +27,6 @@ class Op:
 
 
 NEVER_TAKEN = ("out", "memory_format", "layout", "pin_memory", "requires_grad")
-
-# PyTorch's errors for inputs that have a meaning here, as a pattern for its message, and that meaning.
-ACCEPTED: dict[str, str] = {}
-
-
-def accepted_as(message: str) -> str | None:
-    return next((meaning for pattern, meaning in ACCEPTED.items() if re.search(pattern, message)), None)
 
 
 def methods(names: str, dtypes: tuple[str, ...] = ALL, lacks: tuple[str, ...] = ()) -> list[Op]:
