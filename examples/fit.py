@@ -2,9 +2,8 @@
 
 import sys
 
-import numpy as np
-
 import kinema
+import numpy as np
 from kinema import nn
 
 device = sys.argv[1] if len(sys.argv) > 1 else "auto"

@@ -10,13 +10,12 @@ import json
 from dataclasses import dataclass, fields
 from pathlib import Path
 
+import kinema
 import numpy as np
 from huggingface_hub import snapshot_download
-from tokenizers import Tokenizer
-
-import kinema
 from kinema import Tensor, nn
 from kinema.nn import functional as F
+from tokenizers import Tokenizer
 
 
 @dataclass

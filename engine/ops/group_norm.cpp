@@ -44,8 +44,8 @@ void group_norm_backward(Backward& b, const GroupNormOptions& options) {
 
 Tensor group_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, const GroupNormOptions& options) {
   const Device device = common_device("group_norm", {x, gain, bias});
-  require(x.rank() >= 2 && (x.dtype() == DType::f32 || is_half(x.dtype())),
-          "group_norm: expected f32, bf16 or f16 [batch, channels, ...], got ", x);
+  require(x.rank() >= 2 && x.shape().with(0, 1).product() > 0 && (x.dtype() == DType::f32 || is_half(x.dtype())),
+          "group_norm: expected f32, bf16 or f16 [batch, channels, ...] where only the batch may be empty, got ", x);
   const int64_t channels = x.size(1);
   require(options.groups > 0 && channels % options.groups == 0 && gain.shape() == Dims{channels} &&
               bias.shape() == gain.shape(),

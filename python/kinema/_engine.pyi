@@ -1,10 +1,9 @@
-from collections.abc import Sequence
 import enum
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import kinema._tensor
-
 
 version: str = '0.1.0'
 

@@ -3,12 +3,11 @@
 import copy
 import unittest
 
-import numpy as np
-from support import Test
-
 import kinema
+import numpy as np
 from kinema import nn
 from kinema.nn import functional as F
+from support import Test
 
 
 class Cuda(Test):

@@ -3,10 +3,9 @@
 import unittest
 
 import gpt2
+import kinema
 import torch
 from transformers import GPT2LMHeadModel
-
-import kinema
 
 NAME = "openai-community/gpt2"
 TEXT = (

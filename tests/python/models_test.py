@@ -3,12 +3,11 @@
 import signal
 import unittest
 
+import kinema
 import numpy as np
+from kinema import models
 from recipes import BUILD, DCAE, EGOALLO, GENMO, PRIOR, VPP, VQVAE, TrainerTest
 from support import Test, values
-
-import kinema
-from kinema import models
 
 CPU = {"machine.device": "cpu"}
 

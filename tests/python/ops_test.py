@@ -3,11 +3,10 @@
 import math
 import unittest
 
-import numpy as np
-from support import Test, values
-
 import kinema
+import numpy as np
 from kinema.nn import functional as F
+from support import Test, values
 
 
 class Corners(Test):
@@ -62,6 +61,8 @@ class Corners(Test):
         x = kinema.tensor([-big, 3])
         for result, want in (x.abs(), [big, 3]), (x.floor(), [-big, 3]), (F.relu(x), [0, 3]), (x[1:] ** 20, [3**20]):
             self.assertEqual((result.dtype, result.tolist()), (kinema.int64, want))
+        powers = kinema.tensor([3, 3, 2, -1]) ** kinema.tensor([39, 41, -1, -3])
+        self.assertEqual(powers.tolist(), [3**39, 3**41 - 2 * 2**64, 0, -1])
         with self.refused("no power -1"):
             x**-1
         with self.refused("no sign"):
@@ -73,6 +74,26 @@ class Corners(Test):
             x = (4 * kinema.randn(8, 50)).to(dtype)
             self.assert_same(x.softmax(1), x.to(kinema.float32).softmax(1).to(dtype))
             self.assert_same(x.logsumexp(1), x.to(kinema.float32).logsumexp(1).to(dtype))
+            for op in kinema.div, kinema.pow:
+                pair = [(0.5 + kinema.rand(shape)).to(dtype).requires_grad_() for shape in ((8, 50), (50,))]
+                wide = op(*(x.to(kinema.float32) for x in pair))
+                for got, want in zip(*(kinema.autograd.grad(y.sum(), pair) for y in (op(*pair), wide)), strict=True):
+                    self.assert_same(got, want)
+
+    def test_angles_of_any_size(self):
+        angles = np.array([1, 4e4, -3e9, 1e30, math.inf], np.float32)
+        with np.errstate(invalid="ignore"):
+            self.assert_close(kinema.tensor(angles).sin(), np.sin(angles))
+            self.assert_close(kinema.tensor(angles).cos(), np.cos(angles))
+
+    def test_entries_that_share_an_index_add_up(self):
+        source = kinema.tensor([[1.0, 2, 4]], requires_grad=True)
+        total = kinema.ones(1, 2).index_add(1, kinema.tensor([1, 0, 1]), source, alpha=2)
+        self.assert_same(total, [[5, 11]])
+        total.backward(kinema.tensor([[1.0, 3]]))
+        self.assert_same(source.grad, [[6, 2, 6]])
+        with self.refused("out of range"):
+            total.index_add(1, kinema.tensor([0, 1, 2]), source)
 
     def test_a_stride_that_the_kernels_cannot_count_is_refused(self):
         with self.refused("must be at most"):

@@ -2,10 +2,9 @@ import unittest
 from contextlib import AbstractContextManager
 from typing import Any
 
+import kinema
 import numpy as np
 import numpy.typing as npt
-
-import kinema
 
 
 def values(x: Any) -> npt.NDArray[Any]:

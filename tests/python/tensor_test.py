@@ -6,10 +6,9 @@ import pickle
 import unittest
 import weakref
 
+import kinema
 import numpy as np
 from support import Test
-
-import kinema
 
 
 class Sharing(Test):

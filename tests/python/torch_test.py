@@ -1,14 +1,16 @@
-"""Beside PyTorch: shared memory, the layers under its weights, and kinema.torch."""
+"""Beside PyTorch: shared memory, the layers under its weights, kinema.torch, and the judge of `./run conformance`."""
 
 import tempfile
 import unittest
 from pathlib import Path
 
-import torch
-from support import Test
-
 import kinema
 import kinema.torch
+import torch
+from conformance.__main__ import checks_of
+from conformance.ops import Op
+from support import Test
+from torch.testing._internal.common_methods_invocations import op_db
 
 LAYERS = [
     ("Linear", (5, 3), (2, 5)),
@@ -82,6 +84,22 @@ class BesidePyTorch(Test):
             self.assert_same(ours.state_dict()[name], buffer.numpy())
         (3 * vectors).sum().backward()
         self.assertTrue((z.grad == 3).all())
+
+
+class Conformance(unittest.TestCase):
+    def test_planted_faults_are_found(self):
+        (info,) = (info for info in op_db if info.full_name == "tanh")
+        planted = {
+            "values": lambda x: x.tanh() * 1.0001,
+            "gradients": lambda x: x.tanh().detach() + (x - x.detach()),
+        }
+        for kind, function in planted.items():
+            with self.subTest(kind):
+                checks = [check for check in checks_of(Op("tanh", function), info) if check[0] == kind]
+                self.assertTrue(any(check() for _, sample, check in checks if sample.input.dtype == torch.float32))
+        (info,) = (info for info in op_db if info.full_name == "narrow")
+        errors = [check() for kind, _, check in checks_of(Op("narrow", lambda x, *_: x), info) if kind == "errors"]
+        self.assertTrue(errors and all(errors))
 
 
 if __name__ == "__main__":

@@ -9,12 +9,11 @@ import threading
 import unittest
 from pathlib import Path
 
-import numpy as np
-from support import Test, values
-
 import kinema
+import numpy as np
 from kinema import nn
 from kinema.nn import functional as F
+from support import Test, values
 
 
 def network():

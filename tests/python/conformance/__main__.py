@@ -19,7 +19,8 @@ Check = tuple[str, Any, Callable[[], str | None]]
 
 
 def checks_of(op: Op, info: Any) -> Iterator[Check]:
-    judge = partial(judge_sample, op, info.op, is_pointwise=isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo))
+    is_pointwise = isinstance(info, UnaryUfuncInfo | BinaryUfuncInfo)
+    judge = partial(judge_sample, op, op.reference or info.op, is_pointwise=is_pointwise)
     for dtype in (getattr(torch, name) for name in ALL):
         if not info.supports_dtype(dtype, "cpu"):
             continue

@@ -2,12 +2,12 @@
 
 import inspect
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import kinema
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
-
-import kinema
 
 from .ops import ALL, NEVER_TAKEN, Op
 
@@ -90,19 +90,19 @@ def results_in_kinema(op: Op, arguments: Any, upstream: list[Any]) -> list[Any]:
     return [torch.from_dlpack(x.detach()) for x in (*outputs, *inputs, *gradients)]
 
 
-def is_close(got: Any, want: Any) -> Any:
-    relative, absolute = TOLERANCES[got.dtype]
+def is_close(op: Op, got: Any, want: Any) -> Any:
+    relative, absolute = op.tolerance if op.tolerance and got.dtype == torch.float32 else TOLERANCES[got.dtype]
     return torch.isclose(got.double(), want.double(), rtol=relative, atol=absolute, equal_nan=True)
 
 
-def compare(got: Any, want: Any, exact: Callable[[], Any], by_element: bool) -> str | None:
+def compare(op: Op, got: Any, want: Any, exact: Callable[[], Any], by_element: bool) -> str | None:
     """What is wrong with `got`, if anything. `exact` is PyTorch's result in float64."""
     if got.shape != want.shape or got.dtype != want.dtype:
         return f"{got.dtype} {list(got.shape)}, expected {want.dtype} {list(want.shape)}"
-    wrong = ~is_close(got, want) if got.is_floating_point() else got != want
+    wrong = ~is_close(op, got, want) if got.is_floating_point() else got != want
     if wrong.any() and got.is_floating_point():
         truth = exact().double()
-        wrong &= ~is_close(got, truth.to(got.dtype))
+        wrong &= ~is_close(op, got, truth.to(got.dtype))
         finite = truth.isfinite() & want.isfinite()
         if not by_element and finite.any():
             one_rounding = torch.finfo(got.dtype).eps / 2 * truth[finite].abs().max()
@@ -138,7 +138,7 @@ def judge_sample(op: Op, reference: Callable[..., Any], sample: Any, dtype: Any,
     if op.is_loss and wanted[0].element_size() == 2 and results[0].dtype == torch.float32:
         results[0] = results[0].to(wanted[0].dtype)
     for i, (got, want) in enumerate(zip(results, wanted, strict=True)):
-        if fault := compare(got, want, lambda i=i: exact_result(i), by_element=is_pointwise and i == 0):  # type: ignore[misc]
+        if fault := compare(op, got, want, partial(exact_result, i), by_element=is_pointwise and i == 0):
             return f"result {i}: {fault}"
     return None
 

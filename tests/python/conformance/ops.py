@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import kinema
+import torch
 from kinema import Tensor
 from kinema.nn import functional as F
 
@@ -24,9 +25,18 @@ class Op:
     lacks: tuple[str, ...] = ()  # arguments of PyTorch's, besides those that no op takes
     has_gradient: bool = True  # it has none if it writes in place
     is_loss: bool = False  # its result is float32 for 16-bit inputs
+    tolerance: tuple[float, float] | None = None  # in float32, where its OpInfo gives one of its own
+    reference: Callable[..., Any] | None = None  # in place of OpInfo's call
 
 
 NEVER_TAKEN = ("out", "memory_format", "layout", "pin_memory", "requires_grad")
+
+
+def fused_attention(query: Any, key: Any, value: Any, **options: Any) -> Any:
+    """PyTorch's fused kernel, which takes only four axes and dense rows. Its other path stores the scores in float32."""
+    batch = torch.broadcast_shapes(query.shape[:-2], key.shape[:-2])
+    heads = (x.expand(*batch, -1, -1).reshape(-1, batch[-1], *x.shape[-2:]).contiguous() for x in (query, key, value))
+    return torch.nn.functional.scaled_dot_product_attention(*heads, **options).reshape(*batch, query.size(-2), -1)
 
 
 def methods(names: str, dtypes: tuple[str, ...] = ALL, lacks: tuple[str, ...] = ()) -> list[Op]:
@@ -77,10 +87,18 @@ OPS = [
         FLOATS,
         lacks=("max_norm", "scale_grad_by_freq", "sparse"),
     ),
-    *layers("conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d", FUSED),
+    Op("nn.functional.conv3d", F.conv3d, FUSED, tolerance=(5e-6, 5e-5)),  # the tightest of several
+    *layers("conv1d conv2d conv_transpose1d conv_transpose2d conv_transpose3d", FUSED),
     *layers("max_pool1d max_pool2d max_pool3d", FUSED),
     *layers("interpolate.nearest interpolate.bilinear", FLOATS, lacks=("antialias",)),
     *layers("pixel_shuffle pixel_unshuffle", ALL),
-    *layers("scaled_dot_product_attention layer_norm rms_norm group_norm batch_norm dropout", FUSED),
+    Op(
+        "nn.functional.scaled_dot_product_attention",
+        F.scaled_dot_product_attention,
+        FUSED,
+        tolerance=(5e-6, 5e-5),
+        reference=fused_attention,
+    ),
+    *layers("layer_norm rms_norm group_norm batch_norm dropout", FUSED),
     *layers("mse_loss cross_entropy", FLOATS, is_loss=True),
 ]
