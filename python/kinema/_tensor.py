@@ -364,7 +364,9 @@ class Tensor(_engine.TensorBase):
         return _engine.isfinite(self)
 
     def masked_fill(self, mask: Tensor, value: Operand) -> Tensor:
-        require(not isinstance(value, Tensor) or value.ndim == 0, "masked_fill takes one value. kinema.where takes many")
+        require(
+            not isinstance(value, Tensor) or value.ndim == 0, "masked_fill takes one value. kinema.where takes many"
+        )
         return where(mask, value.to(self.dtype) if isinstance(value, Tensor) else value, self).to(self.dtype)
 
     def maximum(self, other: Tensor) -> Tensor:

@@ -71,7 +71,8 @@ class Sharing(Test):
 MASK = np.arange(20).reshape(4, 5) % 3 == 0
 INDICES = np.s_[
     1, -1, 1:, ::2, 5:2, None, ..., (), (..., 1), (0, None, slice(1, None, 3)), [2, 0], [-1], [],
-    (slice(None), [[0], [3]], [1, 4]), ([0, 2], slice(None), [1, 0]), (slice(None), MASK), np.array([True, False, True]),
+    (slice(None), [[0], [3]], [1, 4]), ([0, 2], slice(None), [1, 0]), (slice(None), MASK),
+    np.array([True, False, True]),
 ]  # fmt: skip
 
 

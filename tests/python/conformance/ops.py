@@ -33,7 +33,7 @@ NEVER_TAKEN = ("out", "memory_format", "layout", "pin_memory", "requires_grad")
 
 
 def fused_attention(query: Any, key: Any, value: Any, **options: Any) -> Any:
-    """PyTorch's fused kernel, which takes only four axes and dense rows. Its other path stores the scores in float32."""
+    """PyTorch's fused kernel, which needs four axes and dense rows. Its other path stores the scores in float32."""
     batch = torch.broadcast_shapes(query.shape[:-2], key.shape[:-2])
     heads = (x.expand(*batch, -1, -1).reshape(-1, batch[-1], *x.shape[-2:]).contiguous() for x in (query, key, value))
     return torch.nn.functional.scaled_dot_product_attention(*heads, **options).reshape(*batch, query.size(-2), -1)
