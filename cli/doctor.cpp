@@ -38,6 +38,15 @@ std::string state_of_nccl() {
   return dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL) != nullptr ? "loads" : concat("one GPU a job: ", dlerror());
 }
 
+std::string state_of_cudnn() {
+  const char* chosen = std::getenv("KINEMA_CUDNN_LIBRARY");
+  void* library = dlopen(chosen != nullptr ? chosen : "libcudnn.so.9", RTLD_NOW | RTLD_LOCAL);
+  void* version = library != nullptr ? dlsym(library, "cudnnGetVersion") : nullptr;
+  if (version == nullptr) return concat("our kernels take every shape: ", dlerror());
+  const size_t number = reinterpret_cast<size_t (*)()>(version)();
+  return concat(number / 10000, '.', number / 100 % 100, '.', number % 100);
+}
+
 bool examine(const std::string& device_word) {
   show("kinema", concat(KINEMA_VERSION, ", commit ", kCommit));
   show("cpu", concat(describe(Device::cpu()), ", ", kernels::cpu_threads(), " threads"));
@@ -47,7 +56,8 @@ bool examine(const std::string& device_word) {
     show("cuda", "none: " + why_no_cuda());
   } else {
     show("cuda", concat(cuda_device_count(), " GPU(s), through ", cuda_library_path()));
-    if (device != Device::cpu()) show(to_string(device), describe(device));
+    if (device != Device::cpu()) show("gpu", describe(device));
+    show("cudnn", state_of_cudnn());
     show("nccl", state_of_nccl());
   }
   std::string libraries;

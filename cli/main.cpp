@@ -19,7 +19,7 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
   std::string first, second, prefix, device = "auto";
   CompareOptions comparison;
-  double seconds = 10;
+  double seconds = 60;
 
   CLI::App* inspecting = app.add_subcommand("inspect", "List a checkpoint, or any file of tensors");
   inspecting->add_option("PATH", first)->required();
@@ -40,7 +40,7 @@ int run(int argc, char** argv) {
   CLI::App* doctor = app.add_subcommand("doctor", "Report and check this machine, or a configuration's files");
   doctor->footer("kinema doctor CONFIG.toml [the flags of `train`] checks the pretrained files that a run needs.");
   doctor->add_option("--device", device, "To check: auto, cpu, cuda or cuda:N");
-  doctor->add_option("--seconds", seconds, "After which to give up; 10 by default")->check(CLI::Range(0.0, 1e6));
+  doctor->add_option("--seconds", seconds, "After which to give up; 60 by default")->check(CLI::Range(0.0, 1e6));
 
   try {
     app.parse(argc, argv);

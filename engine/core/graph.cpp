@@ -1,5 +1,7 @@
 #include "engine/core/graph.h"
 
+#include <algorithm>
+
 #include "engine/core/launch.h"
 #include "engine/core/precision.h"
 #include "engine/core/stream.h"

@@ -1,5 +1,6 @@
 #include "engine/core/graphed.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "engine/core/graph.h"

@@ -1,5 +1,6 @@
 #include "models/egoallo/diffusion.h"
 
+#include <algorithm>
 #include <numbers>
 
 #include "engine/core/random.h"

@@ -212,6 +212,82 @@ class Tensor(_engine.TensorBase):
         sums = _engine.segment_sum(rows[None, ..., None].flatten(2), _indexing.as_vector(index)[None], len(target))
         return self.add(sums.reshape(target.shape).movedim(0, dim), alpha=alpha).to(self.dtype)
 
+    # Arithmetic
+
+    def add(self, other: Operand, *, alpha: float = 1) -> Tensor:
+        return _with_multiple(_engine.add, self, other, alpha)
+
+    def sub(self, other: Operand, *, alpha: float = 1) -> Tensor:
+        return _with_multiple(_engine.sub, self, other, alpha)
+
+    def mul(self, other: Operand) -> Tensor:
+        return _binary(_engine.mul, self, other)
+
+    def div(self, other: Operand) -> Tensor:
+        return _binary(_engine.div, self, other)
+
+    def pow(self, exponent: Operand) -> Tensor:
+        return _binary(_engine.pow, self, exponent)
+
+    def neg(self) -> Tensor:
+        return _engine.neg(self)
+
+    def abs(self) -> Tensor:
+        return _engine.abs(self)
+
+    def matmul(self, other: Tensor) -> Tensor:
+        return _engine.matmul(self, other)
+
+    def __add__(self, other: Operand) -> Tensor:
+        return self.add(other)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return self.sub(other)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return self.mul(other)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return self.div(other)
+
+    __radd__, __rmul__, __pow__, __neg__, __abs__, __matmul__ = add, mul, pow, neg, abs, matmul
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return _binary(_engine.sub, other, self)
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return _binary(_engine.div, other, self)
+
+    def __rpow__(self, other: Operand) -> Tensor:
+        return _binary(_engine.pow, other, self)
+
+    def lerp(self, end: Tensor, weight: Operand) -> Tensor:
+        return _engine.lerp(self, end, _operand(weight, self))
+
+    def floor(self) -> Tensor:
+        return _engine.floor(self)
+
+    def exp(self) -> Tensor:
+        return _engine.exp(self)
+
+    def log(self) -> Tensor:
+        return _engine.log(self)
+
+    def sqrt(self) -> Tensor:
+        return _engine.sqrt(self)
+
+    def sin(self) -> Tensor:
+        return _engine.sin(self)
+
+    def cos(self) -> Tensor:
+        return _engine.cos(self)
+
+    def tanh(self) -> Tensor:
+        return _engine.tanh(self)
+
+    def sigmoid(self) -> Tensor:
+        return _engine.sigmoid(self)
+
     # In place. These are not recorded, so they take tensors of a graph only under no_grad.
 
     def copy_(self: Self, source: Operand) -> Self:
@@ -253,72 +329,6 @@ class Tensor(_engine.TensorBase):
 
     def __itruediv__(self, other: Operand) -> Tensor:
         return self._update(self / other)
-
-    # Arithmetic
-
-    def add(self, other: Operand, *, alpha: float = 1) -> Tensor:
-        return _with_multiple(_engine.add, self, other, alpha)
-
-    def sub(self, other: Operand, *, alpha: float = 1) -> Tensor:
-        return _with_multiple(_engine.sub, self, other, alpha)
-
-    def mul(self, other: Operand) -> Tensor:
-        return _binary(_engine.mul, self, other)
-
-    def div(self, other: Operand) -> Tensor:
-        return _binary(_engine.div, self, other)
-
-    def pow(self, exponent: Operand) -> Tensor:
-        return _binary(_engine.pow, self, exponent)
-
-    def neg(self) -> Tensor:
-        return _engine.neg(self)
-
-    def abs(self) -> Tensor:
-        return _engine.abs(self)
-
-    def matmul(self, other: Tensor) -> Tensor:
-        return _engine.matmul(self, other)
-
-    __add__ = __radd__ = add
-    __mul__ = __rmul__ = mul
-    __sub__, __truediv__, __pow__, __neg__, __abs__, __matmul__ = sub, div, pow, neg, abs, matmul
-
-    def __rsub__(self, other: Operand) -> Tensor:
-        return _binary(_engine.sub, other, self)
-
-    def __rtruediv__(self, other: Operand) -> Tensor:
-        return _binary(_engine.div, other, self)
-
-    def __rpow__(self, other: Operand) -> Tensor:
-        return _binary(_engine.pow, other, self)
-
-    def lerp(self, end: Tensor, weight: Operand) -> Tensor:
-        return _engine.lerp(self, end, _operand(weight, self))
-
-    def floor(self) -> Tensor:
-        return _engine.floor(self)
-
-    def exp(self) -> Tensor:
-        return _engine.exp(self)
-
-    def log(self) -> Tensor:
-        return _engine.log(self)
-
-    def sqrt(self) -> Tensor:
-        return _engine.sqrt(self)
-
-    def sin(self) -> Tensor:
-        return _engine.sin(self)
-
-    def cos(self) -> Tensor:
-        return _engine.cos(self)
-
-    def tanh(self) -> Tensor:
-        return _engine.tanh(self)
-
-    def sigmoid(self) -> Tensor:
-        return _engine.sigmoid(self)
 
     # Comparing and choosing
 
@@ -423,7 +433,7 @@ class Tensor(_engine.TensorBase):
 
 _engine.set_tensor_class(Tensor)
 
-_OPERANDS = (Tensor, numbers.Real, np.bool_)
+_OPERANDS: tuple[type[Any], ...] = (Tensor, numbers.Real, np.bool_)
 
 
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:

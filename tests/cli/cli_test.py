@@ -120,7 +120,7 @@ class Files(ToolTest):
         before = sorted(self.folder.iterdir())
         for name in [*bad, "other.zip", "folder", "absent"]:
             for line in (f"inspect {name}", f"convert {name} out.pt", f"compare good {name}"):
-                self.assertRegex(self.kinema(line, 2), f"^kinema: (cannot read )?{name}")
+                self.assertRegex(self.kinema(line, 2), f"^kinema: (cannot (open|read) )?{name}")
         self.assertEqual(sorted(self.folder.iterdir()), before)
         self.assertEqual((self.folder / "out.pt").read_text(), "earlier")
 
@@ -257,7 +257,7 @@ class Doctor(ToolTest):
         }.items():
             (self.folder / "some.toml").write_text(text)
             self.assert_has(self.kinema("doctor some.toml", 2), "some.toml", message)
-        self.assertIn("cannot read absent.toml", self.kinema("doctor absent.toml", 2))
+        self.assertIn("cannot open absent.toml", self.kinema("doctor absent.toml", 2))
 
 
 if __name__ == "__main__":

@@ -151,7 +151,7 @@ class Archive(OutsideTest):
         self.assertNotIn(str(BUILD), (prefix / "lib/cmake/kinema/kinema-config.cmake").read_text())
 
         with self.subTest("a trainer"):
-            log = self.call(prefix / "bin/kinema-vqvae", *"train tiny --out run --steps 100 --device cpu".split())
+            log = self.call(prefix / "bin/kinema-vqvae", "train", "tiny", "--out=run", "--steps=100", "--device=cpu")
             self.assertIn(f"{prefix}/share/kinema/configs/vqvae/tiny.toml", log)
             rows = [json.loads(line) for line in (self.folder / "run/metrics.jsonl").read_text().splitlines()]
             losses = [row["loss"] for row in rows if "loss" in row]
@@ -189,6 +189,7 @@ class Fetched(OutsideTest):
         )
         self.call(*configure, "-B", "fetching", f"-DKINEMA_URL=file://{self.repository()}")
 
+        # ccache knows these sources only from a build folder beside them, which has to wait until they are fetched.
         sources = self.folder / "fetching/_deps/kinema-src"
         self.share_cache(sources)
         self.call(*configure, "-B", sources / "build", f"-DFETCHCONTENT_SOURCE_DIR_KINEMA={sources}", "-DKINEMA_URL=-")

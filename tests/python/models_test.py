@@ -16,7 +16,7 @@ def as_bytes(clips):
     return (clips.clamp(0, 1) * 255 + 0.5).to(kinema.uint8).movedim(1, -1)
 
 
-class Models(TrainerTest, Test):
+class Models(Test, TrainerTest):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
@@ -36,6 +36,7 @@ class Models(TrainerTest, Test):
                 self.assert_same(got[name], want[name])
 
     def test_videogpt_samples_and_the_vqvae_decodes_them(self):
+        self.succeed(self.command(PRIOR, self.root / PRIOR.name, "--steps 1"))  # on the VQ-VAE's clips
         prior = models.VideoGPT(self.first_run(PRIOR), CPU)
         clips = prior.sample(3, temperature=0.7, seed=5)
         want = self.written_by(PRIOR, "sample", "clips.npy", "sample.count=3", "sample.temperature=0.7", "train.seed=5")

@@ -19,7 +19,7 @@ def declarations(stub):
 
 class Package(unittest.TestCase):
     def test_the_stub_is_that_of_the_built_module(self):
-        command = [sys.executable, "-B", "-m", "nanobind.stubgen", "-q", "-D", "-m", "kinema._engine", "-o"]
+        command = [sys.executable, "-B", "-m", "nanobind.stubgen", "-q", "-D", "-P", "-m", "kinema._engine", "-o"]
         with tempfile.TemporaryDirectory() as folder:
             fresh = Path(folder, STUB.name)
             subprocess.run([*command, fresh], check=True)
