@@ -118,7 +118,8 @@ __global__ void __launch_bounds__(kBlock) max_pool_kernel(Span y, Winners winner
   if (winners.data != nullptr) winners.store(place.offset, winner, place.count);
 }
 
-__global__ void __launch_bounds__(kBlock, 4) max_pool_backward_kernel(Span dx, Span dy, Winners winners, Windows windows) {
+__global__ void __launch_bounds__(kBlock, 4)
+    max_pool_backward_kernel(Span dx, Span dy, Winners winners, Windows windows) {
   const Windows::Place place = windows.place();
   if (place.count == 0) return;
   Pack sum = 0;
