@@ -29,7 +29,9 @@ Tensor as_bytes(const Tensor& pixels, const float* table) {
 
 Tensor as_floats(const Tensor& bytes, const Tensor& table) {
   const Tensor rows = bytes.as_strided({bytes.numel() / kColours, kColours}, {kColours, 1}, bytes.offset());
-  const Tensor entries = rows.to(DType::i64) * kColours + arange(kColours, bytes.device());
+  const Tensor entries = rows.to(DType::i64) * kColours;
+  for (int colour = 1; colour < kColours; ++colour)
+    entries.select(1, colour).add_(full({}, colour, DType::i64, bytes.device()));
   return index_select(table.flatten(), 0, entries).as_strided(bytes.shape(), bytes.strides(), 0);
 }
 

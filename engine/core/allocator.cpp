@@ -81,6 +81,7 @@ bool CachingAllocator::add_segment(int64_t bytes, const Pool& pool) {
   void* data = take_from_system(size);
   const bool is_recording = set_aside_.contains(pool.first);  // nothing may be returned then
   if (data == nullptr && !is_recording) {
+    ++shortages_;
     return_free_segments();
     data = take_from_system(size = bytes);
   }
@@ -160,6 +161,11 @@ bool CachingAllocator::is_set_aside(kernels::StreamHandle stream) const {
 void CachingAllocator::take_back(kernels::StreamHandle stream) noexcept {
   const std::lock_guard lock(mutex_);
   set_aside_.erase(stream);
+}
+
+int64_t CachingAllocator::shortages() const {
+  const std::lock_guard lock(mutex_);
+  return shortages_;
 }
 
 void CachingAllocator::release_cache() {

@@ -40,6 +40,9 @@ class CachingAllocator {
   bool is_set_aside(kernels::StreamHandle stream) const;
   void take_back(kernels::StreamHandle stream) noexcept;
 
+  /// How often it has had to return free segments to make room, which it cannot do while a graph is recorded.
+  int64_t shortages() const;
+
   bool is_caching() const { return caching_; }
   void release_cache();
   MemoryStats stats() const;
@@ -75,6 +78,7 @@ class CachingAllocator {
   bool caching_;
   mutable std::mutex mutex_;
   std::set<kernels::StreamHandle> set_aside_;
+  int64_t shortages_ = 0;
   Pieces pieces_;
   std::map<std::tuple<Pool, int64_t, char*>, int64_t> gaps_;  ///< their sizes, by pool, segment and address
   MemoryStats stats_;

@@ -49,12 +49,15 @@ StateDict Graphed::operator()(const Function& function, const StateDict& inputs,
   has_replayed_ = on_every_rank(is_allowed && graph_ && recorded_ == signature);
   if (has_replayed_) return replay(inputs);
 
+  const CachingAllocator& allocator = device_state(device_).allocator;
   const uint64_t contacts = host_contacts();
+  const int64_t shortages = allocator.shortages();
   StateDict outputs = function(inputs);
+  if (allocator.shortages() != shortages && signature != recorded_) too_large_ = signature;
   const bool is_plain = std::all_of(inputs.begin(), inputs.end(), [&](const StateDict::Entry& input) {
     return input.second.device() == device_ && !input.second.requires_grad();
   });
-  if (on_every_rank(is_allowed && repeats && is_plain && host_contacts() == contacts)) {
+  if (on_every_rank(is_allowed && repeats && is_plain && host_contacts() == contacts && signature != too_large_)) {
     record(function, inputs);
     recorded_ = signature;
   }
@@ -65,7 +68,12 @@ void Graphed::record(const Function& function, const StateDict& inputs) {
   graph_.reset();
   outputs_ = {};
   inputs_ = copies_of(inputs);
-  graph_ = std::make_unique<Graph>(device_, [&] { outputs_ = function(inputs_); });
+  try {
+    graph_ = std::make_unique<Graph>(device_, [&] { outputs_ = function(inputs_); });
+  } catch (const OutOfMemory& error) {
+    fail<OutOfMemory>(error.what(),
+                      ". It did fit before it was recorded as a graph, which machine.graphs=false turns off");
+  }
 }
 
 StateDict Graphed::replay(const StateDict& inputs) const {

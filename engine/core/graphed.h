@@ -39,8 +39,8 @@ class Graphed {
   Device device_;
   dist::Communicator* group_;
   bool has_replayed_ = false;
-  std::string latest_, recorded_;  ///< the signatures of two calls
-  StateDict inputs_, outputs_;     ///< where the graph reads and writes
+  std::string latest_, recorded_, too_large_;  ///< the signatures of calls
+  StateDict inputs_, outputs_;                 ///< where the graph reads and writes
   std::unique_ptr<Graph> graph_;
 };
 

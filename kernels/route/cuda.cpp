@@ -1,6 +1,7 @@
 #include "kernels/route/cuda.h"
 
 #include <atomic>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
@@ -103,13 +104,22 @@ class Search {
       const Route route = take(position);
       if (!route.plan) continue;
       if (timed++ == 0) least = trial().seconds(nullptr);
-      if (const double seconds = trial().seconds(&*route.plan); seconds < least) {
+      if (const double seconds = seconds_of(*route.plan); seconds < least) {
         best = route;
         least = seconds;
       }
       if (engines().is_compiled(position)) break;  // each takes longer to build than all the rest to time
     }
     return best;
+  }
+
+  double seconds_of(const cudnn::Plan& plan) {
+    try {
+      return trial().seconds(&plan);
+    } catch (const cudnn::Failure& failure) {
+      note(concat(failure.what(), ", so one of its engines is passed over"));
+      return INFINITY;
+    }
   }
 
   const cudnn::Engines& engines() {

@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <map>
 
+#include "kernels/route/cuda.h"
+
 namespace kinema::kernels::cuda::cudnn {
 namespace {
 
@@ -55,11 +57,16 @@ const Library& library() {
   return *instance;
 }
 
-void check(cudnnStatus_t status, const char* action) {
+void check(cudnnStatus_t status, const char* action, bool may_refuse = true) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   const int category = CUDNN_STATUS_CATEGORY(status);
+  const bool is_installed_badly = status == CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER ||
+                                  status == CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDART ||
+                                  status == CUDNN_STATUS_NOT_SUPPORTED_RUNTIME_PREREQUISITE_MISSING ||
+                                  status == CUDNN_STATUS_NOT_SUPPORTED_SUBLIBRARY_UNAVAILABLE;
   throw Failure(concat("cuDNN failed to ", action, ": ", library().cudnnGetErrorString(status)),
-                category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM);
+                may_refuse && !is_installed_badly &&
+                    (category == CUDNN_STATUS_NOT_SUPPORTED || category == CUDNN_STATUS_BAD_PARAM));
 }
 
 /// One for each device, kept until the process ends.
@@ -67,7 +74,7 @@ cudnnHandle_t handle_of(const Context& context) {
   static auto* const handles = new std::map<int, cudnnHandle_t>;
   if (!handles->contains(context.device)) {
     cudnnHandle_t handle = nullptr;
-    check(library().cudnnCreate(&handle), "start");
+    check(library().cudnnCreate(&handle), "start", /*may_refuse=*/false);
     handles->emplace(context.device, handle);
   }
   return handles->at(context.device);
@@ -174,8 +181,8 @@ void Plan::run(const Context& context, const std::vector<void*>& addresses) cons
                                                                 {CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, present},
                                                                 {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, workspace}});
   cudnnHandle_t handle = handle_of(context);
-  check(library().cudnnSetStream(handle, stream_of(context)), "take a stream");
-  check(library().cudnnBackendExecute(handle, plan_.get(), pack.get()), "run a plan");
+  check(library().cudnnSetStream(handle, stream_of(context)), "take a stream", /*may_refuse=*/false);
+  check(library().cudnnBackendExecute(handle, plan_.get(), pack.get()), "run a plan", /*may_refuse=*/false);
 }
 
 Engines::Engines(const Context& context, const std::vector<Descriptor>& operations, bool needs_f32)
@@ -202,7 +209,7 @@ std::optional<Plan> Engines::plan(int position) const {
                       {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, engines_[position].configuration}}});
     if (plan.workspace_bytes() <= kMostWorkspace) return plan;
   } catch (const Failure& failure) {
-    if (!failure.is_refusal) throw;
+    if (!failure.is_refusal) note(concat(failure.what(), ", so one of its engines is passed over"));
   }
   return std::nullopt;
 }

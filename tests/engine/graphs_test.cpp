@@ -114,6 +114,18 @@ TEST(Graphed, GivesItsMemoryUpRatherThanRunOut) {
   for (const bool expected : {false, true}) EXPECT_EQ(replays(), expected);
 }
 
+TEST(Graphed, DoesNotRecordWhatFitsOnlyByReturningMemory) {
+  if (std::getenv("KINEMA_SIM_MEMORY") == nullptr) GTEST_SKIP() << "it needs a GPU with 12 MiB";
+  const auto growing = [](const StateDict& inputs) {
+    for (const int64_t mebibytes : {5, 7}) empty({mebibytes << 20}, DType::u8, test_device()).narrow(0, 0, 1).fill_(1);
+    return inputs;
+  };
+  const StateDict inputs{{"x", tensor_of({7})}};
+  Graphed graphed(test_device());
+  for (int call = 0; call < 4; ++call) EXPECT_EQ(graphed(growing, inputs).at("x").item(), 7);
+  EXPECT_FALSE(graphed.has_replayed());
+}
+
 TEST(Uploader, ABatchLastsUntilItsUsersAreDone) {
   Uploader upload(test_device());
   const Tensor total = tensor_of({0});

@@ -120,7 +120,12 @@ class Mpi(Parallel):
 class SimulatedGpus(Parallel):
     def check(self, more):
         simulator = {"LD_PRELOAD": str(BUILD / "lib/libkinema_sim.so"), "KINEMA_SIM_DEVICES": "2"}
-        self.assert_two_ranks_agree("--devices 2 machine.device=cuda" + more, **simulator)
+        for recipe in CHOSEN:
+            reports = self.new_run().parent
+            simulator["KINEMA_SIM_REPORT"] = str(reports / "%p.json")
+            self.assert_two_ranks_agree("--devices 2 machine.device=cuda" + more, recipes=[recipe], **simulator)
+            replays = [json.loads(report.read_text())["graph_launches"] for report in reports.glob("*.json")]
+            self.assertEqual(sum(count > 0 for count in replays), 2, f"{recipe.name}: each rank has a graph")
 
     # Both keep the memory pool: without it every free waits for the GPU, which would hide a race between streams.
     def test_two_ranks_over_nccl(self):

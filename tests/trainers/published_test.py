@@ -1,5 +1,5 @@
-"""A step of every published configuration at its published batch, on simulated GPUs that run only the first and last
-blocks of each launch. It prints the rows of the table in docs/performance.md."""
+"""Every published configuration at its published batch, on a simulated H100 that leaves most of the arithmetic out. It
+prints the rows of the table in docs/performance.md."""
 
 import json
 import re
@@ -8,11 +8,9 @@ from pathlib import Path
 
 from recipes import BUILD, CHOSEN, DCAE, TrainerTest
 
-LIMIT = 80e9
+MEMORY = 80 * 10**9
 DCAE_GPUS = 8  # in the authors' launch command, whose whole batch the configurations have
-COUNTS = (
-    r"at batch (\d+) in (\w+): (\S+) TFLOP.* (\d+) kernel calls.*least (\S+) GB.*peaks, (\S+) ms, (\d+%).* and (\d+%)"
-)
+COUNTS = r"at batch (\d+) in (\w+): (\S+) TFLOP.*least (\S+) GB.*peaks, (\S+) ms, (\d+%).* and (\d+%)"
 
 
 def published(recipe):
@@ -27,36 +25,44 @@ def settings(recipe, config):
 
 
 class Steps(TrainerTest):
-    def step(self, program, given, **environment):
-        """Its peak memory, with the kernels' workspace."""
+    def bench(self, program, given, steps, **environment):
+        """Its figures, and the simulator's."""
+        report = self.new_run().with_name("report.json")
         output = self.succeed(
-            [program, "bench", *given, "--device", "cuda", "--steps", "0", "--json"],
+            [program, "bench", *given, "--device", "cuda", "--steps", str(steps), "--json"],
             LD_PRELOAD=str(BUILD / "lib/libkinema_sim.so"),
-            KINEMA_ALLOCATOR="direct",
-            KINEMA_CUDNN_CHECK="off",
             KINEMA_SIM_ENDS_ONLY="1",
             KINEMA_SIM_GPU="h100",
+            KINEMA_SIM_MEMORY=str(MEMORY),
+            KINEMA_SIM_REPORT=str(report),
             **environment,
         )
-        peak = json.loads(output.splitlines()[-1])["peak_bytes"]
-        self.assertLess(peak, LIMIT)
-        return peak
+        return json.loads(output.splitlines()[-1]) | json.loads(report.read_text())
 
-    def tabulate(self, program, given, **environment):
-        peak = self.step(program, given, **environment)
-        counts = re.findall(COUNTS, self.succeed([program, "describe", *given]), re.DOTALL)[0]
-        print("", given[0], *counts, f"{peak / 1e9:.1f}", "", sep=" | ", flush=True)
+    def check_launches(self, program, given, **environment):
+        """Without the pool, each tensor has bounds of its own, and what no block wrote is zero."""
+        environment |= {"KINEMA_ALLOCATOR": "direct", "KINEMA_CUDNN_CHECK": "off", "KINEMA_SIM_SKIP": "repeats"}
+        self.bench(program, given, 0, **environment)
 
-    def test_every_launch_is_legal_and_memory_fits(self):
+    def check_graph(self, program, given):
+        figures = self.bench(program, given, 1, KINEMA_CUDA_CUDNN="off", KINEMA_SIM_SKIP="all")
+        self.assertEqual(figures["graph_launches"], 1)
+        batch, precision, *counts = re.findall(COUNTS, self.succeed([program, "describe", *given]), re.DOTALL)[0]
+        row = [given[0], batch, precision, figures["graph_work"], *counts, f"{figures['peak_bytes'] / 1e9:.1f}"]
+        print("", *row, "", sep=" | ", flush=True)
+
+    def test_every_launch_is_legal_and_the_graph_fits(self):
         for recipe in CHOSEN:
             program = str(BUILD / f"bin/kinema-{recipe.name}")
             for config in published(recipe):
                 with self.subTest(config):
-                    self.tabulate(program, settings(recipe, config))
+                    self.check_launches(program, settings(recipe, config))
+                    self.check_graph(program, settings(recipe, config))
             # Then the kernels that those runs did not choose.
             given = [*settings(recipe, published(recipe)[0]), "--precision", "bf16"]
-            self.tabulate(program, given, KINEMA_CUDA_CUDNN="off")
-            self.step(program, given, KINEMA_CUDA_CUDNN="off", KINEMA_CUDA_HOPPER="off")
+            self.check_graph(program, given)
+            for hopper in ({}, {"KINEMA_CUDA_HOPPER": "off"}):
+                self.check_launches(program, given, KINEMA_CUDA_CUDNN="off", **hopper)
 
 
 if __name__ == "__main__":

@@ -148,8 +148,12 @@ StateDict DcaeRecipe::random_batch(int64_t size) const {
   return {{"video", random_uniform("video", shape).movedim(-1, 2)}};
 }
 
+StateDict DcaeRecipe::to_device(const StateDict& batch) const {
+  frames.report();  // here, since a step that has become a graph runs none of our code
+  return Recipe::to_device(batch);
+}
+
 StateDict DcaeRecipe::forward_in(const Phase& phase, const StateDict& batch) const {
-  frames.report();
   const Tensor video = batch.at("video").flatten(0, 1);
   // At once, and not when that phase begins.
   if (loss.discriminator && disc_start_iter_ < loop.steps) {

@@ -16,6 +16,7 @@ class DcaeRecipe : public Recipe {
   StateDict random_batch(int64_t size) const override;
 
   StateDict forward(const StateDict& batch) const override;
+  StateDict to_device(const StateDict& batch) const override;
   StateDict forward_in(const Phase& phase, const StateDict& batch) const override;
   double rate_factor(int64_t done) const override;
   /// The adversarial phase gives up some L1 for sharpness, which only LPIPS sees.

@@ -152,9 +152,10 @@ void Device::write_report() const {
   const std::string report =
       text("{\n  \"version\": 1,\n  \"gpu\": ", quoted(properties.name), ",\n  \"launches\": ", launches,
            ",\n  \"matmuls\": ", calls.matmuls, ",\n  \"cudnn_executions\": ", calls.cudnn_executions,
-           ",\n  \"graph_launches\": ", calls.graph_launches, ",\n  \"allocations\": ", calls.allocations,
-           ",\n  \"synchronisations\": ", calls.synchronisations, ",\n  \"kernels\": {", kernels,
-           "\n  },\n  \"counts\": {", Counter::describe_all(), "\n  },\n  \"registered\": [", registered, "\n  ]\n}\n");
+           ",\n  \"graph_launches\": ", calls.graph_launches, ",\n  \"graph_work\": ", calls.graph_work,
+           ",\n  \"allocations\": ", calls.allocations, ",\n  \"synchronisations\": ", calls.synchronisations,
+           ",\n  \"kernels\": {", kernels, "\n  },\n  \"counts\": {", Counter::describe_all(),
+           "\n  },\n  \"registered\": [", registered, "\n  ]\n}\n");
   FILE* file = std::fopen(path.c_str(), "w");
   if (!file || std::fputs(report.c_str(), file) < 0 || std::fclose(file) != 0) {
     fault(text("cannot write KINEMA_SIM_REPORT to ", path, ": ", std::strerror(errno)));

@@ -99,7 +99,8 @@ class Device {
   std::unordered_set<cudaEvent_t> events;
   /// For the report. Waiting for an event is no synchronisation here: it may be long past.
   struct {
-    uint64_t matmuls = 0, cudnn_executions = 0, graph_launches = 0, allocations = 0, synchronisations = 0;
+    uint64_t matmuls = 0, cudnn_executions = 0, graph_launches = 0, graph_work = 0, allocations = 0,
+             synchronisations = 0;
   } calls;
 
  private:

@@ -231,6 +231,7 @@ KINEMA_EXPORT cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream
     if (!executables.contains(executable)) fault(text("bad graph: it was destroyed or never made\n  in ", __func__));
     if (place_of(stream).capture != nullptr) refuse("a graph is launched into a captured stream", __func__);
     ++device->calls.graph_launches;
+    device->calls.graph_work = std::ranges::count(executable->steps, GraphStep::kWork, &GraphStep::kind);
   }
   executable->branches[0] = stream;
   cudaStreamWaitEvent(stream, executable->end);

@@ -2,6 +2,7 @@
 #include <cuda_occupancy.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <unordered_set>
 
@@ -83,6 +84,14 @@ bool is_repeat(const Kernel& kernel, const Launch& launch, const Memory& memory)
   return !seen.insert(std::move(key)).second;
 }
 
+bool is_skipped(const Kernel& kernel, const Launch& launch, const Memory& memory) {
+  const char* setting = std::getenv("KINEMA_SIM_SKIP");
+  if (setting == nullptr) return false;
+  const std::string_view which = setting;
+  if (which != "repeats" && which != "all") fault(text("KINEMA_SIM_SKIP is '", setting, "'; expected repeats or all"));
+  return which == "all" || is_repeat(kernel, launch, memory);
+}
+
 cudaError_t launch(const void* handle, const Configuration& how, void** arguments) {
   const auto device = Device::get();
   Kernel& kernel = device->registry.kernel(handle);
@@ -102,8 +111,8 @@ cudaError_t launch(const void* handle, const Configuration& how, void** argument
   submit(kernel.name.c_str(), how.stream, [&kernel, launch = std::move(launch)](cudaStream_t stream) mutable {
     const auto locked = Device::get();
     ++kernel.launches;
-    if (launch.ends_only && is_repeat(kernel, launch, locked->memory)) return;
     launch.is_counted = is_switched_on("KINEMA_SIM_COUNT");  // for a graph, when it runs
+    if (is_skipped(kernel, launch, locked->memory)) return;
     locked->operate(kernel.name.c_str(), stream,
                     [&] { Block(*kernel.program, launch, locked->memory, locked->timeline).run_grid(); });
   });
