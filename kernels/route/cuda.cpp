@@ -69,7 +69,7 @@ class Search {
       : context_(context), task_(task), views_(views), name_(name) {}
 
   Route take(int choice) {
-    const std::optional<cudnn::Plan> plan = choice != kOwnKernels ? engines().plan(choice) : std::nullopt;
+    const std::optional<cudnn::Plan> plan = choice != kOwnKernels ? plan_at(choice) : std::nullopt;
     return {plan ? choice : kOwnKernels, plan};
   }
 
@@ -113,11 +113,25 @@ class Search {
     return best;
   }
 
+  static void pass_over(const cudnn::Failure& failure) {
+    note(concat(failure.what(), ", so that engine is passed over"));
+  }
+
+  std::optional<cudnn::Plan> plan_at(int position) {
+    const cudnn::Engines& all = engines();
+    try {
+      return all.plan(position);
+    } catch (const cudnn::Failure& failure) {
+      pass_over(failure);
+      return std::nullopt;
+    }
+  }
+
   double seconds_of(const cudnn::Plan& plan) {
     try {
       return trial().seconds(&plan);
     } catch (const cudnn::Failure& failure) {
-      note(concat(failure.what(), ", so one of its engines is passed over"));
+      pass_over(failure);
       return INFINITY;
     }
   }

@@ -6,8 +6,6 @@
 #include <cstdlib>
 #include <map>
 
-#include "kernels/route/cuda.h"
-
 namespace kinema::kernels::cuda::cudnn {
 namespace {
 
@@ -209,7 +207,7 @@ std::optional<Plan> Engines::plan(int position) const {
                       {CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, engines_[position].configuration}}});
     if (plan.workspace_bytes() <= kMostWorkspace) return plan;
   } catch (const Failure& failure) {
-    if (!failure.is_refusal) note(concat(failure.what(), ", so one of its engines is passed over"));
+    if (!failure.is_refusal) throw;
   }
   return std::nullopt;
 }
