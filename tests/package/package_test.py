@@ -92,6 +92,15 @@ class Headers(OutsideTest):
             flags = ("-std=c++20", "-Wall", "-Wextra", "-Werror", "-fsyntax-only")
             self.call(CACHE["CMAKE_CXX_COMPILER"], *flags, "-I", self.folder_of_headers, "user.cpp")
 
+    def test_a_file_that_uses_the_engine_compiles_in_five_seconds(self):
+        before = os.times()
+        compiler = CACHE["CMAKE_CXX_COMPILER"]
+        self.call(compiler, "-std=c++20", "-I", self.folder_of_headers, "-c", ROOT / "examples/fit.cpp")
+        after = os.times()
+        seconds = after.children_user + after.children_system - before.children_user - before.children_system
+        print(f"examples/fit.cpp takes {seconds:.1f} s of processor time")
+        self.assertLess(seconds, 5)
+
 
 class Examples(OutsideTest):
     def spirals(self, line, status=0):
@@ -187,7 +196,7 @@ class Fetched(OutsideTest):
             "-DCMAKE_BUILD_TYPE=Release",
             *(f"-D{o}" for o in OPTIONS),
         )
-        self.call(*configure, "-B", "fetching", f"-DKINEMA_URL=file://{self.repository()}")
+        self.call(*configure, "-B", "fetching", "-DKINEMA_CUDA=OFF", f"-DKINEMA_URL=file://{self.repository()}")
 
         # ccache knows these sources only from a build folder beside them, which has to wait until they are fetched.
         sources = self.folder / "fetching/_deps/kinema-src"
