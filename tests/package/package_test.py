@@ -221,6 +221,11 @@ class Wheel(OutsideTest):
         self.call("venv/bin/pip", "install", *self.folder.glob("wheels/*.whl"))
         shutil.copy(ROOT / "examples/fit.py", self.folder)
         self.call("venv/bin/python", "fit.py")
+        (package,) = self.folder.glob("venv/lib/*/site-packages/kinema")
+        self.assertTrue((package / "py.typed").exists() and (package / "_engine.pyi").exists())
+        if HAS_CUDA:
+            script = "import kinema; print(kinema.ones(3, device='cuda').sum())"
+            self.assertIn("tensor(3., device='cuda')", self.on_gpu("venv/bin/python", "-c", script))
 
 
 if __name__ == "__main__":
