@@ -23,6 +23,8 @@ def run(command, **environment):
 
 
 class Transport(unittest.TestCase):
+    STATUSES_AFTER_A_KILL = (137,)
+
     def play(self, scenario, timeout=NEVER, **environment):
         raise NotImplementedError
 
@@ -39,7 +41,9 @@ class Transport(unittest.TestCase):
         self.assertEqual(len(bits), 3)
 
     def test_a_dead_rank_ends_the_job_at_once(self):
-        self.assert_ends(self.play("dies"), 137, r"rank 1 died; rank [02] stops (in|after) all_reduce of 3 f32")
+        result = self.play("dies")
+        self.assertIn(result.returncode, self.STATUSES_AFTER_A_KILL, result.stdout)
+        self.assertRegex(result.stdout, r"rank 1 died; rank [02] stops (in|after) all_reduce of 3 f32")
 
     def test_an_idle_rank_is_named(self):
         self.assert_ends(self.play("idles", SOON), 1, f"rank 1 did no work for 3 s, holding up {THE_SUM}")
@@ -87,6 +91,7 @@ class Tcp(Ring):
 
 class Mpi(Ring):
     MPIRUN = ("mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none")
+    STATUSES_AFTER_A_KILL = (137, 1)  # mpirun gives that of the first rank that it reaps, which may be a survivor
 
     def mpirun(self, *words, **environment):
         return run([*self.MPIRUN, *words], ASAN_OPTIONS="detect_leaks=0", **environment)  # the leaks are OpenMPI's
