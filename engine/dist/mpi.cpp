@@ -90,13 +90,23 @@ class MpiLink final : public Link {
   std::atomic<bool> interrupted_ = false;
 };
 
-/// Once a process, unless the program has. MPI_Finalize waits for the other ranks, so a process that fails skips it.
+/// MPI_Finalize waits for the other ranks, so a process that fails skips it. The rest wait in a barrier instead, since
+/// OpenMPI's launcher can deadlock if it ends a job while a rank is finalising.
+void finalise(int exit_status, void* /*unused*/) {
+  int finalised = 0;
+  MPI_Finalized(&finalised);
+  if (exit_status != 0 || finalised != 0) return;
+  MPI_Barrier(MPI_COMM_WORLD);
+  MPI_Finalize();
+}
+
+/// Once a process, unless the program has.
 void initialise() {
   int initialised = 0, threading = 0;
   MPI_Initialized(&initialised);
   if (initialised == 0) {
     check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading));
-    on_exit([](int status, void*) { status == 0 ? MPI_Finalize() : 0; }, nullptr);
+    on_exit(finalise, nullptr);
   }
   MPI_Query_thread(&threading);
   require(threading >= MPI_THREAD_SERIALIZED,
