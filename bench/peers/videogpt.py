@@ -25,14 +25,17 @@ class ChannelNorm(nn.Module):
 class FrameBlock(nn.Module):
     def __init__(self, inputs: int, width: int, stride: Sequence[int] | None = None) -> None:
         super().__init__()
-        self.conv1, self.bnr1 = Conv(inputs, width, 3, stride or (1, 1, 1), bias=False), ChannelNorm(width)
+        self.stride = stride or (1, 1, 1)
+        self.conv1, self.bnr1 = Conv(inputs, width, 3, self.stride, bias=False), ChannelNorm(width)
         self.conv2, self.bnr2 = Conv(width, width, 3, bias=False), ChannelNorm(width)
-        self.proj_conv = Conv(inputs, width, 1, stride, bias=False) if stride else nn.Identity()
+        self.proj_conv = Conv(inputs, width, 1, bias=False) if stride else nn.Identity()
         self.proj_bnr = ChannelNorm(width) if stride else nn.Identity()
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.bnr2(self.conv2(self.bnr1(self.conv1(x)).relu())).relu()
-        return (y + self.proj_bnr(self.proj_conv(x))).relu_()
+        # With AVX2, PyTorch 2.16 gets the filter's gradient of a narrow, strided 1x1 convolution wrong, so we slice.
+        t, h, w = self.stride
+        return (y + self.proj_bnr(self.proj_conv(x[..., ::t, ::h, ::w]))).relu_()
 
 
 def frame_encoder(c: Config, clip: Sequence[int]) -> nn.Module:

@@ -122,6 +122,7 @@ void add_conv_cases(CaseTable& table) {
            {{1, 17, 3, 5, 5}, 12, three, {{2, 1, 2}, {1, 1, 0}, {1, 1, 1}}},     // taps that the stride does not divide
            {{1, 72, 2, 6, 5}, 8, {1, 3, 4}, {{2, 2, 2}, {0, 1, 1}, {0, 1, 2}}},  // phases apart, some without taps
            {{1, 8, 1, 3, 3}, 8, one, {{3, 1, 1}, {1, 0, 0}, {1, 0, 0}}},         // no tap meets the input
+           {{8, 4, 16, 16}, 8, {1, 1}, {{2, 2}, {0, 0}, {0, 0}}},                // oneDNN's issue 6035
            {{2, 24, 2, 3, 5}, 3, four, halving, true},
            {{1, 8, 2, 3, 3}, 70, four, halving, true},
            {{1, 16, 3, 3, 4}, 24, four, doubling_space, true, Activation::relu},
