@@ -117,7 +117,7 @@ def op_for(name: str, device: torch.device) -> Op | None:
         "random/dropout": lambda x, skip: skip + F.dropout(x, 0.2),
         "index/gather": lambda table, index: F.embedding(index, table.flatten(0, 1)),
         "index/segment_sum": lambda x, index: x.new_zeros(sizes[0][1], x.shape[2], dtype=torch.float32).index_add_(
-            0, index.flatten(), x.detach().flatten(0, 1).float()
+            0, index.flatten(), x.flatten(0, 1).float()
         ),
         "shuffle/down": lambda y, x: F.pixel_unshuffle(y, 2) + mean_to(F.pixel_unshuffle(x, 2), 4 * y.shape[1]),
         "shuffle/up": lambda y, x: F.pixel_shuffle(y + repeat_to(x, y.shape[1]), 2),
