@@ -138,14 +138,18 @@ class Panels {
     });
   }
 
-  /// The product of `left` and `columns` packed columns, over `depth` elements. Each tile gives `upcoming` a turn.
+  /// The product of `left` and `columns` packed columns, over `depth` elements. Each tile gives `upcoming` a turn, and
+  /// fetches a share of the next rows. All of them at once would evict the rows in use, if those are whole pages apart.
   static void multiply(const Destination& to, const Left& left, const float* right, int64_t columns, int64_t depth,
                        Upcoming& upcoming) {
+    const int64_t panels = ceil_div(columns, kPanelColumns), share = ceil_div(kPanelRows, panels);
     for (int64_t row = 0; row < left.rows; row += kPanelRows) {
-      const float* panel = right;
-      for (int64_t column = 0; column < columns; column += kPanelColumns, panel += panel_size(depth)) {
+      const Left next{left.data + (row + kPanelRows) * left.stride, left.stride, kPanelRows};
+      for (int64_t panel = 0; panel < panels; ++panel) {
+        const int64_t column = panel * kPanelColumns;
         upcoming.fetch();
-        multiply_tile<kPanelVectors>(to.at(row, column), left.part(row, kPanelRows), panel,
+        multiply_tile<kPanelVectors>(to.at(row, column), left.part(row, kPanelRows), next.part(panel * share, share),
+                                     right + panel * panel_size(depth),
                                      std::min<int64_t>(kPanelColumns, columns - column), words(depth));
       }
     }
@@ -253,25 +257,23 @@ class Panels {
 
   HWY_INLINE static void fetch(const Span at) { __builtin_prefetch(at.data(), 0, 2); }
 
-  /// The sums stay in registers for the whole depth. Meanwhile the next rows and the destination are fetched.
+  /// The sums stay in registers for the whole depth. Meanwhile the rows `ahead` and the destination are fetched.
   template <int kVectors>
-  HWY_NOINLINE static void multiply_tile(const Destination& to, const Left& left, const float* right, int64_t columns,
+  HWY_NOINLINE static void multiply_tile(const Destination& to, const Left& left, const Left ahead, const float* right, int64_t columns,
                                          int64_t depth) {
     if constexpr (kVectors > 1) {
       if (columns <= int64_t{kVectors - 1} * kLanes)
-        return multiply_tile<kVectors - 1>(to, left, right, columns, depth);
+        return multiply_tile<kVectors - 1>(to, left, ahead, right, columns, depth);
     }
     const char* rows[kPanelRows];
 #pragma GCC unroll 6
     for (int i = 0; i < kPanelRows; ++i) rows[i] = left.data + std::min<int64_t>(i, left.rows - 1) * left.stride;
-    const int64_t next_rows = kPanelRows * left.stride;
 
     Floats sums[kPanelRows * kVectors];
 #pragma GCC unroll 24
     for (Floats& sum : sums) sum = 0.0F;
     for (int64_t k = 0; k < depth;) {
-#pragma GCC unroll 6
-      for (const char* row : rows) __builtin_prefetch(row + next_rows + 4 * k, 0, 2);
+      for (int64_t i = 0; i < ahead.rows; ++i) __builtin_prefetch(ahead.data + i * ahead.stride + 4 * k, 0, 2);
       if (k < int64_t{16} * kPanelRows) {
 #pragma GCC unroll 4
         for (int j = 0; j < kVectors; ++j) {
