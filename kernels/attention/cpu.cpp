@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "kernels/attention/cpu.h"
+#include "kernels/common/worker_scratch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/attention/cpu.cpp"
@@ -45,16 +46,14 @@ struct Schedule {
 class Buffer {
  public:
   Buffer(const Context& context, const Schedule& schedule, int64_t rows, int64_t stride)
-      : stride_(stride),
-        size_(round_up(rows, kTile) * stride),
-        data_(context.scratch<float>(schedule.places() * size_)) {}
+      : stride_(stride), places_(context, schedule.places(), round_up(rows, kTile) * stride) {}
 
   int64_t stride() const { return stride_; }
-  float* at(int64_t place, int64_t row = 0) const { return data_ + place * size_ + row * stride_; }
+  float* at(int64_t place, int64_t row = 0) const { return places_[place] + row * stride_; }
 
  private:
-  int64_t stride_, size_;
-  float* data_;
+  int64_t stride_;
+  WorkerScratch<float> places_;
 };
 
 HWY_INLINE TileSource tile_of(const View& view, const Sequence& sequence, int64_t first) {
@@ -190,8 +189,7 @@ struct Pass {
   const DropoutSource dropout{problem.dropout};
   const int64_t queries = problem.q.size(3), keys = problem.k.size(3), key_tiles = ceil_div(keys, kTile);
   const int width = static_cast<int>(problem.q.size(4)), value_width = static_cast<int>(problem.v.size(4));
-  const int64_t marks_stride = round_up(key_tiles, 64);  // a cache line apart
-  bool* const marks = context.scratch<bool>(schedule.places() * marks_stride);
+  const WorkerScratch<bool> met{context, schedule.places(), key_tiles};  ///< the key tiles that each task has met
 
   /// For Tiles::pack_rows or pack_transposed, for pack_across (whose rows are words), and for f32 sums.
   Buffer along(int64_t rows, int size) const { return {context, schedule, rows, T::row_words(size)}; }
@@ -209,9 +207,6 @@ struct Pass {
     return copy;
   }
 
-  /// Which key tiles the task in `place` has met.
-  bool* met(int64_t place) const { return marks + place * marks_stride; }
-
   /// Calls `query_tile(sequence, first query, place, lookahead)` along each task, and then `finish(sequence, place)`.
   /// The first touches the views `by_query` besides k and v, and the second those `by_key`.
   template <class QueryTile, class Finish>
@@ -219,7 +214,7 @@ struct Pass {
     parallel_tasks(schedule.tasks(), schedule.workers, [&](int64_t task, int worker) HWY_ATTR {
       const Sequence sequence(problem.q, task / schedule.splits);
       const int64_t place = schedule.place(task, worker), step = schedule.splits * kTile;
-      std::fill_n(met(place), key_tiles, false);
+      std::fill_n(met[place], key_tiles, false);
       for (int64_t first = task % schedule.splits * kTile; first < queries; first += step) {
         Lookahead ahead;
         if (first + step < queries) {
@@ -241,7 +236,7 @@ struct Pass {
   HWY_INLINE void for_each_tile(const Sequence& sequence, int64_t first_query, int64_t place, const Body& body) const {
     const int64_t end = problem.mask.causal ? std::min(keys, first_query + kTile) : keys;
     for_each_key_tile(problem.mask.sparsity, first_query, end, [&](int64_t first_key) HWY_ATTR {
-      body(ScoreTile{problem, sequence, first_query, first_key}, !std::exchange(met(place)[first_key / kTile], true));
+      body(ScoreTile{problem, sequence, first_query, first_key}, !std::exchange(met[place][first_key / kTile], true));
     });
   }
 };
@@ -444,9 +439,9 @@ class Backward {
     for (const Buffer* sums : {&dk_, &dv_}) {
       float* total = sums->at(place, first);
       const int64_t size = rows_in_tile(pass_.keys, first) * sums->stride();
-      if (!pass_.met(place)[tile]) std::fill_n(total, size, 0.0F);
+      if (!pass_.met[place][tile]) std::fill_n(total, size, 0.0F);
       for (int64_t other = place + 1; other < place + pass_.schedule.splits; ++other) {
-        if (!pass_.met(other)[tile]) continue;
+        if (!pass_.met[other][tile]) continue;
         for (int64_t i = 0; i < size; i += kLanes) store(total + i, load(total + i) + load(sums->at(other, first) + i));
       }
     }

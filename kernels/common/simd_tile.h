@@ -224,6 +224,12 @@ struct Tiles {
     if constexpr (kVectors == 1 || (kVectors == 2 && kManyRegisters)) {
       for (; row + kRowGroup < rows; row += 2 * kRowGroup)
         multiply_block<2 * kRowGroup, kVectors>(product, row, column, ahead);
+    } else if constexpr (!kManyRegisters) {
+      // Eight sums barely cover the multipliers' latency. Twelve fit in sixteen registers.
+      for (; row + 2 * kRowGroup < rows; row += 12) {
+        multiply_block<6, kVectors>(product, row, column, ahead);
+        multiply_block<6, kVectors>(product, row + 6, column, ahead);
+      }
     }
     for (; row < rows; row += kRowGroup) multiply_block<kRowGroup, kVectors>(product, row, column, ahead);
   }

@@ -1,4 +1,5 @@
 // A task takes one vector of channels. It widens an image of them into a padded plane, in which every tap exists.
+#include "kernels/common/worker_scratch.h"
 #include "kernels/conv/depthwise.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -32,10 +33,9 @@ class Planes {
         columns_(filter.size(1)),
         corner_(filter.size(0) / 2 * pitch + columns_ / 2),
         size_(pitch * (height + filter.size(0) - 1)),
-        room_(size_ + extra),
-        memory_(context.scratch<Floats>(workers * room_)),
+        memory_(context, workers, size_ + extra),
         offsets_(context.scratch<int64_t>(taps)) {
-    std::fill_n(memory_, workers * room_, Floats(0.0F));
+    for (int worker = 0; worker < workers; ++worker) std::fill_n(memory_[worker], size_ + extra, Floats(0.0F));
     for (int64_t tap = 0; tap < taps; ++tap) offsets_[tap] = tap / columns_ * pitch + tap % columns_;
   }
 
@@ -47,7 +47,7 @@ class Planes {
 
   /// Tap t of pixel (y, x) is then at y * pitch + x + offset(t).
   const Floats* fill(int worker, const Strip& strip) const {
-    Floats* plane = memory_ + worker * room_;
+    Floats* plane = memory_[worker];
     for (int64_t y = 0; y < height; ++y) {
       for (int64_t x = 0; x < width; ++x)
         plane[corner_ + y * pitch + x] = x_.load(strip.first + (y * width + x) * channels, strip.count);
@@ -56,15 +56,15 @@ class Planes {
   }
 
   int64_t offset(int64_t tap) const { return offsets_[tap]; }
-  Floats* extra(int worker) const { return memory_ + worker * room_ + size_; }
+  Floats* extra(int worker) const { return memory_[worker] + size_; }
 
   const int64_t height, width, channels, vectors, taps, pitch;
   const int workers;
 
  private:
   Span x_;
-  int64_t columns_, corner_, size_, room_;
-  Floats* memory_;
+  int64_t columns_, corner_, size_;
+  WorkerScratch<Floats> memory_;
   int64_t* offsets_;
 };
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <vector>
 
+#include "kernels/common/worker_scratch.h"
 #include "kernels/gemm/cpu.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -65,7 +66,7 @@ class BlockedProducts {
     columns_ = part_length(n, blocks, kPanelColumns);
     blocks_ = ceil_div(n, columns_);
 
-    right_ = context.scratch<float>(workers * P::right_size(columns_, depth_));
+    right_ = {context, workers, P::right_size(columns_, depth_)};
     left_ = context.scratch<float>(products_ * rows_ * left_stride_);
     sums_ = context.scratch<float>(products_ * rows_ * sums_stride_);
     claims_ = context.scratch<Claim>(products_ * blocks_);
@@ -145,7 +146,7 @@ class BlockedProducts {
         left_stride_ > 0 ? typename P::Left{reinterpret_cast<const char*>(left_ + index * rows_ * left_stride_),
                                             left_stride_ * 4, a.lines}
                          : P::in_place(a.part(0, a.lines, start));
-    float* right = right_ + worker * P::right_size(columns_, depth_);
+    float* right = right_[worker];
     P::pack_right(right, block);
     const int64_t tiles = ceil_div(a.lines, kPanelRows) * ceil_div(block.lines, kPanelColumns);
     Upcoming upcoming = next.depth > 0 ? Upcoming(next, tiles) : Upcoming();
@@ -157,7 +158,8 @@ class BlockedProducts {
   int workers_;
   int64_t products_, rows_, columns_, depth_, blocks_;  ///< the size of a slab and of a step, and its blocks of columns
   int64_t left_stride_, sums_stride_;                   ///< 0 where that buffer is not needed
-  float *left_, *right_, *sums_;
+  float *left_, *sums_;
+  WorkerScratch<float> right_;
   Claim* claims_;
 };
 

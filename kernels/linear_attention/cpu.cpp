@@ -1,6 +1,7 @@
 // A task is one head of one sample. Its rows are widened into scratch memory, where six small products do the rest.
 #include <utility>
 
+#include "kernels/common/worker_scratch.h"
 #include "kernels/linear_attention/linear_attention.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -89,10 +90,11 @@ template <class Body>
 void for_each_head(const Context& context, const View& qkv, double flops, const Body& body) {
   const int workers = threads_for(work_of_flops(flops));
   const int64_t room = Head::room(qkv);
-  auto* memory = context.scratch<float>(workers * room);
-  std::fill_n(memory, workers * room, 0.0F);  // the padding is computed with, though never used
+  const WorkerScratch<float> memory(context, workers, room);
+  // The padding is computed with, though never used.
+  for (int worker = 0; worker < workers; ++worker) std::fill_n(memory[worker], room, 0.0F);
   parallel_tasks(qkv.size(0) * qkv.size(2), workers,
-                 [&](int64_t task, int worker) HWY_ATTR { body(Head(qkv, task, memory + worker * room)); });
+                 [&](int64_t task, int worker) HWY_ATTR { body(Head(qkv, task, memory[worker])); });
 }
 
 void linear_attention_forward(const Context& context, const LinearAttentionForward& call) {

@@ -1,4 +1,5 @@
 // A cell's inputs are widened into the L1 cache, and each vector of its output gathers from there.
+#include "kernels/common/worker_scratch.h"
 #include "kernels/resample/shuffle.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -57,10 +58,9 @@ void regroup(const Context& context, const Regroup& call) {
 
   const int64_t cells = call.out.size(0) * call.height * call.width, staged = base.slots + source.slots;
   const int workers = threads_for(cells * (out.slots + staged));
-  const int64_t room = round_up(staged, 4 * kLanes);
-  auto* buffers = context.scratch<float>(workers * room);
+  const WorkerScratch<float> buffers(context, workers, staged);
   parallel_tasks(cells / call.width, workers, [&](int64_t line, int worker) HWY_ATTR {
-    float *base_values = buffers + worker * room, *source_values = base_values + base.slots;
+    float *base_values = buffers[worker], *source_values = base_values + base.slots;
     const auto gather = [](const float* values, const int32_t* at) KINEMA_INLINE {
       return Floats(hn::GatherIndex(FloatTag(), values, hn::LoadU(IntTag(), at)));
     };

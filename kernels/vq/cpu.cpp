@@ -1,4 +1,5 @@
 // Code search. Products are taken as [codes, rows of z], so each lane keeps the best code of one row.
+#include "kernels/common/worker_scratch.h"
 #include "kernels/vq/vq.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -37,11 +38,11 @@ void search_book(const Context& context, const NearestCode& call, int64_t book) 
     return TileSource{Span(call.z) + (first * books + book) * width, books * width, rows_in_tile(n, first), width};
   };
   const int workers = threads_for(work_of_flops(call.flops()));
-  float* transposed = context.scratch<float>(workers * stride * kTile);
+  const WorkerScratch<float> transposed(context, workers, stride * kTile);
   parallel_tasks(ceil_div(n, kTile), workers, [&](int64_t tile, int worker) HWY_ATTR {
     const int64_t first_row = tile * kTile;
     const int rows = rows_in_tile(n, first_row);
-    float* z = transposed + worker * stride * kTile;
+    float* z = transposed[worker];
     T::pack_transposed(z, rows_from(first_row));
     Lookahead ahead;
     if (first_row + kTile < n) ahead.add(rows_from(first_row + kTile));
