@@ -23,6 +23,13 @@
 /// Follows a lambda's parameters, where the lambda is the body of a vector loop.
 #define KINEMA_INLINE __attribute__((always_inline)) HWY_ATTR
 
+/// Marks a function that uses for_each_vector_abreast. On x86, GCC weaves separate chains together only when told to.
+#if HWY_COMPILER_GCC_ACTUAL
+#define KINEMA_INTERLEAVED HWY_NOINLINE HWY_FLATTEN __attribute__((optimize("schedule-insns", "sched-pressure")))
+#else
+#define KINEMA_INTERLEAVED HWY_NOINLINE HWY_FLATTEN
+#endif
+
 /// Defines cpu::add_FAMILY, which runs the `add_kernels` of the best target that this processor has.
 #define KINEMA_CPU_FAMILY(family)                                                                \
   namespace kinema::kernels::cpu {                                                               \
@@ -66,13 +73,17 @@ HWY_INLINE Mask operator==(Floats a, Floats b) { return hn::Eq(a.raw, b.raw); }
 HWY_INLINE Mask first_lanes(int count) { return hn::FirstN(FloatTag(), count); }
 HWY_INLINE Floats lane_numbers() { return hn::Iota(FloatTag(), 0); }
 HWY_INLINE Floats select(Mask mask, Floats yes, Floats no) { return hn::IfThenElse(mask, yes.raw, no.raw); }
+HWY_INLINE Floats zero_where(Mask mask, Floats x) { return hn::IfThenZeroElse(mask, x.raw); }
 HWY_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return hn::MulAdd(a.raw, b.raw, c.raw); }
 HWY_INLINE Floats max(Floats a, Floats b) { return hn::Max(a.raw, b.raw); }
 HWY_INLINE Floats abs(Floats x) { return hn::Abs(x.raw); }
 HWY_INLINE Floats floor(Floats x) { return hn::Floor(x.raw); }
 HWY_INLINE Floats sqrt(Floats x) { return hn::Sqrt(x.raw); }
-/// Lets a NaN through.
-HWY_INLINE Floats relu(Floats x) { return select(x < 0.0F, 0.0F, x); }
+// These two let a NaN through. Where either operand is one, x86's minimum is the second.
+HWY_INLINE Floats relu(Floats x) { return zero_where(x < 0.0F, x); }
+HWY_INLINE Floats at_most(Floats x, Floats limit) {
+  return HWY_ARCH_X86 ? hn::Min(limit.raw, x.raw) : select(limit < x, limit, x);
+}
 HWY_INLINE float sum_of_lanes(Floats x) { return hn::GetLane(hn::SumOfLanes(FloatTag(), x.raw)); }
 HWY_INLINE float max_of_lanes(Floats x) { return hn::GetLane(hn::MaxOfLanes(FloatTag(), x.raw)); }
 
@@ -94,19 +105,18 @@ HWY_INLINE void transpose(Floats (&rows)[kLanes]) {
   }
 }
 
-/// x * 2^n, for whole n in [-252, 252].
+/// x * 2^n, for whole n in [-125, 129] and x near 1.
 HWY_INLINE Floats scale_by_power_of_two(Floats x, Floats n) {
 #if HWY_TARGET == HWY_AVX3
   return hn::Vec<FloatTag>{_mm512_maskz_scalef_ps(0xffff, x.raw.raw, n.raw.raw)};
 #else
-  const auto whole = hn::NearestInt(n.raw), half = hn::ShiftRight<1>(whole), bias = hn::Set(IntTag(), 127);
-  const Floats first = hn::BitCast(FloatTag(), hn::ShiftLeft<23>(hn::Add(half, bias)));
-  const Floats second = hn::BitCast(FloatTag(), hn::ShiftLeft<23>(hn::Add(hn::Sub(whole, half), bias)));
-  return x * first * second;
+  // The sum's low bits are the exponent field of 2^(n - 1), which unlike 2^n is finite for n = 128.
+  const auto field = hn::BitCast(IntTag(), (n + (0x1.8p23F + 126)).raw);
+  return (x + x) * Floats(hn::BitCast(FloatTag(), hn::ShiftLeft<23>(field)));
 #endif
 }
 
-/// e^x for x below 170, to about one unit in the last place. Results that would be subnormal, and slow, are 0.
+/// e^x for x up to 89, to about one unit in the last place. Results near the subnormal numbers, which are slow, are 0.
 HWY_INLINE Floats bounded_exp(Floats x) {
   const Floats n = hn::Round((x * 1.44269504F).raw);
   const Floats r = multiply_add(n, 2.12194440e-4F, multiply_add(n, -0.693359375F, x));  // x - n ln 2
@@ -116,10 +126,10 @@ HWY_INLINE Floats bounded_exp(Floats x) {
   series = multiply_add(series, r, 4.99999911e-1F);
   series = multiply_add(series, r, 1.0F);
   series = multiply_add(series, r, 1.0F);
-  return select(x < -87.3F, 0.0F, scale_by_power_of_two(series, n));
+  return zero_where(x < -86.9F, scale_by_power_of_two(series, n));
 }
 
-HWY_INLINE Floats exp(Floats x) { return bounded_exp(select(Floats(100.0F) < x, 100.0F, x)); }
+HWY_INLINE Floats exp(Floats x) { return bounded_exp(at_most(x, 89.0F)); }
 
 /// Highway's logarithm is defined for positive finite numbers only.
 HWY_INLINE Floats log(Floats x) {
@@ -254,12 +264,20 @@ HWY_INLINE void for_each_vector(int64_t n, const Body& body) {
   if (i < n) body(i, static_cast<int>(n - i) & (kLanes - 1));
 }
 
+/// What training mostly uses on this kind of processor: only some with AVX-512 multiply in bf16.
+inline constexpr DType kUsualType = HWY_TARGET == HWY_AVX3 ? DType::bf16 : DType::f32;
+
 template <class... Spans>
-HWY_INLINE bool all_bf16(Spans... spans) {
-  return ((spans.dtype() == DType::bf16) && ...);
+HWY_INLINE bool all_of_type(DType dtype, Spans... spans) {
+  return ((spans.dtype() == dtype) && ...);
 }
 
-/// The same, with a second copy of the loop in which the compiler knows that `usual` holds. With all_bf16 it drops
+template <class... Spans>
+HWY_INLINE bool all_usual(Spans... spans) {
+  return all_of_type(kUsualType, spans...);
+}
+
+/// The same, with a second copy of the loop in which the compiler knows that `usual` holds. With all_usual it drops
 /// the tests of type, which a vector of only 32 bytes cannot hide.
 template <class Body>
 HWY_INLINE void for_each_vector(int64_t n, bool usual, const Body& body) {
@@ -270,6 +288,22 @@ HWY_INLINE void for_each_vector(int64_t n, bool usual, const Body& body) {
     for (; i + kLanes <= n; i += kLanes) body(i, kLanes);
   }
   if (i < n) body(i, static_cast<int>(n - i) & (kLanes - 1));
+}
+
+/// Calls `use(i, count, compute(i, count))` for each vector. Where `usual` holds, four are computed before any is used:
+/// an exponential is so long a chain that the processor would not see far enough ahead to keep busy.
+template <class Compute, class Use>
+HWY_INLINE void for_each_vector_abreast(int64_t n, bool usual, const Compute& compute, const Use& use) {
+  constexpr int64_t kAbreast = 4;
+  int64_t i = 0;
+  for (; usual && i + kAbreast * kLanes <= n; i += kAbreast * kLanes) {
+    Floats results[kAbreast];
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kAbreast; ++j) results[j] = compute(i + j * kLanes, kLanes);
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kAbreast; ++j) use(i + j * kLanes, kLanes, results[j]);
+  }
+  for_each_vector(n - i, [&](int64_t j, int count) KINEMA_INLINE { use(i + j, count, compute(i + j, count)); });
 }
 
 }  // namespace kinema::kernels::cpu::HWY_NAMESPACE

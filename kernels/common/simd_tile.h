@@ -90,7 +90,7 @@ Floats interleaved_halves(Floats x);
 
 inline constexpr float kLog2E = 1.44269504F;
 
-/// 2^x for x below 250, and 0 below the normal numbers. A `kRough` one is within 1e-4: ample if it goes to bf16.
+/// 2^x for x up to 129, and 0 below the normal numbers. A `kRough` one is within 1e-4: ample if it goes to bf16.
 template <bool kRough>
 HWY_INLINE Floats exp2(Floats x) {
   constexpr float kCubic[] = {5.51797641e-2F, 2.42622884e-1F, 6.93259957e-1F, 0.999926626F};
@@ -101,7 +101,7 @@ HWY_INLINE Floats exp2(Floats x) {
   Floats series = terms[0];
 #pragma GCC unroll 6
   for (int i = 1; i <= (kRough ? 3 : 6); ++i) series = multiply_add(series, r, terms[i]);
-  return select(x < -125.0F, 0.0F, scale_by_power_of_two(series, n));
+  return zero_where(x < -125.0F, scale_by_power_of_two(series, n));
 }
 
 /// Up to kTile rows of a matrix in memory.

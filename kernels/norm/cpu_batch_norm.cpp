@@ -18,7 +18,7 @@ void channel_moments(const Context& context, const ChannelMoments& call) {
   sums.for_each_piece([&](const ColumnSums::Piece piece) HWY_ATTR {
     const Span origin = Span(call.x) + piece.begin * channels;
     for (int64_t row = 1; row < piece.end - piece.begin; ++row) {
-      for_each_vector(channels, all_bf16(origin), [&](int64_t i, int count) KINEMA_INLINE {
+      for_each_vector(channels, all_usual(origin), [&](int64_t i, int count) KINEMA_INLINE {
         origin.prefetch(row * channels + i);
         const Floats offset = origin.load(row * channels + i, count) - origin.load(i, count);
         store(piece.first + i, load(piece.first + i) + offset);
@@ -88,7 +88,7 @@ void batch_norm_forward(const Context& context, const BatchNormForward& call) {
     const Span y = call.y, x = call.x, skip = call.skip;
     const int64_t channels = call.x.size(1);
     for (int64_t first = begin * channels; first < end * channels; first += channels) {
-      for_each_vector(channels, all_bf16(x, y), [&](int64_t i, int count) KINEMA_INLINE {
+      for_each_vector(channels, all_usual(x, y), [&](int64_t i, int count) KINEMA_INLINE {
         Floats value = transform.affine(i, transform.centred(i, x.load(first + i, count)));
         if (transform.rectify) value = relu(value);
         y.store(first + i, skip ? value + skip.load(first + i, count) : value, count);
@@ -105,7 +105,7 @@ void batch_norm_sums(const Context& context, const BatchNormSums& call) {
     const Span dy = call.dy, x = call.x;
     const int64_t channels = call.x.size(1);
     for (int64_t first = piece.begin * channels; first < piece.end * channels; first += channels) {
-      for_each_vector(channels, all_bf16(x, dy), [&](int64_t i, int count) KINEMA_INLINE {
+      for_each_vector(channels, all_usual(x, dy), [&](int64_t i, int count) KINEMA_INLINE {
         const Floats centred = transform.centred(i, x.load(first + i, count));
         const Floats g = transform.masked(i, centred, dy.load(first + i, count));
         store(piece.first + i, multiply_add(g, centred * load(transform.rstd + i), load(piece.first + i)));
@@ -134,7 +134,7 @@ void batch_norm_backward(const Context& context, const BatchNormBackward& call) 
     const float *slope = correction, *offset = correction + stride;
     const int64_t channels = call.x.size(1);
     for (int64_t first = begin * channels; first < end * channels; first += channels) {
-      for_each_vector(channels, all_bf16(x, dy, dx), [&](int64_t i, int count) KINEMA_INLINE {
+      for_each_vector(channels, all_usual(x, dy, dx), [&](int64_t i, int count) KINEMA_INLINE {
         const Floats centred = transform.centred(i, x.load(first + i, count));
         const Floats g = transform.masked(i, centred, dy.load(first + i, count));
         const Floats value = (g - multiply_add(centred, load(slope + i), load(offset + i))) * load(transform.scale + i);

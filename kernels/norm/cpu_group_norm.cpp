@@ -14,25 +14,28 @@ namespace {
 /// A rough one is within 1e-4. It is taken for results in bf16, on the processors that multiply in it.
 template <bool kRough>
 HWY_INLINE Floats sigmoid(Floats x) {
-  if (kRough) return hn::ApproximateReciprocal((exp2<true>(hn::Min(Floats(200.0F).raw, (x * -kLog2E).raw)) + 1.0F).raw);
+  if (kRough) return hn::ApproximateReciprocal((exp2<true>(at_most(x * -kLog2E, 129.0F)) + 1.0F).raw);
   return Floats(1.0F) / (exp(0.0F - x) + 1.0F);
 }
 
 template <bool kRough>
-void normalise_rows(const GroupNormForward& call, const float* means, const float* scales, int64_t begin, int64_t end) {
+KINEMA_INTERLEAVED void normalise_rows(const GroupNormForward& call, const float* means, const float* scales,
+                                       int64_t begin, int64_t end) {
   const int64_t rows = call.x.size(1), channels = call.x.size(2);
   const bool silu = call.silu;
   for (int64_t row = begin; row < end; ++row) {
     const Span y = Span(call.y) + row * channels, x = Span(call.x) + row * channels;
     const float *mean = means + row / rows * channels, *scale = scales + row / rows * channels,
                 *bias = call.bias.as<float>();
-    for_each_vector(channels, all_bf16(x, y), [&](int64_t i, int count) KINEMA_INLINE {
+    const auto normalised = [&](int64_t i, int count) KINEMA_INLINE {
       x.prefetch(i);
       y.prefetch(i);
       const Floats value =
           multiply_add(x.load(i, count) - load(mean + i, count), load(scale + i, count), load(bias + i, count));
-      y.store(i, silu ? value * sigmoid<kRough>(value) : value, count);
-    });
+      return silu ? value * sigmoid<kRough>(value) : value;
+    };
+    for_each_vector_abreast(channels, silu && all_usual(x, y), normalised,
+                            [&](int64_t i, int count, Floats value) KINEMA_INLINE { y.store(i, value, count); });
   }
 }
 
@@ -61,21 +64,22 @@ HWY_INLINE void for_each_gradient(const GroupNormUpstream& from, int64_t row, co
   const float *mean = from.mean.as<float>() + own, *scales = from.scale.as<float>() + own,
               *bias = from.bias.as<float>();
   const bool silu = from.silu;
-  for_each_vector(channels, all_bf16(x, dy), [&](int64_t i, int count) KINEMA_INLINE {
+  const auto centred = [&](int64_t i, int count) KINEMA_INLINE { return x.load(i, count) - load(mean + i, count); };
+  const auto gradient = [&](int64_t i, int count) KINEMA_INLINE {
     x.prefetch(i);
     dy.prefetch(i);
-    const Floats centred = x.load(i, count) - load(mean + i, count), scale = load(scales + i, count);
-    Floats g = dy.load(i, count);
-    if (silu) {
-      const Floats value = multiply_add(centred, scale, load(bias + i, count)), gate = sigmoid<kRough>(value);
-      g = g * gate * multiply_add(value, Floats(1.0F) - gate, 1.0F);
-    }
-    body(i, count, centred, g, scale);
-  });
+    if (!silu) return dy.load(i, count);
+    const Floats value = multiply_add(centred(i, count), load(scales + i, count), load(bias + i, count));
+    const Floats gate = sigmoid<kRough>(value);
+    return dy.load(i, count) * gate * multiply_add(value, Floats(1.0F) - gate, 1.0F);
+  };
+  for_each_vector_abreast(channels, silu && all_usual(x, dy), gradient,
+                          [&](int64_t i, int count, Floats g)
+                              KINEMA_INLINE { body(i, count, centred(i, count), g, load(scales + i, count)); });
 }
 
 template <bool kRough>
-void sum_piece(const GroupNormUpstream& from, const ColumnSums::Piece piece) {
+KINEMA_INTERLEAVED void sum_piece(const GroupNormUpstream& from, const ColumnSums::Piece piece) {
   for (int64_t row = piece.begin; row < piece.end; ++row) {
     for_each_gradient<kRough>(from, row, [&](int64_t i, int, Floats centred, Floats g, Floats) KINEMA_INLINE {
       store(piece.first + i, multiply_add(g, centred, load(piece.first + i)));
@@ -94,7 +98,7 @@ void group_norm_sums(const Context& context, const GroupNormSums& call) {
 }
 
 template <bool kRough>
-void differentiate_rows(const GroupNormBackward& call, int64_t begin, int64_t end) {
+KINEMA_INTERLEAVED void differentiate_rows(const GroupNormBackward& call, int64_t begin, int64_t end) {
   const int64_t channels = call.dx.size(2);
   for (int64_t row = begin; row < end; ++row) {
     const Span dx = Span(call.dx) + row * channels;

@@ -32,7 +32,7 @@ HWY_INLINE void for_each_dropped_vector(DropoutRun* mask, int64_t first, int64_t
 template <bool kSquare>
 HWY_INLINE float mean_about(Span s, int64_t width, float centre) {
   Floats sum = 0.0F, other = 0.0F;  // take turns, to halve the chain of additions
-  for_each_vector(width, all_bf16(s), [&](int64_t i, int count) KINEMA_INLINE {
+  for_each_vector(width, all_usual(s), [&](int64_t i, int count) KINEMA_INLINE {
     Floats centred = s.load(i, count) - centre;
     if (count < kLanes) centred = select(first_lanes(count), centred, 0.0F);
     const Floats next = kSquare ? multiply_add(centred, centred, other) : other + centred;
@@ -66,7 +66,7 @@ void layer_norm_forward(const Context&, const LayerNormForward& call) {
       const float factor = rstd + call.epsilon.outside;
       const float *gain = call.gain.as<float>() + row / rows * width,
                   *bias = call.bias.as<float>() + row / rows * width;
-      for_each_vector(width, all_bf16(s, y), [&](int64_t i, int count) KINEMA_INLINE {
+      for_each_vector(width, all_usual(s, y), [&](int64_t i, int count) KINEMA_INLINE {
         Floats value = affine(s.load(i, count) - mean, factor, load(gain + i, count), load(bias + i, count));
         if (rectify) value = relu(value);
         y.store(i, skip ? value + skip.load(first + i, count) : value, count);
@@ -93,7 +93,7 @@ void backward_piece(const LayerNormBackward& call, const ColumnSums::Piece piece
     };
 
     Floats sum = 0.0F, moment = 0.0F;
-    for_each_vector(width, all_bf16(s, dy), [&](int64_t i, int count) KINEMA_INLINE {
+    for_each_vector(width, all_usual(s, dy), [&](int64_t i, int count) KINEMA_INLINE {
       const Floats centred = s.load(i, count) - mean, grad = upstream(i, count, centred);
       store(piece.first + i, multiply_add(grad, centred * factor, load(piece.first + i)));
       store(piece.second + i, load(piece.second + i) + grad);

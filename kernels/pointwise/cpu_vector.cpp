@@ -54,13 +54,13 @@ HWY_INLINE Rough operator+(Rough a, Rough b) { return Floats(a) + Floats(b); }
 HWY_INLINE Rough operator-(Rough a, Rough b) { return Floats(a) - Floats(b); }
 HWY_INLINE Rough operator*(Rough a, Rough b) { return Floats(a) * Floats(b); }
 HWY_INLINE Rough operator/(Rough a, Rough b) { return Floats(a) * hn::ApproximateReciprocal(b.raw); }
-HWY_INLINE Rough exp(Rough x) { return exp2</*kRough=*/true>(hn::Min(Floats(200.0F).raw, (Floats(x) * kLog2E).raw)); }
+HWY_INLINE Rough exp(Rough x) { return exp2</*kRough=*/true>(at_most(Floats(x) * kLog2E, 129.0F)); }
 
 /// As 2 / (1 + 2^-p(x)) - 1, with p fitted by minimax on [0, 3.5] to 4e-5. Beyond that p is linear.
 HWY_INLINE Rough erf(Rough x) {
-  const Floats square = hn::Min(Floats(12.25F).raw, Floats(x * x).raw);
+  const Floats square = at_most(x * x, 12.25F);
   const Floats slope = multiply_add(multiply_add(square, 5.154677e-3F, -0.3003148F), square, -3.255134F);
-  const Floats power = exp2</*kRough=*/true>(hn::Min(Floats(200.0F).raw, (slope * Floats(x)).raw));
+  const Floats power = exp2</*kRough=*/true>(at_most(slope * Floats(x), 129.0F));
   return multiply_add(hn::ApproximateReciprocal((power + 1.0F).raw), 2.0F, -1.0F);
 }
 #endif
@@ -98,7 +98,7 @@ template <class F>
 HWY_NOINLINE HWY_FLATTEN void apply_to_tile(const Rows* operands, int64_t rows, int64_t columns) {
   for (int64_t index = 0; index < rows; ++index) {
     const Row<F> row(operands, index);
-    for_each_vector(columns, all_bf16(row.out, row.a), [&](int64_t i, int count) KINEMA_INLINE {
+    for_each_vector(columns, all_usual(row.out, row.a), [&](int64_t i, int count) KINEMA_INLINE {
       row.out.store(i, row.template result<Floats>(i, count), count);
     });
   }
@@ -112,7 +112,7 @@ constexpr bool kIsActivation = kIsAmong<F, Swish, SwishBackward, Gelu, GeluBackw
                                         SwigluBackward, Geglu, GegluBackward>;
 
 template <class F>
-HWY_FLATTEN void apply_activation(const Rows* operands, int64_t rows, int64_t columns) {
+KINEMA_INTERLEAVED void apply_activation(const Rows* operands, int64_t rows, int64_t columns) {
 #if HWY_TARGET == HWY_AVX3
   static const bool has_pairs = packs_pairs(DType::bf16);
   if (has_pairs && operands[0].dtype == DType::bf16 && operands[1].dtype == DType::bf16) {
@@ -136,7 +136,19 @@ HWY_FLATTEN void apply_activation(const Rows* operands, int64_t rows, int64_t co
     return;
   }
 #endif
-  apply_to_tile<F>(operands, rows, columns);
+  for (int64_t index = 0; index < rows; ++index) {
+    const Row<F> row(operands, index);
+    for_each_vector_abreast(
+        columns, all_of_type(DType::f32, row.out, row.a, row.b, row.c),
+        [&](int64_t i, int count) KINEMA_INLINE {
+          row.a.prefetch(i);
+          return row.template result<Floats>(i, count);
+        },
+        [&](int64_t i, int count, Floats result) KINEMA_INLINE {
+          row.out.prefetch(i);
+          row.out.store(i, result, count);
+        });
+  }
 }
 
 template <class F>

@@ -117,6 +117,7 @@ OpCase cross_entropy_case(int64_t rows, int64_t classes) {
 
 void add_norm_cases(CaseTable& table) {
   table.test(group_norm_case(activation({3, 30, 5, 3}), 3, true));
+  table.test(group_norm_case(activation({2, 78, 2, 3}), 3, true));  // four of the widest vectors, and a rest
   table.test(group_norm_case(activation({2, 12, 3, 19, 20}).around(2, 1), 4, false));
   table.test(layer_norm_case(activation({2, 19, 37}), false, {}));
   table.test(layer_norm_case(activation({3, 41, 64}).around(4, 1), true, {0, 0.25}));

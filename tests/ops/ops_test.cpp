@@ -151,6 +151,17 @@ TEST(Tf32, ProductsAreAtLeastAsExactAsFp16) {
   }
 }
 
+/// A norm over a whole tensor would not see the small results.
+TEST(CpuExp, HoldsFromUnderflowToOverflow) {
+  std::vector<float> x{NAN, -INFINITY, -1e30F, -104, 88.73F, 1e30F, INFINITY};
+  const size_t extremes = x.size();
+  for (int step = -8690; step <= 8872; ++step) x.push_back(static_cast<float>(step) / 100);
+  const std::vector<double> y = exp(from_vector(x, Device::cpu())).to_vector<double>();
+  EXPECT_TRUE(std::isnan(y[0]));
+  for (size_t i = 1; i < extremes; ++i) EXPECT_EQ(y[i], x[i] < 0 ? 0 : INFINITY) << x[i];
+  for (size_t i = extremes; i < x.size(); ++i) ASSERT_NEAR(y[i] / std::exp(double{x[i]}), 1, 2.5e-7) << x[i];
+}
+
 TEST(Comparator, FailsOnNaNOnUnwrittenOutputAndOnShape) {
   const Tensor want = ones({1000});
   EXPECT_EQ(relative_error(want.clone(), want), 0);
