@@ -199,6 +199,7 @@ void multiply_in_blocks(const Context& context, const Gemm& call) {
 }
 
 /// out[i][j] = row i of `a` . line j of `b`, for kRows x (kLanes / kRows) of them, with vectors along the depth.
+/// Meanwhile as much memory is fetched from `ahead`, unless that is null.
 template <bool kPairs, int kRows>
 void dot_products(float* out, int64_t stride, const typename Panels<kPairs>::Left& a, const Lines& b,
                   const char* ahead) {
@@ -215,8 +216,8 @@ void dot_products(float* out, int64_t stride, const typename Panels<kPairs>::Lef
       left[i] = P::along(row + first, count);
     }
 #pragma GCC unroll 16
-    for (int j = 0; j < kColumns; ++j, ahead += int64_t{4} * kLanes) {
-      __builtin_prefetch(ahead, 0, 2);
+    for (int j = 0; j < kColumns; ++j) {
+      if (ahead != nullptr) __builtin_prefetch(std::exchange(ahead, ahead + int64_t{4} * kLanes), 0, 2);
       const int64_t line = std::min<int64_t>(j, b.lines - 1);
       const Floats right = P::along(Span(b.data.data(), dtype) + (line * b.line_stride + first), count);
 #pragma GCC unroll 4
@@ -236,14 +237,19 @@ void dot_products(float* out, int64_t stride, const typename Panels<kPairs>::Lef
 
 /// With few rows, as in decoding, packing the weights would cost more than using them. They are read once, in place.
 constexpr int64_t kFewRows = 32;
+constexpr int64_t kLongestRun = 16;  ///< of the lines that multiply_one_row reads as one stream
+
+template <bool kPairs>
+typename Panels<kPairs>::Left in_words(const Context& context, const Lines& a) {
+  using P = Panels<kPairs>;
+  if (P::is_in_words(a)) return P::in_place(a);
+  return P::pack_left(context.scratch<float>(P::left_size(a.lines, a.depth)), P::left_stride(a.depth), a);
+}
 
 template <bool kPairs, int kRows>
 void multiply_few_rows(const Context& context, const Gemm& call) {
-  using P = Panels<kPairs>;
   const Lines a = lines_of(call.a, 0, 1), b = lines_of(call.b, 0, 2);
-  const auto left = P::is_in_words(a) ? P::in_place(a)
-                                      : P::pack_left(context.scratch<float>(P::left_size(a.lines, a.depth)),
-                                                     P::left_stride(a.depth), a);
+  const auto left = in_words<kPairs>(context, a);
   parallel_for(ceil_div(b.lines, kLanes), kLanes * b.depth, [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t first = begin * kLanes; first < std::min(end * kLanes, b.lines); first += kLanes) {
       const Lines group = b.part(first, kLanes);
@@ -260,6 +266,30 @@ void multiply_few_rows(const Context& context, const Gemm& call) {
   });
 }
 
+/// One row only waits for memory. Each of the lines that are read together walks a run of adjacent ones, so the
+/// hardware sees kLanes long streams, and fetches them faster than it can be told to. That is unmeasured for AVX-512's
+/// sixteen.
+template <bool kPairs>
+void multiply_one_row(const Context& context, const Gemm& call) {
+  if (HWY_TARGET == HWY_AVX3) return multiply_few_rows<kPairs, 1>(context, call);
+  const Lines b = lines_of(call.b, 0, 2);
+  const auto left = in_words<kPairs>(context, lines_of(call.a, 0, 1));
+  const int64_t run = std::min(ceil_div(b.lines, int64_t{kLanes} * threads_for(call.b.numel())), kLongestRun);
+  parallel_for(ceil_div(b.lines, kLanes * run), kLanes * run * b.depth, [&](int64_t begin, int64_t end) HWY_ATTR {
+    for (int64_t first = begin * kLanes * run; first < end * kLanes * run; first += kLanes * run) {
+      const Lines block = b.part(first, kLanes * run);
+      float sums[kLanes * kLongestRun], abreast[kLanes];
+      for (int64_t i = 0; i < std::min(run, block.lines); ++i) {
+        const Lines spread{block.data + i * b.line_stride, run * b.line_stride, 1, ceil_div(block.lines - i, run),
+                           b.depth};
+        dot_products<kPairs, 1>(abreast, kLanes, left, spread, nullptr);
+        for (int64_t j = 0; j < kLanes; ++j) sums[j * run + i] = abreast[j];
+      }
+      destination_of(call, 0).at(0, first).write(sums, 0, 1, block.lines);
+    }
+  });
+}
+
 void gemm(const Context& context, const Gemm& call) {
   if (call.a.dtype == DType::f64) return gemm_f64(context, call);
   const int64_t rows = call.out.size(1);
@@ -270,7 +300,7 @@ void gemm(const Context& context, const Gemm& call) {
   if (by_amx) return library_gemm(context, {call});
   with_packing(call.a.dtype, [&]<bool kPairs>(std::bool_constant<kPairs>) {
     if (!few_rows) return multiply_in_blocks<kPairs>(context, call);
-    rows == 1 ? multiply_few_rows<kPairs, 1>(context, call) : multiply_few_rows<kPairs, kLanes / 4>(context, call);
+    rows == 1 ? multiply_one_row<kPairs>(context, call) : multiply_few_rows<kPairs, kLanes / 4>(context, call);
   });
 }
 

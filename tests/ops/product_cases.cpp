@@ -70,6 +70,7 @@ void add_product_cases(CaseTable& table) {
                 return sum(x[0].unsqueeze(4) * x[1].unsqueeze(1) * x[2], {3, 4});
               }});
   table.test(linear_case(1, 40, 24));
+  table.test(linear_case(1, 515, 130, Residual::same_type, Activation::relu));  // ends inside a run of lines
   table.test(linear_case(3, 17, 11));
   table.test(linear_case(1500, 24, 16));
   table.test(linear_case(131, 136, 120, Residual::same_type));
