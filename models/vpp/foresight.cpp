@@ -28,10 +28,8 @@ Tensor Foresight::features(const Tensor& latents, const Tensor& context) const {
   for (int64_t first = 0; first < batch; first += samples_at_once) {
     const int64_t count = std::min(samples_at_once, batch - first);
     const auto clips = [&](const Tensor& x) { return x.narrow(0, first, count).flatten(0, 1); };
-    const Tensor part = empty(all.select(2, 0).shape().with(0, count * cameras), dtype, all.device());
-    unet.extract(part, clips(latents), clips(noise),
+    unet.extract(all.narrow(0, first, count).transpose(1, 2), clips(latents), clips(noise),
                  clips(context.unsqueeze(1).expand({-1, cameras, -1, -1})).to(dtype));
-    all.narrow(0, first, count).copy_(part.unflatten(0, {count, cameras}).transpose(1, 2));
   }
   return all.flatten(2, 4);
 }

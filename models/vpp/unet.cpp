@@ -54,7 +54,19 @@ struct FeedForward {
         up(s / name / "net.0.proj", width, 8 * width),
         down(s / name / "net.2", 4 * width, width) {}
 
-  Tensor operator()(const Tensor& x) const { return down(geglu(up(norm(x))), x); }
+  /// The hidden layer would be the step's largest tensor by far, so a CPU takes the tokens in parts.
+  Tensor operator()(const Tensor& x) const {
+    constexpr int64_t kMostHidden = 1 << 23, kFewestTokens = 1024;  // fewer would not repay reading the weights again
+    const auto apply = [&](const Tensor& tokens) { return down(geglu(up(norm(tokens))), tokens); };
+    const int64_t most = std::max(kMostHidden / up.weight.size(0), kFewestTokens);
+    if (x.device() != Device::cpu() || x.numel() <= most * x.size(-1)) return apply(x);
+    const Tensor all = x.flatten(0, -2), y = empty(all.shape(), x.dtype(), x.device());
+    for (int64_t first = 0; first < all.size(0); first += most) {
+      const int64_t count = std::min(most, all.size(0) - first);
+      y.narrow(0, first, count).copy_(apply(all.narrow(0, first, count)));
+    }
+    return y.reshape(x.shape());
+  }
 };
 
 /// On tokens [clips, frames, pixels, width].
@@ -199,12 +211,17 @@ void VideoUnet::extract(const Tensor& features, const Tensor& latents, const Ten
                         const Tensor& context) const {
   const Layers& net = *layers_;
   Tensor x = net.conv_in(cat({noise, latents.to(noise.dtype()).unsqueeze(1).expand(noise.shape())}, 2).flatten(0, 1));
-  std::vector<Tensor> skips{x};
+  std::vector<Tensor> skips;
+  // The first and largest belong to the levels that the way up never reaches.
+  int64_t unwanted = (kLevels - std::ssize(net.up)) * (net.config.layers_per_block + 1);
+  const auto keep = [&](const Tensor& skip) {
+    if (--unwanted < 0) skips.push_back(skip);
+  };
+  keep(x);
   for (const Level& level : net.down) {
-    for (const Stage& stage : level.stages) skips.push_back(x = stage(x, context));
-    if (level.resample) skips.push_back(x = (*level.resample)(x));
+    for (const Stage& stage : level.stages) keep(x = stage(x, context));
+    if (level.resample) keep(x = (*level.resample)(x));
   }
-  skips.erase(skips.begin(), skips.end() - std::ssize(net.up) * (net.config.layers_per_block + 1));  // never reached
   for (const Stage& stage : net.middle) x = stage(x, context);
 
   int64_t written = 0;
@@ -216,8 +233,9 @@ void VideoUnet::extract(const Tensor& features, const Tensor& latents, const Ten
     x = (*level.resample)(x);
     if (!net.config.use_all_layer && &level != &net.up.back()) continue;
     // Broadcasting enlarges the coarser features.
-    const Tensor part = features.flatten(0, 1).narrow(-1, std::exchange(written, written + x.size(1)), x.size(1));
-    part.unflatten(2, {x.size(3), -1}).unflatten(1, {x.size(2), -1}).copy_(x.movedim(1, -1).unsqueeze(3).unsqueeze(2));
+    const Tensor part = features.narrow(-1, std::exchange(written, written + x.size(1)), x.size(1));
+    const Tensor pixels = x.movedim(1, -1).unflatten(0, part.shape().slice(0, part.rank() - 3));
+    part.unflatten(-3, {x.size(2), -1}).unflatten(-2, {x.size(3), -1}).copy_(pixels.unsqueeze(-3).unsqueeze(-2));
   }
 }
 

@@ -36,7 +36,7 @@ class VideoUnet {
   VideoUnet(const nn::Scope& s, const UnetConfig& c);
 
   /// From latents [clips, 4, s, s], noise [clips, kFrames, 4, s, s] and a context [clips, tokens, width], writes
-  /// features [clips, kFrames, side, side, channels].
+  /// features [clips..., kFrames, side, side, channels], which may have any strides and two axes of clips.
   void extract(const Tensor& features, const Tensor& latents, const Tensor& noise, const Tensor& context) const;
 
   /// Also declares the weights past the features, which never run.
