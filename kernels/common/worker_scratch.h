@@ -6,7 +6,7 @@
 namespace kinema::kernels::cpu {
 
 /// The parts lie well apart. A core's prefetcher runs on past the end of a strided walk, and would keep taking lines
-/// from the core that writes the next part: on a Zen 3, that cost attention a third of its speed.
+/// from the core that writes the next part: with no gap, attention loses up to a third of its speed on a Zen 3.
 template <class T>
 class WorkerScratch {
  public:

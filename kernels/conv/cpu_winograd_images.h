@@ -13,6 +13,7 @@
 
 #include <omp.h>
 
+#include "kernels/common/worker_scratch.h"
 #include "kernels/conv/conv.h"
 #include "kernels/conv/cpu_winograd_points.h"
 
@@ -224,8 +225,8 @@ class ImageConvolution {
     block_floats_ = ceil_div(in_channels, kDepth) * kSquarePoints * left_stride_;
     const int64_t to_occupy_all = ceil_div(team.size, ceil_div(outputs[4], kPanelWidth));
     blocks_at_once_ = std::min({blocks, int64_t{team.size}, std::max(to_occupy_all, kSharedFloats / block_floats_)});
-    own_ = context.scratch<float>(team.size * kOwnFloats + blocks_at_once_ * block_floats_);
-    left_ = own_ + team.size * kOwnFloats;
+    own_ = {context, team.size, kOwnFloats};
+    left_ = context.scratch<float>(blocks_at_once_ * block_floats_);
   }
 
   void run(const ConvForward& call) const {
@@ -240,7 +241,7 @@ class ImageConvolution {
       team_.share(blocks * panels.count, [&](int64_t task, int64_t member) HWY_ATTR {
         const int64_t block = task / panels.count, panel = task % panels.count;
         const int64_t rows = std::min(rows_, tiles - block * rows_);
-        const Matrices sums = multiply(own_ + member * kOwnFloats, block, rows, call.filter, panels, panel);
+        const Matrices sums = multiply(own_[member], block, rows, call.filter, panels, panel);
         for (int64_t row = 0; row < rows; ++row) {
           gather_tile({call.y, call.epilogue}, {tiling, first + block * rows_ + row, call.y}, sums, row,
                       panels.first(panel), panels.width(panel), 2 * kOutputs * call.y.size(4));
@@ -330,7 +331,8 @@ class ImageConvolution {
   Team team_;
   bool transposed_;
   int64_t in_channels_, rows_, left_stride_, block_floats_, blocks_at_once_;
-  float *own_, *left_;
+  WorkerScratch<float> own_;
+  float* left_;
 };
 
 /// The filter's gradient from images of one shape. The products' rows are output channels, their columns input
@@ -342,9 +344,8 @@ class ImageFilterGradient {
     depth_ = ceil_div(tiles, ceil_div(tiles, kMostTiles));
     left_stride_ = point_stride(depth_ * kLanes);
     right_stride_ = point_stride(depth_ * kPanelWidth);
-    own_floats_ = kSquarePoints * (right_stride_ + kSumsStride);
-    own_ = context.scratch<float>(team.size * own_floats_ + outputs[4] / kLanes * kSquarePoints * left_stride_);
-    left_ = own_ + team.size * own_floats_;
+    own_ = {context, team.size, kSquarePoints * (right_stride_ + kSumsStride)};
+    left_ = context.scratch<float>(outputs[4] / kLanes * kSquarePoints * left_stride_);
   }
 
   void run(const ConvFilterGradient& call) const {
@@ -359,7 +360,7 @@ class ImageFilterGradient {
       });
       team_.share(panels.count * cuts, [&](int64_t task, int64_t member) HWY_ATTR {
         const int64_t in = panels.first(task / cuts), width = panels.width(task / cuts), cut = task % cuts;
-        const Matrices right{own_ + member * own_floats_, right_stride_}, sums{right[kSquarePoints], kSumsStride};
+        const Matrices right{own_[member], right_stride_}, sums{right[kSquarePoints], kSumsStride};
         for (int64_t tile = 0; tile < tiles; ++tile) {
           spread_input(right.data + tile * width, {tiling, first + tile, call.x, call.geometry}, Span(call.x) + in,
                        width, kOutputs * call.x.size(4));
@@ -401,8 +402,9 @@ class ImageFilterGradient {
   }
 
   Team team_;
-  int64_t depth_, left_stride_, right_stride_, own_floats_;
-  float *own_, *left_;
+  int64_t depth_, left_stride_, right_stride_;
+  WorkerScratch<float> own_;
+  float* left_;
 };
 
 }  // namespace kinema::kernels::cpu::winograd::HWY_NAMESPACE
