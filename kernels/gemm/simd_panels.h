@@ -259,7 +259,7 @@ class Panels {
 
   /// The sums stay in registers for the whole depth. Meanwhile the rows `ahead` and the destination are fetched.
   template <int kVectors>
-  HWY_NOINLINE static void multiply_tile(const Destination& to, const Left& left, const Left ahead, const float* right,
+  HWY_NOINLINE static void multiply_tile(const Destination& to, const Left& left, const Left& ahead, const float* right,
                                          int64_t columns, int64_t depth) {
     if constexpr (kVectors > 1) {
       if (columns <= int64_t{kVectors - 1} * kLanes)
