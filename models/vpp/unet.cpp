@@ -56,16 +56,10 @@ struct FeedForward {
 
   /// The hidden layer would be the step's largest tensor by far, so a CPU takes the tokens in parts.
   Tensor operator()(const Tensor& x) const {
-    constexpr int64_t kMostHidden = 1 << 23, kFewestTokens = 1024;  // fewer would not repay reading the weights again
+    constexpr int64_t kMostHidden = 1 << 23, kWorthWeights = 1024;  // tokens that repay reading the weights again
     const auto apply = [&](const Tensor& tokens) { return down(geglu(up(norm(tokens))), tokens); };
-    const int64_t most = std::max(kMostHidden / up.weight.size(0), kFewestTokens);
-    if (x.device() != Device::cpu() || x.numel() <= most * x.size(-1)) return apply(x);
-    const Tensor all = x.flatten(0, -2), y = empty(all.shape(), x.dtype(), x.device());
-    for (int64_t first = 0; first < all.size(0); first += most) {
-      const int64_t count = std::min(most, all.size(0) - first);
-      y.narrow(0, first, count).copy_(apply(all.narrow(0, first, count)));
-    }
-    return y.reshape(x.shape());
+    if (x.device() != Device::cpu()) return apply(x);
+    return map_tokens_in_parts(apply, x, std::max(kMostHidden / up.weight.size(0), kWorthWeights));
   }
 };
 

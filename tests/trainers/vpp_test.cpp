@@ -4,6 +4,8 @@
 #include "engine/io/npy.h"
 #include "engine/io/safetensors.h"
 #include "engine/io/torch_file.h"
+#include "engine/ops/ops.h"
+#include "models/vpp/blocks.h"
 #include "tests/support/expect.h"
 #include "tests/trainers/harness.h"
 #include "trainers/vpp/authors_files.h"
@@ -163,6 +165,20 @@ TEST_F(Vpp, MistakesAreNamedBeforeTheFirstStep) {
   write_scheduler("trailing");
   expect_refused(train, "only timestep_spacing");
   EXPECT_FALSE(fs::exists(folder / "run/checkpoints/last"));
+}
+
+/// Only the published UNet is large enough to need parts.
+TEST(VppBlocks, TokensTakenInPartsGiveTheWholeResult) {
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const Tensor x = arange(66).to(dtype).reshape({11, 2, 3}).transpose(0, 1);
+    std::vector<int64_t> lengths;
+    const auto twice = [&](const Tensor& tokens) {
+      lengths.push_back(tokens.size(0));
+      return tokens + tokens;
+    };
+    EXPECT_EQ(relative_error(vpp::map_tokens_in_parts(twice, x, 10), x + x), 0);
+    EXPECT_THAT(lengths, ::testing::ElementsAre(7, 7, 8));
+  }
 }
 
 }  // namespace
