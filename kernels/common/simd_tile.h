@@ -90,7 +90,9 @@ Floats interleaved_halves(Floats x);
 
 inline constexpr float kLog2E = 1.44269504F;
 
-/// 2^x for x up to 129, and 0 below the normal numbers. A `kRough` one is within 1e-4: ample if it goes to bf16.
+inline constexpr float kExp2Limit = 129;  ///< where the result is already infinite
+
+/// 2^x for x up to kExp2Limit, and 0 below 2^-125. A `kRough` one is within 1e-4: ample if it goes to bf16.
 template <bool kRough>
 HWY_INLINE Floats exp2(Floats x) {
   constexpr float kCubic[] = {5.51797641e-2F, 2.42622884e-1F, 6.93259957e-1F, 0.999926626F};
@@ -225,8 +227,8 @@ struct Tiles {
       for (; row + kRowGroup < rows; row += 2 * kRowGroup)
         multiply_block<2 * kRowGroup, kVectors>(product, row, column, ahead);
     } else if constexpr (!kManyRegisters) {
-      // Eight sums barely cover the multipliers' latency. Twelve fit in sixteen registers.
-      for (; row + 2 * kRowGroup < rows; row += 12) {
+      // Eight sums barely cover the multipliers' latency. Twelve fit in sixteen registers: three groups as two blocks.
+      for (; row + 2 * kRowGroup < rows; row += 3 * kRowGroup) {
         multiply_block<6, kVectors>(product, row, column, ahead);
         multiply_block<6, kVectors>(product, row + 6, column, ahead);
       }

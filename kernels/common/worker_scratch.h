@@ -12,7 +12,7 @@ class WorkerScratch {
  public:
   WorkerScratch() = default;
   WorkerScratch(const Context& context, int64_t workers, int64_t count)
-      : stride_(round_up(count, kLine) + kGap), data_(context.scratch<T>(workers * stride_)) {}
+      : stride_(workers > 1 ? round_up(count, kLine) + kGap : count), data_(context.scratch<T>(workers * stride_)) {}
 
   T* operator[](int64_t worker) const { return data_ + worker * stride_; }
 

@@ -199,8 +199,8 @@ void multiply_in_blocks(const Context& context, const Gemm& call) {
 }
 
 /// out[i][j] = row i of `a` . line j of `b`, for kRows x (kLanes / kRows) of them, with vectors along the depth.
-/// Meanwhile as much memory is fetched from `ahead`, unless that is null.
-template <bool kPairs, int kRows>
+/// Meanwhile as much memory is fetched from `ahead`, if `kFetches`.
+template <bool kPairs, int kRows, bool kFetches = true>
 void dot_products(float* out, int64_t stride, const typename Panels<kPairs>::Left& a, const Lines& b,
                   const char* ahead) {
   using P = Panels<kPairs>;
@@ -217,7 +217,7 @@ void dot_products(float* out, int64_t stride, const typename Panels<kPairs>::Lef
     }
 #pragma GCC unroll 16
     for (int j = 0; j < kColumns; ++j) {
-      if (ahead != nullptr) __builtin_prefetch(std::exchange(ahead, ahead + int64_t{4} * kLanes), 0, 2);
+      if (kFetches) __builtin_prefetch(std::exchange(ahead, ahead + int64_t{4} * kLanes), 0, 2);
       const int64_t line = std::min<int64_t>(j, b.lines - 1);
       const Floats right = P::along(Span(b.data.data(), dtype) + (line * b.line_stride + first), count);
 #pragma GCC unroll 4
@@ -267,13 +267,11 @@ void multiply_few_rows(const Context& context, const Gemm& call) {
 }
 
 /// One row only waits for memory. Each of the lines that are read together walks a run of adjacent ones, so the
-/// hardware sees kLanes long streams, and fetches them faster than it can be told to. That is unmeasured for AVX-512's
-/// sixteen.
-template <bool kPairs>
+/// hardware sees kLanes long streams, and fetches them faster than it can be told to. AVX-512 does without: there
+/// multiply_few_rows already reads at a copy's rate.
 void multiply_one_row(const Context& context, const Gemm& call) {
-  if (HWY_TARGET == HWY_AVX3) return multiply_few_rows<kPairs, 1>(context, call);
   const Lines b = lines_of(call.b, 0, 2);
-  const auto left = in_words<kPairs>(context, lines_of(call.a, 0, 1));
+  const auto left = in_words<false>(context, lines_of(call.a, 0, 1));
   const int64_t run = std::min(ceil_div(b.lines, int64_t{kLanes} * threads_for(call.b.numel())), kLongestRun);
   parallel_for(ceil_div(b.lines, kLanes * run), kLanes * run * b.depth, [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t first = begin * kLanes * run; first < end * kLanes * run; first += kLanes * run) {
@@ -282,7 +280,7 @@ void multiply_one_row(const Context& context, const Gemm& call) {
       for (int64_t i = 0; i < std::min(run, block.lines); ++i) {
         const Lines spread{block.data + i * b.line_stride, run * b.line_stride, 1, ceil_div(block.lines - i, run),
                            b.depth};
-        dot_products<kPairs, 1>(abreast, kLanes, left, spread, nullptr);
+        dot_products<false, 1, /*kFetches=*/false>(abreast, kLanes, left, spread, nullptr);
         for (int64_t j = 0; j < kLanes; ++j) sums[j * run + i] = abreast[j];
       }
       destination_of(call, 0).at(0, first).write(sums, 0, 1, block.lines);
@@ -300,7 +298,8 @@ void gemm(const Context& context, const Gemm& call) {
   if (by_amx) return library_gemm(context, {call});
   with_packing(call.a.dtype, [&]<bool kPairs>(std::bool_constant<kPairs>) {
     if (!few_rows) return multiply_in_blocks<kPairs>(context, call);
-    rows == 1 ? multiply_one_row<kPairs>(context, call) : multiply_few_rows<kPairs, kLanes / 4>(context, call);
+    if (rows != 1) return multiply_few_rows<kPairs, kLanes / 4>(context, call);
+    HWY_TARGET == HWY_AVX3 ? multiply_few_rows<kPairs, 1>(context, call) : multiply_one_row(context, call);
   });
 }
 

@@ -14,8 +14,15 @@ namespace {
 /// A rough one is within 1e-4. It is taken for results in bf16, on the processors that multiply in it.
 template <bool kRough>
 HWY_INLINE Floats sigmoid(Floats x) {
-  if (kRough) return hn::ApproximateReciprocal((exp2<true>(at_most(x * -kLog2E, 129.0F)) + 1.0F).raw);
+  if (kRough) return hn::ApproximateReciprocal((exp2<true>(at_most(x * -kLog2E, kExp2Limit)) + 1.0F).raw);
   return Floats(1.0F) / (exp(0.0F - x) + 1.0F);
+}
+
+/// for_each_vector_abreast where SiLU makes the chain long, and otherwise one vector at a time.
+template <class Compute, class Use>
+HWY_INLINE void for_each_channel_vector(int64_t n, bool silu, bool usual, const Compute& compute, const Use& use) {
+  if (silu) return for_each_vector_abreast(n, usual, compute, use);
+  for_each_vector(n, usual, [&](int64_t i, int count) KINEMA_INLINE { use(i, count, compute(i, count)); });
 }
 
 template <bool kRough>
@@ -34,7 +41,7 @@ KINEMA_INTERLEAVED void normalise_rows(const GroupNormForward& call, const float
           multiply_add(x.load(i, count) - load(mean + i, count), load(scale + i, count), load(bias + i, count));
       return silu ? value * sigmoid<kRough>(value) : value;
     };
-    for_each_vector_abreast(channels, silu && all_usual(x, y), normalised,
+    for_each_channel_vector(channels, silu, all_usual(x, y), normalised,
                             [&](int64_t i, int count, Floats value) KINEMA_INLINE { y.store(i, value, count); });
   }
 }
@@ -73,7 +80,7 @@ HWY_INLINE void for_each_gradient(const GroupNormUpstream& from, int64_t row, co
     const Floats gate = sigmoid<kRough>(value);
     return dy.load(i, count) * gate * multiply_add(value, Floats(1.0F) - gate, 1.0F);
   };
-  for_each_vector_abreast(channels, silu && all_usual(x, dy), gradient,
+  for_each_channel_vector(channels, silu, all_usual(x, dy), gradient,
                           [&](int64_t i, int count, Floats g)
                               KINEMA_INLINE { body(i, count, centred(i, count), g, load(scales + i, count)); });
 }

@@ -54,13 +54,13 @@ HWY_INLINE Rough operator+(Rough a, Rough b) { return Floats(a) + Floats(b); }
 HWY_INLINE Rough operator-(Rough a, Rough b) { return Floats(a) - Floats(b); }
 HWY_INLINE Rough operator*(Rough a, Rough b) { return Floats(a) * Floats(b); }
 HWY_INLINE Rough operator/(Rough a, Rough b) { return Floats(a) * hn::ApproximateReciprocal(b.raw); }
-HWY_INLINE Rough exp(Rough x) { return exp2</*kRough=*/true>(at_most(Floats(x) * kLog2E, 129.0F)); }
+HWY_INLINE Rough exp(Rough x) { return exp2</*kRough=*/true>(at_most(Floats(x) * kLog2E, kExp2Limit)); }
 
 /// As 2 / (1 + 2^-p(x)) - 1, with p fitted by minimax on [0, 3.5] to 4e-5. Beyond that p is linear.
 HWY_INLINE Rough erf(Rough x) {
   const Floats square = at_most(x * x, 12.25F);
   const Floats slope = multiply_add(multiply_add(square, 5.154677e-3F, -0.3003148F), square, -3.255134F);
-  const Floats power = exp2</*kRough=*/true>(at_most(slope * Floats(x), 129.0F));
+  const Floats power = exp2</*kRough=*/true>(at_most(slope * Floats(x), kExp2Limit));
   return multiply_add(hn::ApproximateReciprocal((power + 1.0F).raw), 2.0F, -1.0F);
 }
 #endif
@@ -136,6 +136,7 @@ KINEMA_INTERLEAVED void apply_activation(const Rows* operands, int64_t rows, int
     return;
   }
 #endif
+  // The rough loop has taken bf16 wherever that is the usual type.
   for (int64_t index = 0; index < rows; ++index) {
     const Row<F> row(operands, index);
     for_each_vector_abreast(
