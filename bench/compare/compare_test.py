@@ -37,6 +37,10 @@ class Report(unittest.TestCase):
         self.assertIn("1.25× bar | 1.20×, 2.00×", report_of(step(2.5, 3), {}))
         self.assertIn("1.30× **missed** | 1.50×, 2.00×", report_of(step(2.6, 3), {}))
 
+    def test_misses_are_counted(self):
+        self.assertIn("miss their bar: 0\n", report_of(step(2.5, 3), {}))
+        self.assertIn("miss their bar: 1\n", report_of(step(2.6, 3), {}))
+
     def test_a_side_that_failed_gives_no_ratio(self):
         text = report_of({"failure": "out of memory"}, {"failure": "failed: no compiler"})
         self.assertIn("| 2 | out of memory | failed | – |", text)

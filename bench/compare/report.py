@@ -9,7 +9,7 @@ from .results import Figures, Results
 
 GIB = 2**30
 SIDES = ("kinema", "eager", "compiled")
-ABSENT = "–"
+ABSENT, MISSED = "–", "**missed**"
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Target:
     def __call__(self, value: float) -> str:
         if math.isnan(value):
             return ABSENT
-        verdict = "goal" if self.reaches(value, self.goal) else "bar" if self.reaches(value, self.bar) else "**missed**"
+        verdict = "goal" if self.reaches(value, self.goal) else "bar" if self.reaches(value, self.bar) else MISSED
         return f"{self.form.format(value)} {'holds' if self.bar == self.goal and verdict == 'goal' else verdict}"
 
     def __str__(self) -> str:
@@ -42,7 +42,7 @@ SAMPLING = Target(3, 10, "{:.2f}×")
 COPY_SHARE = Target(0.7, 0.9, "{:.0%}")
 WAITING = Target(0.05, 0.01, "{:.1%}", lower_is_better=True)
 CURVE_GAP = Target(0.02, 0.02, "{:.1%}", lower_is_better=True)
-BEND = Target(0.15, 0.15, "{:.0%}", lower_is_better=True)
+BEND = Target(0.05, 0.05, "{:.0%}", lower_is_better=True)  # which growth as batch^1.1 would reach
 ROW_AND_POINTWISE = ("pointwise/", "norm/", "loss/", "reduce/", "dropout/", "random/", "optimizer/")
 
 
@@ -265,15 +265,15 @@ def markdown(results: Results) -> str:
     facts = results.setting | ({"Reference cases that the peers passed": str(passed)} if passed else {})
     failures = [[key, reason.replace("|", "/")] for key, reason in results.failures().items()]
     on_gpu = any(figures.get("on_gpu") for figures in results.measurements.values())
-    sections = [
-        "# Kinema against PyTorch",
-        "\n".join(f"- {name}: {value}" for name, value in facts.items()),
+    tables = [
         table("Not measured", ["measurement", "why"], failures, "log.txt has each command and its output."),
         gpu_speed_table(results) if on_gpu else speed_table(results),
         *(make(results) for make in (memory_table, sampling_table, data_table, curves_table, scaling_table)),
         *kernel_tables(results),
     ]
-    return "\n\n".join(filter(None, sections)) + "\n"
+    facts["Figures that miss their bar"] = str(sum(text.count(MISSED) for text in tables))
+    heading = ["# Kinema against PyTorch", "\n".join(f"- {name}: {value}" for name, value in facts.items())]
+    return "\n\n".join(filter(None, heading + tables)) + "\n"
 
 
 def write_report(results: Results, path: Path) -> None:
