@@ -11,15 +11,16 @@ HWY_BEFORE_NAMESPACE();
 namespace kinema::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kPieceTerms = 128;  ///< how many terms one f32 lane adds
-constexpr int64_t kBand = 4096;       ///< columns summed at once: their accumulators stay in the L1 cache
+constexpr int64_t kPieceTerms = 16;  ///< how many terms one f32 lane adds. The error grows as its square root.
+constexpr int64_t kBand = 4096;      ///< columns summed at once: their accumulators stay in the L1 cache
 
 HWY_INLINE Floats add_term(Floats sum, Floats x, bool square) { return square ? multiply_add(x, x, sum) : sum + x; }
 
 double sum_run(Span in, int64_t n, bool square) {
+  constexpr int64_t kPiece = 2 * kPieceTerms * kLanes;
   double total = 0;
-  for (int64_t start = 0; start < n; start += kPieceTerms * kLanes) {
-    const int64_t end = std::min(n, start + kPieceTerms * kLanes);
+  for (int64_t start = 0; start < n; start += kPiece) {
+    const int64_t end = std::min(n, start + kPiece);
     Floats even = 0.0F, odd = 0.0F;
     int64_t i = start;
     for (; i + 2 * kLanes <= end; i += 2 * kLanes) {

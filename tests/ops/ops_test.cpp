@@ -162,6 +162,16 @@ TEST(CpuExp, HoldsFromUnderflowToOverflow) {
   for (size_t i = extremes; i < x.size(); ++i) ASSERT_NEAR(y[i] / std::exp(double{x[i]}), 1, 2.5e-7) << x[i];
 }
 
+/// The bound is PyTorch's error on such sums, relative to their size.
+TEST(CpuSum, TermsThatCancelLoseLittle) {
+  const RandomScope draws(0, 0, Device::cpu());
+  const Tensor terms = random_normal("terms", {256, 4096});
+  for (const int64_t columns : {1, 4, 256}) {
+    const Tensor x = terms.reshape({-1, 4096, columns});
+    EXPECT_LT(relative_error(sum(x, {1}), sum(x.to(DType::f64), {1})), 1.2e-7) << columns;
+  }
+}
+
 TEST(Comparator, FailsOnNaNOnUnwrittenOutputAndOnShape) {
   const Tensor want = ones({1000});
   EXPECT_EQ(relative_error(want.clone(), want), 0);
