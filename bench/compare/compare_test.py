@@ -37,6 +37,12 @@ class Report(unittest.TestCase):
         self.assertIn("1.25× bar | 1.20×, 2.00×", report_of(step(2.5, 3), {}))
         self.assertIn("1.30× **missed** | 1.50×, 2.00×", report_of(step(2.6, 3), {}))
 
+    def test_a_slow_reading_of_the_gemm_rate_raises_no_share(self):
+        rates = {"dcae": 50e9, "vpp": 100e9}
+        steps = {model: step(2, 2, flops_per_step=140e9, gemm_flops_per_second=rate) for model, rate in rates.items()}
+        text = markdown(Results({}, {f"step/{model}/bf16/kinema": figures for model, figures in steps.items()}))
+        self.assertEqual(text.count("| 70% bar |"), 2)
+
     def test_misses_are_counted(self):
         self.assertIn("miss their bar: 0\n", report_of(step(2.5, 3), {}))
         self.assertIn("miss their bar: 1\n", report_of(step(2.6, 3), {}))

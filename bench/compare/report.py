@@ -55,6 +55,11 @@ def least(*values: float) -> float:
     return min((value for value in values if not math.isnan(value)), default=math.nan)
 
 
+def best_gemm_rate(sides: list[Figures]) -> float:
+    """A busy machine can halve one reading, and a share of that would flatter the step."""
+    return -least(*(-get(side, "gemm_flops_per_second") for side in sides))
+
+
 def shown(value: float, form: str = "{:.3g}") -> str:
     return ABSENT if math.isnan(value) else form.format(value)
 
@@ -73,6 +78,7 @@ class Contest:
     ours: Figures
     peers: list[Figures]  # eager, and compiled
     failures: list[str]  # for each side
+    gemm_rate: float  # Kinema's best in this precision, beside any model
 
     def seconds(self) -> list[float]:
         return [get(side, "seconds_per_step") for side in (self.ours, *self.peers)]
@@ -82,10 +88,10 @@ class Contest:
         return least(*peers) / ours
 
     def peer_gemm_rate(self) -> float:
-        return -least(*(-get(peer, "gemm_flops_per_second") for peer in self.peers))
+        return best_gemm_rate(self.peers)
 
     def share(self, seconds: float) -> float:
-        rate = self.peer_gemm_rate() if self.ours.get("on_gpu") else get(self.ours, "gemm_flops_per_second")
+        rate = self.peer_gemm_rate() if self.ours.get("on_gpu") else self.gemm_rate
         return get(self.ours, "flops_per_step") / seconds / rate
 
     def peer_share(self) -> float:
@@ -103,11 +109,12 @@ class Contest:
 def contests(results: Results, part: str) -> Iterator[Contest]:
     failures = results.failures()
     for precision in ("bf16", "fp32"):
+        rate = best_gemm_rate([results.figures(part, model, precision, "kinema") for model in results.under(part)])
         for model in results.under(part):
             if precision in results.under(part, model):
                 keys = [f"{part}/{model}/{precision}/{side}" for side in SIDES]
                 ours, *peers = map(results.figures, keys)
-                yield Contest(model, precision, ours, peers, [failures.get(key, "") for key in keys])
+                yield Contest(model, precision, ours, peers, [failures.get(key, "") for key in keys], rate)
 
 
 def peak_memory(figures: Figures) -> float:
@@ -140,7 +147,7 @@ def speed_table(results: Results) -> str:
     rows = []
     for c in contests(results, "step"):
         target, share = c.speed_target(), GEMM_SHARE[c.precision]
-        rates = [get(c.ours, "gemm_flops_per_second"), c.peer_gemm_rate()]
+        rates = [c.gemm_rate, c.peer_gemm_rate()]
         rows.append(
             [c.model, c.precision, shown(get(c.ours, "batch_size")), *c.cells(c.seconds())]
             + [target(c.speed_up()), str(target), share(c.share(c.seconds()[0])), str(share)]
@@ -148,7 +155,7 @@ def speed_table(results: Results) -> str:
         )
     header = ["model", "precision", "batch", "Kinema, s", "eager, s", "compiled, s", "speed-up", "bar, goal"]
     header += ["share of GEMM rate", "bar, goal", "PyTorch's share", "GEMM, GFLOP/s: Kinema, PyTorch"]
-    return table("A training step", header, rows, "Both shares are of Kinema's GEMM rate, by Kinema's count of FLOPs.")
+    return table("A training step", header, rows, "Both shares are of Kinema's best GEMM rate, by its count of FLOPs.")
 
 
 def gpu_speed_table(results: Results) -> str:
