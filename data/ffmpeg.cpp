@@ -306,8 +306,10 @@ Owned<AVCodecContext> open_encoder(int width, int height, double fps, int crf) {
     encoder->color_range = AVCOL_RANGE_MPEG;
     encoder->framerate = av_d2q(fps, 60000);
     encoder->time_base = av_inv_q(encoder->framerate);
-    encoder->thread_count = 1;  // the same bytes on every machine
     encoder->flags |= AV_CODEC_FLAG_GLOBAL_HEADER;
+    // For the same bytes in every run. With AVX-512, x264's rate control otherwise depends on memory that it never set.
+    encoder->thread_count = 1;
+    av_opt_set(encoder->priv_data, "x264-params", "cpu-independent=1", 0);
     if (av_opt_set_double(encoder->priv_data, "crf", crf, 0) < 0) {
       encoder->bit_rate = static_cast<int64_t>(std::max(4.0 * width * height * fps, 2e5));
       encoder->qmax = codec->id == AV_CODEC_ID_MPEG4 ? 2 : 16;

@@ -1,8 +1,10 @@
 #include "data/media.h"
 
+#include <malloc.h>
 #include <png.h>
 
 #include "data/dataset.h"
+#include "data/generated_clips.h"
 #include "data/tensorboard.h"
 #include "tests/data/pixels.h"
 #include "tests/io/files.h"
@@ -48,6 +50,19 @@ TEST_F(Media, Mp4KeepsEveryFrameAndPadsOddSizes) {
   const auto read = open_video(folder / "a.mp4");
   ASSERT_EQ((Dims{read->frames, read->height, read->width}), (Dims{5, 32, 46}));
   EXPECT_LT(difference(decode(*read, 0, 5).narrow(1, 0, 31).narrow(2, 0, 45), video).mean, 3);
+}
+
+TEST_F(Media, Mp4DoesNotDependOnWhatTheHeapHeld) {
+  if (!has_ffmpeg()) GTEST_SKIP();
+  const auto encoded = [&](int filler) {
+    mallopt(M_PERTURB, filler);
+    write_generated_clips(folder, {.resolution = 40, .n_classes = 1, .train_videos = 8, .test_videos = 1});
+    std::string bytes;
+    for (int i = 0; i < 8; ++i) bytes += io::MappedFile(folder / concat("train/diamond/", i, ".mp4")).bytes();
+    return bytes;
+  };
+  const std::string first = encoded(255);
+  for (const int filler : {1, 128, 190, 0}) EXPECT_TRUE(encoded(filler) == first) << filler;
 }
 
 TEST_F(Media, GifFitsItsPalette) {
