@@ -18,7 +18,7 @@ namespace kinema::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
 constexpr int64_t kBlockDepth = 512;                                   ///< in words
-constexpr int64_t kBlockWords = kManyRegisters ? 96 << 10 : 48 << 10;  ///< of the right operand, which stays in L2
+constexpr int64_t kBlockWords = kManyRegisters ? 128 << 10 : 48 << 10;  ///< of the right operand, which stays in L2
 constexpr int64_t kSlabWords = 1 << 20;        ///< for each worker: of the packed left operand, and of unfinished sums
 constexpr int64_t kTurnRows = 4 * kPanelRows;  ///< what a worker claims at a time
 constexpr int64_t kRowsWorthPacking = 96;
@@ -199,8 +199,8 @@ void multiply_in_blocks(const Context& context, const Gemm& call) {
 }
 
 /// out[i][j] = row i of `a` . line j of `b`, for kRows x (kLanes / kRows) of them, with vectors along the depth.
-/// Meanwhile as much memory is fetched from `ahead`, if `kFetches`.
-template <bool kPairs, int kRows, bool kFetches = true>
+/// Meanwhile as much memory is fetched from `ahead`.
+template <bool kPairs, int kRows>
 void dot_products(float* out, int64_t stride, const typename Panels<kPairs>::Left& a, const Lines& b,
                   const char* ahead) {
   using P = Panels<kPairs>;
@@ -217,7 +217,7 @@ void dot_products(float* out, int64_t stride, const typename Panels<kPairs>::Lef
     }
 #pragma GCC unroll 16
     for (int j = 0; j < kColumns; ++j) {
-      if (kFetches) __builtin_prefetch(std::exchange(ahead, ahead + int64_t{4} * kLanes), 0, 2);
+      __builtin_prefetch(std::exchange(ahead, ahead + int64_t{4} * kLanes), 0, 2);
       const int64_t line = std::min<int64_t>(j, b.lines - 1);
       const Floats right = P::along(Span(b.data.data(), dtype) + (line * b.line_stride + first), count);
 #pragma GCC unroll 4
@@ -237,7 +237,6 @@ void dot_products(float* out, int64_t stride, const typename Panels<kPairs>::Lef
 
 /// With few rows, as in decoding, packing the weights would cost more than using them. They are read once, in place.
 constexpr int64_t kFewRows = 32;
-constexpr int64_t kLongestRun = 16;  ///< of the lines that multiply_one_row reads as one stream
 
 template <bool kPairs>
 typename Panels<kPairs>::Left in_words(const Context& context, const Lines& a) {
@@ -267,24 +266,32 @@ void multiply_few_rows(const Context& context, const Gemm& call) {
 }
 
 /// One row only waits for memory. Each of the lines that are read together walks a run of adjacent ones, so the
-/// hardware sees kLanes long streams, and fetches them faster than it can be told to. AVX-512 does without: there
-/// multiply_few_rows already reads at a copy's rate.
+/// hardware sees a few long streams. A Zen 3 fetches them faster than it can be told to; a Skylake needs telling.
 void multiply_one_row(const Context& context, const Gemm& call) {
+  constexpr int kStreams = 8, kAhead = 128;
   const Lines b = lines_of(call.b, 0, 2);
-  const auto left = in_words<false>(context, lines_of(call.a, 0, 1));
-  const int64_t run = std::min(ceil_div(b.lines, int64_t{kLanes} * threads_for(call.b.numel())), kLongestRun);
-  parallel_for(ceil_div(b.lines, kLanes * run), kLanes * run * b.depth, [&](int64_t begin, int64_t end) HWY_ATTR {
-    for (int64_t first = begin * kLanes * run; first < end * kLanes * run; first += kLanes * run) {
-      const Lines block = b.part(first, kLanes * run);
-      float sums[kLanes * kLongestRun], abreast[kLanes];
-      for (int64_t i = 0; i < std::min(run, block.lines); ++i) {
-        const Lines spread{block.data + i * b.line_stride, run * b.line_stride, 1, ceil_div(block.lines - i, run),
-                           b.depth};
-        dot_products<false, 1, /*kFetches=*/false>(abreast, kLanes, left, spread, nullptr);
-        for (int64_t j = 0; j < kLanes; ++j) sums[j * run + i] = abreast[j];
-      }
-      destination_of(call, 0).at(0, first).write(sums, 0, 1, block.lines);
+  const auto* row = reinterpret_cast<const float*>(in_words<false>(context, lines_of(call.a, 0, 1)).data);
+  float* const totals = context.scratch<float>(round_up(b.lines, kStreams));
+  parallel_for(ceil_div(b.lines, kStreams), kStreams * b.depth, [&](int64_t begin, int64_t end) HWY_ATTR {
+    const int64_t first = begin * kStreams, run = end - begin;
+    const Lines block = b.part(first, kStreams * run);
+    for (int64_t line = 0; line < run; ++line) {
+      Floats sums[kStreams];
+#pragma GCC unroll 8
+      for (Floats& sum : sums) sum = 0.0F;
+      for_each_vector(block.depth, block.data.dtype() == DType::f32, [&](int64_t i, int count) KINEMA_INLINE {
+        const Floats left = load(row + i, count);
+#pragma GCC unroll 8
+        for (int j = 0; j < kStreams; ++j) {
+          const Span right = block.data + (std::min(j * run + line, block.lines - 1) * block.line_stride + i);
+          if (kManyRegisters) __builtin_prefetch((right + kAhead).data());
+          sums[j] = multiply_add(left, right.load(0, count), sums[j]);
+        }
+      });
+#pragma GCC unroll 8
+      for (int j = 0; j < kStreams; ++j) totals[first + j * run + line] = sum_of_lanes(sums[j]);
     }
+    destination_of(call, 0).at(0, first).write(totals + first, 0, 1, block.lines);
   });
 }
 
@@ -299,7 +306,7 @@ void gemm(const Context& context, const Gemm& call) {
   with_packing(call.a.dtype, [&]<bool kPairs>(std::bool_constant<kPairs>) {
     if (!few_rows) return multiply_in_blocks<kPairs>(context, call);
     if (rows != 1) return multiply_few_rows<kPairs, kLanes / 4>(context, call);
-    HWY_TARGET == HWY_AVX3 ? multiply_few_rows<kPairs, 1>(context, call) : multiply_one_row(context, call);
+    kPairs ? multiply_few_rows<kPairs, 1>(context, call) : multiply_one_row(context, call);
   });
 }
 

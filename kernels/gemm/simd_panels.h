@@ -284,7 +284,11 @@ class Panels {
       for (const int64_t end = std::min(k + 16, depth); k < end; ++k, right += kPanelColumns) {
         Floats words[kVectors];
 #pragma GCC unroll 4
-        for (int j = 0; j < kVectors; ++j) words[j] = load(right + j * kLanes);
+        for (int j = 0; j < kVectors; ++j) {
+          words[j] = load(right + j * kLanes);
+          // A Skylake does not bring four lines a step up from L2 in time by itself.
+          if (kManyRegisters) __builtin_prefetch(right + 8 * kPanelColumns + j * kLanes);
+        }
 #pragma GCC unroll 6
         for (int i = 0; i < kPanelRows; ++i) {
           float word;
