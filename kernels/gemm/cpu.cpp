@@ -17,7 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace kinema::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kBlockDepth = 512;                                   ///< in words
+constexpr int64_t kBlockDepth = 512;                                    ///< in words
 constexpr int64_t kBlockWords = kManyRegisters ? 128 << 10 : 48 << 10;  ///< of the right operand, which stays in L2
 constexpr int64_t kSlabWords = 1 << 20;        ///< for each worker: of the packed left operand, and of unfinished sums
 constexpr int64_t kTurnRows = 4 * kPanelRows;  ///< what a worker claims at a time

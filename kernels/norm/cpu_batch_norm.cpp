@@ -89,6 +89,8 @@ void batch_norm_forward(const Context& context, const BatchNormForward& call) {
     const int64_t channels = call.x.size(1);
     for (int64_t first = begin * channels; first < end * channels; first += channels) {
       for_each_vector(channels, all_usual(x, y), [&](int64_t i, int count) KINEMA_INLINE {
+        x.prefetch(first + i);
+        y.prefetch(first + i);
         Floats value = transform.affine(i, transform.centred(i, x.load(first + i, count)));
         if (transform.rectify) value = relu(value);
         y.store(first + i, skip ? value + skip.load(first + i, count) : value, count);
@@ -106,6 +108,8 @@ void batch_norm_sums(const Context& context, const BatchNormSums& call) {
     const int64_t channels = call.x.size(1);
     for (int64_t first = piece.begin * channels; first < piece.end * channels; first += channels) {
       for_each_vector(channels, all_usual(x, dy), [&](int64_t i, int count) KINEMA_INLINE {
+        x.prefetch(first + i);
+        dy.prefetch(first + i);
         const Floats centred = transform.centred(i, x.load(first + i, count));
         const Floats g = transform.masked(i, centred, dy.load(first + i, count));
         store(piece.first + i, multiply_add(g, centred * load(transform.rstd + i), load(piece.first + i)));
@@ -135,6 +139,9 @@ void batch_norm_backward(const Context& context, const BatchNormBackward& call) 
     const int64_t channels = call.x.size(1);
     for (int64_t first = begin * channels; first < end * channels; first += channels) {
       for_each_vector(channels, all_usual(x, dy, dx), [&](int64_t i, int count) KINEMA_INLINE {
+        x.prefetch(first + i);
+        dy.prefetch(first + i);
+        dx.prefetch(first + i);
         const Floats centred = transform.centred(i, x.load(first + i, count));
         const Floats g = transform.masked(i, centred, dy.load(first + i, count));
         const Floats value = (g - multiply_add(centred, load(slope + i), load(offset + i))) * load(transform.scale + i);

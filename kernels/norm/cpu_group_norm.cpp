@@ -18,6 +18,10 @@ HWY_INLINE Floats sigmoid(Floats x) {
   return Floats(1.0F) / (exp(0.0F - x) + 1.0F);
 }
 
+/// The type that a loop has a faster copy for.
+template <bool kRough>
+constexpr DType kType = kRough ? DType::bf16 : DType::f32;
+
 /// for_each_vector_abreast where SiLU makes the chain long, and otherwise one vector at a time.
 template <class Compute, class Use>
 HWY_INLINE void for_each_channel_vector(int64_t n, bool silu, bool usual, const Compute& compute, const Use& use) {
@@ -41,7 +45,7 @@ KINEMA_INTERLEAVED void normalise_rows(const GroupNormForward& call, const float
           multiply_add(x.load(i, count) - load(mean + i, count), load(scale + i, count), load(bias + i, count));
       return silu ? value * sigmoid<kRough>(value) : value;
     };
-    for_each_channel_vector(channels, silu, all_usual(x, y), normalised,
+    for_each_channel_vector(channels, silu, all_of_type(kType<kRough>, x, y), normalised,
                             [&](int64_t i, int count, Floats value) KINEMA_INLINE { y.store(i, value, count); });
   }
 }
@@ -80,7 +84,7 @@ HWY_INLINE void for_each_gradient(const GroupNormUpstream& from, int64_t row, co
     const Floats gate = sigmoid<kRough>(value);
     return dy.load(i, count) * gate * multiply_add(value, Floats(1.0F) - gate, 1.0F);
   };
-  for_each_channel_vector(channels, silu, all_usual(x, dy), gradient,
+  for_each_channel_vector(channels, silu, all_of_type(kType<kRough>, x, dy), gradient,
                           [&](int64_t i, int count, Floats g)
                               KINEMA_INLINE { body(i, count, centred(i, count), g, load(scales + i, count)); });
 }

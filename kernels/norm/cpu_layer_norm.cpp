@@ -67,6 +67,8 @@ void layer_norm_forward(const Context&, const LayerNormForward& call) {
       const float *gain = call.gain.as<float>() + row / rows * width,
                   *bias = call.bias.as<float>() + row / rows * width;
       for_each_vector(width, all_usual(s, y), [&](int64_t i, int count) KINEMA_INLINE {
+        s.prefetch(i);
+        y.prefetch(i);
         Floats value = affine(s.load(i, count) - mean, factor, load(gain + i, count), load(bias + i, count));
         if (rectify) value = relu(value);
         y.store(i, skip ? value + skip.load(first + i, count) : value, count);

@@ -14,7 +14,7 @@ namespace {
 
 constexpr int64_t kTileElements = 1024;
 /// A transposed tile of floats is larger, and longest along the lines that lie farthest apart.
-constexpr int64_t kTransposedElements = 4096, kShortSide = 32;
+constexpr int64_t kTransposedElements = 4096, kShortSide = 16;
 constexpr int64_t kShortRow = 16;  ///< shorter rows are joined, since they would not fill a vector
 constexpr int kMaxOperands = 4;
 
@@ -69,6 +69,15 @@ void convert(To* to, int64_t to_stride, const From* from, int64_t from_stride, i
   }
 }
 
+/// The hardware cannot foresee short rows that lie far apart. GCC would drop a call that only prefetches.
+[[gnu::always_inline]] inline void prefetch(const Rows& from, int64_t offset, int64_t rows, int64_t columns) {
+  const int64_t size = size_of(from.dtype);
+  for (int64_t row = 0; row < rows; ++row) {
+    const char* start = static_cast<const char*>(from.data) + (offset + row * from.stride) * size;
+    for (int64_t byte = 0; byte < columns * size; byte += 64) __builtin_prefetch(start + byte, 0, 2);
+  }
+}
+
 /// Moves a tile between `matrix` and a dense buffer of T, with the inner loop along the longer side.
 template <class T>
 void exchange(const Matrix& matrix, void* buffer, int64_t rows, int64_t columns, bool into_buffer) {
@@ -76,12 +85,7 @@ void exchange(const Matrix& matrix, void* buffer, int64_t rows, int64_t columns,
   if (std::is_same_v<T, float> && is_narrow && matrix.row_stride == 1 && matrix.column_stride > 1 && rows > 2) {
     const Rows strided{matrix.data, matrix.dtype, matrix.column_stride}, dense{buffer, DType::f32, columns};
     if (!into_buffer) return transpose_tile(strided, dense, rows, columns);
-    // The hardware cannot foresee short rows that lie far apart. The next tile is the next along the columns.
-    const int64_t size = size_of(matrix.dtype);
-    for (int64_t line = columns; line < 2 * columns; ++line) {
-      for (int64_t byte = 0; byte < rows * size; byte += 64)
-        __builtin_prefetch(static_cast<char*>(matrix.data) + line * matrix.column_stride * size + byte, 0, 2);
-    }
+    prefetch(strided, columns * strided.stride, columns, rows);  // the next tile along the columns
     return transpose_tile(dense, strided, columns, rows);
   }
   const bool by_rows = columns >= rows;
@@ -129,10 +133,10 @@ class Tiling {
     }
     rows_ = row_axis_ < 0 ? 1 : sizes_[row_axis_];
     columns_ = sizes_[last];
-    const bool transposed = column_step > 0;
-    const int64_t elements = transposed && compute_ == DType::f32 ? kTransposedElements : kTileElements;
+    transposed_ = column_step > 0;
+    const int64_t elements = transposed_ && compute_ == DType::f32 ? kTransposedElements : kTileElements;
     const int64_t tallest = stride(0, row_axis_) > column_step ? kShortSide : elements / kShortSide;
-    const int64_t widest = elements / (transposed ? std::min(rows_, tallest) : 1);
+    const int64_t widest = elements / (transposed_ ? std::min(rows_, tallest) : 1);
     tile_columns_ = columns_ <= widest ? columns_ : widest / kShortRow * kShortRow;
     tile_rows_ = std::min(rows_, elements / tile_columns_);
     joined_ = columns_ < kShortRow;
@@ -171,6 +175,7 @@ class Tiling {
           held[k] = {matrix.data, rows, columns};
         }
       }
+      if (transposed_ && operands[0].data != buffers[0]) prefetch(operands[0], columns, rows, columns);
       function_(operands, joined_ ? 1 : rows, joined_ ? rows * columns : columns);
       if (operands[0].data == buffers[0]) exchange_(locate(0, tile), buffers[0], rows, columns, false);
       for (int axis = last; axis >= 0 && ++tile[axis] == sizes_[axis]; --axis) tile[axis] = 0;
@@ -204,7 +209,7 @@ class Tiling {
   Dims sizes_;    ///< counted in tiles
   int row_axis_;  ///< -1 if there is only one axis
   int64_t rows_, columns_, tile_rows_, tile_columns_;
-  bool joined_;
+  bool joined_, transposed_;
 };
 
 constexpr int kCopy = fn::Functions::index_of<fn::Copy>();
