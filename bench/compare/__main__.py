@@ -48,6 +48,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--size", choices=["published", "small", "tiny"], default="published", help="the bars are for the first")
     add("--curve-size", choices=["small", "tiny"], default="tiny", help="small needs --data")
     add("--steps", type=positive, help="to time after the warm-up; by default 2 to 5, by model, and 10 on a GPU")
+    add("--rounds", type=positive, default=1, metavar="N", help="of steps and sampling; each side's fastest counts")
     add("--batch", type=positive, metavar="N", help="of the steps; by default 1 or 8, and the published one on a GPU")
     add("--sample-batch", type=positive, default=1, metavar="N")
     add("--filter", nargs="+", metavar="TEXT", help="only the kernels whose name holds one of these")

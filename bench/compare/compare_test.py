@@ -96,6 +96,20 @@ class Driver(unittest.TestCase):
         self.assertIn("cannot start", kept["step/dcae/fp32/kinema"]["failure"])
         self.assertRegex((self.folder / "report.md").read_text(), r"\| vqvae \| fp32 \| 1 \| \d")
 
+    def test_the_fastest_round_counts_and_a_failure_ends_the_rounds(self):
+        program, times = self.folder / "kinema-vqvae", self.folder / "times"
+        script = f"""read t < {times}; sed -i 1d {times}; echo '{{"seconds_per_step":' $t }}; [ $t != 0 ]"""
+        program.write_text(f"#!/bin/sh\n{script}\n")
+        program.chmod(0o755)
+
+        def rounds(*seconds):
+            times.write_text("".join(f"{each}\n" for each in seconds))
+            self.bench("--models", "vqvae", "--rounds", "3", "--programs", str(self.folder))
+            return Results.load(self.folder / "results.json").measurements["step/vqvae/fp32/kinema"]
+
+        self.assertEqual(rounds(3, 2, 4), {"seconds_per_step": 2, "rounds": [3, 2, 4]})
+        self.assertEqual(rounds(3, 0, 4), {"failure": "failed: exit status 1"})
+
     def test_each_model_finds_its_kind_of_data(self):
         for name in ("clips/a/1.mp4", "clips/b/2.avi", "motion/1.bvh"):
             (self.folder / name).parent.mkdir(parents=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes.util
+import itertools
 import json
 import math
 import os
@@ -56,6 +57,13 @@ def find_data(folders: list[Path], model: str) -> Path | None:
         if found := [file.parent for pattern in MODELS[model].files for file in folder.rglob(pattern)]:
             return Path(os.path.commonpath(found))
     return None
+
+
+def add_round(rounds: list[Figures], measure: Callable[[], Figures]) -> Figures:
+    """The figures of the fastest round so far, with the time of each."""
+    rounds.append(measure())
+    times = [figures["seconds_per_step"] for figures in rounds]
+    return rounds[times.index(min(times))] | {"rounds": times}
 
 
 class Bench:
@@ -120,14 +128,18 @@ class Bench:
         return figures
 
     def both_sides(self, key: str, model: str, settings: list[object], *flags: object) -> None:
-        for side in self.options.sides:
+        """The sides take turns, and each keeps its fastest round. One that has failed is not tried again."""
+        taken: dict[str, list[Figures]] = {side: [] for side in self.options.sides}
+        for repeat, side in itertools.product(range(self.options.rounds), self.options.sides):
+            if repeat > 0 and not self.results.figures(key, side):
+                continue
             if side == "kinema":
                 measure = partial(self.time_kinema, model, settings, *flags)
             else:
                 eager = self.results.figures(key, "eager").get("seconds_per_step", math.inf)
                 compiled = ["--compile", "--give-up-above", HOPELESS * eager] if side == "compiled" else []
                 measure = partial(self.time_peer, key, model, settings, *flags, *compiled)
-            self.record(f"{key}/{side}", measure)
+            self.record(f"{key}/{side}", partial(add_round, taken[side], measure))
 
     def passes_cases(self, model: str) -> bool:
         return bool(self.results.figures("cases", model))
