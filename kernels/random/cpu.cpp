@@ -58,7 +58,7 @@ void apply_dropout(const Context&, const ApplyDropout& call) {
     for (int64_t first = begin * kRun; first < std::min(n, end * kRun); first += kRun) {
       const int64_t length = std::min(kRun, n - first);
       mask.draw(first, length);
-      for_each_vector(length, [&](int64_t i, int count) KINEMA_INLINE {
+      for_each_vector(length, all_usual(x, out), [&](int64_t i, int count) KINEMA_INLINE {
         x.prefetch(first + i);
         out.prefetch(first + i);
         if (addend) addend.prefetch(first + i);

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int64_t kPieceTerms = 16;  ///< how many terms one f32 lane adds. The error grows as its square root.
 constexpr int64_t kBand = 4096;      ///< columns summed at once: their accumulators stay in the L1 cache
+constexpr int64_t kRowsAtOnce = 4;   ///< added to an accumulator between its load and its store
 
 HWY_INLINE Floats add_term(Floats sum, Floats x, bool square) { return square ? multiply_add(x, x, sum) : sum + x; }
 
@@ -43,13 +44,26 @@ void sum_columns(double* sums, Span in, int64_t rows, int64_t columns, int64_t s
   for (int64_t start = 0; start < rows; start += kPieceTerms * fold) {
     const int64_t end = std::min(rows, start + kPieceTerms * fold);
     std::fill_n(piece, round_up(columns * fold, kLanes), 0.0F);
-    for (int64_t row = start; row < end; row += fold) {
+    int64_t row = start;
+    for (; fold == 1 && row + kRowsAtOnce <= end; row += kRowsAtOnce) {
+      for_each_vector(columns, all_usual(in), [&](int64_t i, int count) KINEMA_INLINE {
+        Floats sum = load(piece + i);
+#pragma GCC unroll 4
+        for (int64_t j = row; j < row + kRowsAtOnce; ++j) {
+          in.prefetch((j + kRowsAtOnce - 1) * stride + i);
+          sum = add_term(sum, in.load(j * stride + i, count), square);
+        }
+        store(piece + i, sum);
+      });
+    }
+    for (; row < end; row += fold) {
       for_each_vector(columns * std::min(fold, end - row), [&](int64_t i, int count) KINEMA_INLINE {
         in.prefetch(row * stride + i);
         store(piece + i, add_term(load(piece + i), in.load(row * stride + i, count), square));
       });
     }
     for (int64_t part = 0; part < fold; ++part) {
+#pragma omp simd
       for (int64_t i = 0; i < columns; ++i) sums[i] += piece[part * columns + i];
     }
   }
