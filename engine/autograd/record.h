@@ -63,6 +63,7 @@ using RemakeFunction = std::function<Tensor(std::span<const Tensor> sources)>;
 /// Says that a recorded op's output is `function(sources)`, to the bit and in layout: one cheap pass over what the op
 /// has saved anyway. Later ops that save the output then keep only that recipe.
 void offer_remake(const Tensor& output, std::initializer_list<Tensor> sources, RemakeFunction function);
-bool can_be_remade(const Tensor& tensor);
+/// The longest chain of offers behind a tensor, or 0 if it must be kept.
+int passes_to_remake(const Tensor& tensor);
 
 }  // namespace kinema

@@ -1,4 +1,6 @@
 // What the tape keeps for backward: a tensor, or the means to make it again.
+#include <algorithm>
+
 #include "engine/autograd/node.h"
 #include "engine/core/precision.h"
 #include "engine/core/storage.h"
@@ -23,6 +25,7 @@ struct Remake {
   uint64_t version;
   std::vector<SavedTensor> sources;
   RemakeFunction function;
+  int passes;
   std::shared_ptr<Storage> made;
 };
 
@@ -30,9 +33,12 @@ void offer_remake(const Tensor& output, std::initializer_list<Tensor> sources, R
   // A pass over memory costs a step about 1%, but several times that beside a GPU's tensor cores.
   if (!output.requires_grad() || (output.device() != Device::cpu() && current_precision() != Precision::fp32)) return;
   if (output.node()->recomputation != nullptr) return;  // which keeps none of the sources
+  int passes = 0;
+  for (const Tensor& source : sources) passes = std::max(passes, passes_to_remake(source));
   const std::shared_ptr<Storage>& storage = output.storage();
-  storage->remake = output.node()->remake = std::make_shared<Remake>(Remake{
-      storage, storage->version(), std::vector<SavedTensor>(sources.begin(), sources.end()), std::move(function)});
+  storage->remake = output.node()->remake = std::make_shared<Remake>(
+      Remake{storage, storage->version(), std::vector<SavedTensor>(sources.begin(), sources.end()), std::move(function),
+             passes + 1});
 }
 
 namespace {
@@ -44,7 +50,10 @@ std::shared_ptr<Remake> remake_of(const Tensor& tensor) {
 
 }  // namespace
 
-bool can_be_remade(const Tensor& tensor) { return remake_of(tensor) != nullptr; }
+int passes_to_remake(const Tensor& tensor) {
+  const auto remake = remake_of(tensor);
+  return remake != nullptr ? remake->passes : 0;
+}
 
 SavedTensor::SavedTensor(const Tensor& value) : remake_(remake_of(value)) {
   if (remake_ != nullptr) {

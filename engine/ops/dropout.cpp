@@ -32,7 +32,7 @@ Tensor dropout(const Tensor& x, const DropoutOptions& options, const Tensor& res
     if (b.needs(0)) b.give(0, apply(mask, b.upstream(), {}, b.dtype(0)));
     b.give(1, b.upstream());
   });
-  if (!residual.defined() && can_be_remade(x))
+  if (!residual.defined() && passes_to_remake(x) > 0)
     offer_remake(y, {x}, [=](std::span<const Tensor> kept) { return apply(mask, kept[0], {}, dtype); });
   return y;
 }

@@ -1,6 +1,7 @@
 #include "engine/ops/pointwise.h"
 
 #include "engine/autograd/record.h"
+#include "engine/core/launch.h"
 #include "engine/core/map.h"
 #include "engine/core/precision.h"
 
@@ -37,17 +38,20 @@ Tensor activation(const char* op, const Tensor& x, Numbers... numbers) {
   return y;
 }
 
-template <class Unit, class GateBackward>
-Tensor gated(const char* op, const Tensor& x) {
+template <class Unit>
+Tensor gated(const char* op, const Tensor& x, kernels::GatedBackward::Unit unit, Tensor (*activate)(const Tensor&)) {
   require(x.rank() > 0 && x.size(-1) % 2 == 0, op, ": the last axis must have two halves, got ", x);
-  const auto half = [width = x.size(-1) / 2](const Tensor& whole, int which) {
-    return whole.detach().narrow(-1, which * width, width);
+  const int64_t width = x.size(-1) / 2;
+  const auto half = [width](const Tensor& whole, int which) { return whole.narrow(-1, which * width, width); };
+  if (x.dtype() == DType::f64 || x.numel() == 0) return half(x, 0) * activate(half(x, 1));
+
+  const auto forward = [=](std::span<const Tensor> in) {
+    return map<Unit>(op, half(in[0].detach(), 0), half(in[0].detach(), 1));
   };
-  const auto forward = [=](std::span<const Tensor> in) { return map<Unit>(op, half(in[0], 0), half(in[0], 1)); };
-  Tensor y = record(op, forward({&x, 1}), {x}, {x}, [half](Backward& b) {
-    const Tensor value = half(b.saved(0), 0), gate = half(b.saved(0), 1), dx = empty_like(b.saved(0));
-    map_into<Unit>(half(dx, 0), b.upstream(), gate);
-    map_into<GateBackward>(half(dx, 1), b.upstream(), value, gate);
+  Tensor y = record(op, forward({&x, 1}), {x}, {x}, [unit](Backward& b) {
+    const auto rows = [](const Tensor& t) { return t.reshape({-1, t.size(-1)}).contiguous(); };
+    const Tensor dx = empty(b.shape(0), b.dtype(0), b.upstream().device());
+    launch(dx.device(), kernels::GatedBackward{unit, rows(dx), rows(b.upstream()), rows(b.saved(0))});
     b.give(0, dx);
   });
   offer_remake(y, {x}, forward);
@@ -141,6 +145,24 @@ Tensor lerp(const Operand& a, const Operand& b, const Operand& weight) {
                 });
 }
 
+Tensor add_gated(const Tensor& stream, const Tensor& gate, const Tensor& branch) {
+  const auto add = [](std::span<const Tensor> in) { return map<fn::AddProduct>("add_gated", in[0], in[1], in[2]); };
+  const std::initializer_list<Tensor> terms{stream, gate, branch};
+  Tensor sum = record("add_gated", add(terms), terms, {if_needed(branch, gate), gate}, [](Backward& b) {
+    const Tensor& g = b.upstream();
+    if (b.needs(1)) b.give(1, g * b.saved(0));
+    if (b.needs(2)) {
+      const DType dtype = b.shape(2) == g.shape() ? b.dtype(2) : g.dtype();  // rounded only after any sum
+      b.give(2, map_as<fn::Multiply>("add_gated", dtype, g, b.saved(1)));
+    }
+    b.give(0, g);
+  });
+  // Backward remakes a whole chain of sums at once, so one in eight is kept.
+  constexpr int kLongestChain = 7;
+  if (gate.requires_grad() && passes_to_remake(stream) < kLongestChain) offer_remake(sum, terms, add);
+  return sum;
+}
+
 Tensor operator<(const Operand& a, const Operand& b) { return compare<fn::Less>("less", a, b); }
 Tensor operator<=(const Operand& a, const Operand& b) { return compare<fn::LessEqual>("less_equal", a, b); }
 Tensor operator>(const Operand& a, const Operand& b) { return b < a; }
@@ -217,12 +239,17 @@ Tensor silu(const Tensor& x) { return activation<fn::Swish, fn::SwishBackward>("
 Tensor mish(const Tensor& x) { return activation<fn::Mish, fn::MishBackward>("mish", x); }
 
 Tensor leaky_relu(const Tensor& x, double slope) {
-  return record("leaky_relu", map<fn::Leak>("leaky_relu", x, x, slope), {x}, {x},
-                [slope](Backward& b) { b.give(0, map<fn::Leak>("leaky_relu", b.upstream(), b.saved(0), slope)); });
+  const auto leak = [slope](const Tensor& value, const Tensor& sign) {
+    return map<fn::Leak>("leaky_relu", value, sign, slope);
+  };
+  Tensor y =
+      record("leaky_relu", leak(x, x), {x}, {x}, [=](Backward& b) { b.give(0, leak(b.upstream(), b.saved(0))); });
+  offer_remake(y, {x}, [=](std::span<const Tensor> kept) { return leak(kept[0], kept[0]); });
+  return y;
 }
 
-Tensor swiglu(const Tensor& x) { return gated<fn::Swiglu, fn::SwigluBackward>("swiglu", x); }
-Tensor geglu(const Tensor& x) { return gated<fn::Geglu, fn::GegluBackward>("geglu", x); }
+Tensor swiglu(const Tensor& x) { return gated<fn::Swiglu>("swiglu", x, kernels::GatedBackward::Unit::swiglu, silu); }
+Tensor geglu(const Tensor& x) { return gated<fn::Geglu>("geglu", x, kernels::GatedBackward::Unit::geglu, gelu); }
 
 Tensor straight_through(const Tensor& value, const Tensor& source) {
   require(value.shape() == source.shape(), "straight_through: ", value, " and ", source, " differ in shape");

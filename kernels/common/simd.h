@@ -297,7 +297,7 @@ HWY_INLINE void for_each_vector_abreast(int64_t n, bool usual, const Compute& co
   constexpr int64_t kAbreast = 4;
   int64_t i = 0;
   for (; usual && i + kAbreast * kLanes <= n; i += kAbreast * kLanes) {
-    Floats results[kAbreast];
+    decltype(compute(i, kLanes)) results[kAbreast];
 #pragma GCC unroll 4
     for (int64_t j = 0; j < kAbreast; ++j) results[j] = compute(i + j * kLanes, kLanes);
 #pragma GCC unroll 4

@@ -292,6 +292,9 @@ View widen(const Context& context, const View& view) {
   return wide;
 }
 
-void add_pointwise(KernelTable& table) { table.add(pointwise); }
+void add_pointwise(KernelTable& table) {
+  table.add(pointwise);
+  table.add(gated_backward);
+}
 
 }  // namespace kinema::kernels::cpu

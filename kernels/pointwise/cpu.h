@@ -1,7 +1,8 @@
 // The seam between the pointwise kernel's tiling (cpu.cpp) and its vector arithmetic (cpu_vector.cpp).
 #pragma once
 
-#include "kernels/common/dtype.h"
+#include "kernels/backend/backend.h"
+#include "kernels/pointwise/pointwise.h"
 
 namespace kinema::kernels::cpu {
 
@@ -20,5 +21,7 @@ TileFunction vector_function(int function);
 
 /// to[j][i] = from[i][j] for `rows` x `columns` elements of `from`, in f32, bf16 or f16.
 void transpose_tile(const Rows& to, const Rows& from, int64_t rows, int64_t columns);
+
+void gated_backward(const Context& context, const GatedBackward& call);
 
 }  // namespace kinema::kernels::cpu

@@ -108,8 +108,8 @@ HWY_NOINLINE HWY_FLATTEN void apply_to_tile(const Rows* operands, int64_t rows, 
 template <class F, class... Listed>
 constexpr bool kIsAmong = (std::is_same_v<F, Listed> || ...);
 template <class F>
-constexpr bool kIsActivation = kIsAmong<F, Swish, SwishBackward, Gelu, GeluBackward, GeluTanh, GeluTanhBackward, Swiglu,
-                                        SwigluBackward, Geglu, GegluBackward>;
+constexpr bool kIsActivation =
+    kIsAmong<F, Swish, SwishBackward, Gelu, GeluBackward, GeluTanh, GeluTanhBackward, Swiglu, Geglu>;
 
 template <class F>
 KINEMA_INTERLEAVED void apply_activation(const Rows* operands, int64_t rows, int64_t columns) {
@@ -164,7 +164,43 @@ TileFunction pick(TypeList<F...>, int function) {
   return kTable[function];
 }
 
+/// The two halves of the gradient share the gate's exponential.
+template <class Unit, class V>
+KINEMA_INTERLEAVED void differentiate_gated_rows(const GatedBackward& call, int64_t begin, int64_t end) {
+  struct Gradients {
+    Floats value, gate;
+  };
+  constexpr DType kUsual = std::is_same_v<V, Floats> ? DType::f32 : DType::bf16;
+  const int64_t width = call.dy.size(1);
+  for (int64_t row = begin; row < end; ++row) {
+    const Span dx = Span(call.dx) + 2 * row * width, dy = Span(call.dy) + row * width,
+               x = Span(call.x) + 2 * row * width;
+    for_each_vector_abreast(
+        width, all_of_type(kUsual, dx, dy, x),
+        [&](int64_t i, int count) KINEMA_INLINE {
+          dy.prefetch(i);
+          const V grad(dy.load(i, count)), value(x.load(i, count)), gate(x.load(width + i, count));
+          return Gradients{Unit::apply(grad, gate), Unit::Backward::apply(V(grad * value), gate)};
+        },
+        [&](int64_t i, int count, const Gradients& d) KINEMA_INLINE {
+          dx.store(i, d.value, count);
+          dx.store(width + i, d.gate, count);
+        });
+  }
+}
+
 }  // namespace
+
+void differentiate_gated(const GatedBackward& call, int64_t begin, int64_t end) {
+  const auto with = [&]<class V>(std::type_identity<V>) {
+    if (call.unit == GatedBackward::Unit::swiglu) return differentiate_gated_rows<Swiglu, V>(call, begin, end);
+    differentiate_gated_rows<Geglu, V>(call, begin, end);
+  };
+#if HWY_TARGET == HWY_AVX3
+  if (packs_pairs(call.dx.dtype)) return with(std::type_identity<Rough>());
+#endif
+  with(std::type_identity<Floats>());
+}
 
 void transpose_squares(const Rows& to, const Rows& from, int64_t rows, int64_t columns) {
   const Span out(to.data, to.dtype), in(from.data, from.dtype);
@@ -191,6 +227,13 @@ namespace kinema::kernels::cpu {
 HWY_EXPORT(transpose_squares);
 void transpose_tile(const Rows& to, const Rows& from, int64_t rows, int64_t columns) {
   HWY_DYNAMIC_DISPATCH(transpose_squares)(to, from, rows, columns);
+}
+
+HWY_EXPORT(differentiate_gated);
+void gated_backward(const Context&, const GatedBackward& call) {
+  parallel_for(call.dy.size(0), 5 * call.dy.size(1), [&](int64_t begin, int64_t end) {
+    HWY_DYNAMIC_DISPATCH(differentiate_gated)(call, begin, end);
+  });
 }
 
 HWY_EXPORT(find_function);

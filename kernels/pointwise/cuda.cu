@@ -181,6 +181,29 @@ void pointwise(const Context& context, const Pointwise& call) {
   launch(context, kernel, grid_for(items.count), items);
 }
 
+/// A thread takes a pack of each half.
+template <class Unit>
+__global__ void __launch_bounds__(kBlock)
+    gated_backward_kernel(Span dx, Span dy, Span x, int64_t rows, int64_t width, Divisor<int64_t> packs_in_row) {
+  int64_t row = thread_index();
+  const int64_t column = packs_in_row.peel(row) * kPack, i = 2 * row * width + column;
+  if (row >= rows) return;
+  const int count = pack_count(width - column);
+  const Fetched fetched[] = {dy.fetch(row * width + column, count), x.fetch(i, count), x.fetch(i + width, count)};
+  const Pack grad = fetched[0].values(), value = fetched[1].values(), gate = fetched[2].values();
+  const Pack dvalue = make_pack([&](int k) { return Unit::apply(grad[k], gate[k]); });
+  const Pack dgate = make_pack([&](int k) { return Unit::Backward::apply(grad[k] * value[k], gate[k]); });
+  dx.store(i, dvalue, count);
+  dx.store(i + width, dgate, count);
+}
+
+void gated_backward(const Context& context, const GatedBackward& call) {
+  const int64_t rows = call.dy.size(0), width = call.dy.size(1), packs = ceil_div(width, kPack);
+  const auto kernel =
+      call.unit == GatedBackward::Unit::swiglu ? gated_backward_kernel<fn::Swiglu> : gated_backward_kernel<fn::Geglu>;
+  launch(context, kernel, grid_for(rows * packs), call.dx, call.dy, call.x, rows, width, packs);
+}
+
 }  // namespace
 
 void copy(const Context& context, const View& to, const View& from, bool accumulate) {
@@ -188,6 +211,9 @@ void copy(const Context& context, const View& to, const View& from, bool accumul
   pointwise(context, {function, DType::f32, to, {Operand{from}, Operand{accumulate ? to : View()}}});
 }
 
-void add_pointwise(KernelTable& table) { table.add(pointwise); }
+void add_pointwise(KernelTable& table) {
+  table.add(pointwise);
+  table.add(gated_backward);
+}
 
 }  // namespace kinema::kernels::cuda

@@ -23,6 +23,7 @@ struct Multiply : Function<2, true> { KINEMA_APPLY(V a, V b) { return a * b; } }
 struct Divide : Function<2> { KINEMA_APPLY(V a, V b) { return a / b; } };
 struct Power : Function<2, true> { KINEMA_APPLY(V a, V b) { return pow(a, b); } };
 struct Lerp : Function<3> { KINEMA_APPLY(V a, V b, V weight) { return (V(1) - weight) * a + weight * b; } };
+struct AddProduct : Function<3> { KINEMA_APPLY(V x, V a, V b) { return x + a * b; } };
 struct SquaredDifference : Function<2> { KINEMA_APPLY(V a, V b) { return (a - b) * (a - b); } };
 struct ScaledDifference : Function<3> { KINEMA_APPLY(V a, V b, V scale) { return (a - b) * scale; } };
 
@@ -96,14 +97,14 @@ struct MishBackward : Function<2> {
 // x where `sign` is positive, else slope * x. With sign = x it is the leaky ReLU, and with a gradient for x its backward.
 struct Leak : Function<3> { KINEMA_APPLY(V x, V sign, V slope) { return select(V(0) < sign, x, slope * x); } };
 
-// value * activation(gate), and the gradient of the gate.
-struct Swiglu : Function<2> { KINEMA_APPLY(V value, V gate) { return value * Swish::apply(gate, V(1)); } };
-struct SwigluBackward : Function<3> {
-  KINEMA_APPLY(V grad, V value, V gate) { return SwishBackward::apply(grad * value, gate, V(1)); }
+// value * activation(gate). `Backward` is the activation's.
+struct Swiglu : Function<2> {
+  KINEMA_APPLY(V value, V gate) { return value * Swish::apply(gate, V(1)); }
+  struct Backward { KINEMA_APPLY(V grad, V gate) { return SwishBackward::apply(grad, gate, V(1)); } };
 };
-struct Geglu : Function<2> { KINEMA_APPLY(V value, V gate) { return value * Gelu::apply(gate); } };
-struct GegluBackward : Function<3> {
-  KINEMA_APPLY(V grad, V value, V gate) { return GeluBackward::apply(grad * value, gate); }
+struct Geglu : Function<2> {
+  KINEMA_APPLY(V value, V gate) { return value * Gelu::apply(gate); }
+  using Backward = GeluBackward;
 };
 // clang-format on
 
@@ -111,6 +112,5 @@ struct GegluBackward : Function<3> {
 
 using Functions = TypeList<Copy, Add, Subtract, Multiply, Divide, Power, Lerp, SquaredDifference, ScaledDifference,
                            Less, LessEqual, Equal, IsFinite, Where, Clamp, Relu, ReluBackward, Abs, Floor, Exp, Log,
-                           Sqrt, Tanh, Sigmoid, Swish, SwishBackward, Sin, Cos, Gelu, GeluBackward, Mish,
-                           MishBackward, Leak, Swiglu, SwigluBackward, Geglu, GegluBackward, GeluTanh,
-                           GeluTanhBackward>;
+                           Sqrt, Tanh, Sigmoid, Swish, SwishBackward, Sin, Cos, Gelu, GeluBackward, Mish, MishBackward,
+                           Leak, Swiglu, Geglu, GeluTanh, GeluTanhBackward, AddProduct>;

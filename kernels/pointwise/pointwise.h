@@ -84,4 +84,16 @@ struct Pointwise {
   int64_t bytes() const { return bytes_in(out, inputs[0].view, inputs[1].view, inputs[2].view); }
 };
 
+/// The gradient of y = unit(value, gate), where value and gate are the two halves of each row of x. All three are
+/// dense, and f32, bf16 or f16.
+struct GatedBackward {
+  static constexpr std::string_view kName = "gated backward";
+  enum class Unit { swiglu, geglu } unit;
+  View dx;  ///< [rows, 2 * width]
+  View dy;  ///< [rows, width]
+  View x;   ///< like dx
+
+  int64_t bytes() const { return bytes_in(dx, dy, x); }
+};
+
 }  // namespace kinema::kernels

@@ -66,8 +66,9 @@ Denoiser::MotionBlock::MotionBlock(const nn::Scope& s, const ModelConfig& c)
 
 Tensor Denoiser::MotionBlock::operator()(const Tensor& x, const Band& band, AttentionOptions options) const {
   options.dropout = scope.dropout(mlp.rate);
-  const Tensor h = norm1(x), attended = x + gate_attention * out(band.attend(query(h), key(h), value(h), options));
-  return attended + gate_mlp * mlp(norm2(attended));
+  const Tensor h = norm1(x);
+  const Tensor attended = add_gated(x, gate_attention, out(band.attend(query(h), key(h), value(h), options)));
+  return add_gated(attended, gate_mlp, mlp(norm2(attended)));
 }
 
 Denoiser::TextBlock::TextBlock(const nn::Scope& s, const ModelConfig& c)
@@ -97,9 +98,9 @@ Tensor Denoiser::TextBlock::operator()(const Tensor& x, const std::vector<Text>&
     const Tensor pairs = project(text.embedding, width, 2 * width);
     const Tensor read = out(attend_by_heads(query, pairs.narrow(-1, 0, width), pairs.narrow(-1, width, width), heads,
                                             {.dropout = scope.dropout(mlp.rate)}));
-    attended = attended + gate_attention * (text.covers.defined() ? read * text.covers : read);
+    attended = add_gated(attended, gate_attention, text.covers.defined() ? read * text.covers : read);
   }
-  return attended + gate_mlp * mlp(norm3(attended));
+  return add_gated(attended, gate_mlp, mlp(norm3(attended)));
 }
 
 std::vector<std::optional<Denoiser::TextBlock>> Denoiser::make_text_blocks(const nn::Scope& s, const ModelConfig& c) {

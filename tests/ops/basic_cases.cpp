@@ -48,6 +48,8 @@ void add_pointwise_cases(CaseTable& table) {
            POINTWISE("pow", pow(x[0], x[1]), std::pow(x[0], x[1]), {p, a}),
            POINTWISE("pow_negative_base", pow(x[0], 3), x[0] * x[0] * x[0], {a}),
            POINTWISE("lerp", lerp(x[0], x[1], x[2]), x[0] + (x[1] - x[0]) * x[2], {a, a, a}),
+           POINTWISE("add_gated", add_gated(x[0], x[1], x[2]), x[0] + x[1] * x[2], {a, weight({67}), a}),
+           POINTWISE("add_gated_row", add_gated(x[0], x[1], x[2]), x[0] + x[1] * x[2], {a, column, row}),
            POINTWISE("less", x[0] < x[1], x[0] < x[1], {a, row}),
            POINTWISE("greater_equal", x[0] >= 0.25, x[0] >= 0.25, {a}),
            POINTWISE("isfinite", isfinite(log(x[0])), x[0] > 0, {a}),

@@ -121,6 +121,8 @@ void add_image_cases(CaseTable& table) {
 
   table.test(gate_case("swiglu", {3, 7, 42}, swiglu, silu));
   table.test(gate_case("geglu", {5, 64}, geglu, gelu));
+  table.test(gate_case("swiglu", {9, 302}, swiglu, silu));  // several vectors abreast, and a ragged end
+  table.test(gate_case("geglu", {9, 302}, geglu, gelu));
 
   table.test(linear_attention_case({2, 5, 3, 3, 6}));
   table.test(linear_attention_case({1, 70, 2, 3, 32}));

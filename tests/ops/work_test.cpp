@@ -101,8 +101,8 @@ class Rows : public Counted {
 TEST_F(Rows, Pointwise) {
   expect_near_minimum("pointwise/gelu 16x4096", {2 + 2, 2 + 2 + 2});
   expect_near_minimum("pointwise/multiply 16x4096", {2 + 2 + 2, 2 * (2 + 2 + 2)});
-  expect_near_minimum("pointwise/swiglu 16x4096", {2 + 1, (1 + 1 + 1) + (1 + 2 + 1)});
-  expect_near_minimum("pointwise/geglu 16x5120", {2 + 1, (1 + 1 + 1) + (1 + 2 + 1)});
+  expect_near_minimum("pointwise/swiglu 16x4096", {2 + 1, 1 + 2 + 2});
+  expect_near_minimum("pointwise/geglu 16x5120", {2 + 1, 1 + 2 + 2});
   const auto transposed = [](const Tensors& x) { return x[0].contiguous(); };
   expect_near_minimum({"transposing copy", {constant({1, 48, 8192}).in_channels_last()}, transposed}, {4 + 4});
 }

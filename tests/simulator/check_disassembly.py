@@ -72,6 +72,7 @@ RULES = [
             "depthwise_filter",
             "dropout",
             "finish_moments",
+            "gated_backward",
             "group_norm",
             "group_norm_backward",
             "layer_norm",
