@@ -58,12 +58,4 @@ Tensor record(const char* op, Tensor output, std::initializer_list<Tensor> input
   return output;
 }
 
-using RemakeFunction = std::function<Tensor(std::span<const Tensor> sources)>;
-
-/// Says that a recorded op's output is `function(sources)`, to the bit and in layout: one cheap pass over what the op
-/// has saved anyway. Later ops that save the output then keep only that recipe.
-void offer_remake(const Tensor& output, std::initializer_list<Tensor> sources, RemakeFunction function);
-/// The longest chain of offers behind a tensor, or 0 if it must be kept.
-int passes_to_remake(const Tensor& tensor);
-
 }  // namespace kinema

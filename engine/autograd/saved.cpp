@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "engine/autograd/node.h"
+#include "engine/autograd/remake.h"
 #include "engine/core/precision.h"
 #include "engine/core/storage.h"
 

@@ -1,6 +1,7 @@
 #include "engine/ops/dropout.h"
 
 #include "engine/autograd/record.h"
+#include "engine/autograd/remake.h"
 #include "engine/core/launch.h"
 #include "engine/core/precision.h"
 #include "engine/core/random.h"

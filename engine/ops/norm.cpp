@@ -1,6 +1,7 @@
 #include "engine/ops/norm.h"
 
 #include "engine/autograd/record.h"
+#include "engine/autograd/remake.h"
 #include "engine/core/launch.h"
 #include "engine/core/layout.h"
 #include "engine/core/precision.h"

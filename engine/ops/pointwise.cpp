@@ -1,6 +1,9 @@
 #include "engine/ops/pointwise.h"
 
+#include <algorithm>
+
 #include "engine/autograd/record.h"
+#include "engine/autograd/remake.h"
 #include "engine/core/launch.h"
 #include "engine/core/map.h"
 #include "engine/core/precision.h"
@@ -159,7 +162,8 @@ Tensor add_gated(const Tensor& stream, const Tensor& gate, const Tensor& branch)
   });
   // Backward remakes a whole chain of sums at once, so one in eight is kept.
   constexpr int kLongestChain = 7;
-  if (gate.requires_grad() && passes_to_remake(stream) < kLongestChain) offer_remake(sum, terms, add);
+  const int chain = std::max({passes_to_remake(stream), passes_to_remake(gate), passes_to_remake(branch)});
+  if (gate.requires_grad() && chain < kLongestChain) offer_remake(sum, terms, add);
   return sum;
 }
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "engine/autograd/record.h"
+#include "engine/autograd/remake.h"
 #include "engine/ops/ops.h"
 
 namespace kinema::videogpt {
