@@ -151,6 +151,10 @@ TEST_F(Genmo, ASampledBvhFileIsPreparedAndTrainedOn) {
                      "body.path=tests/cases/genmo/sample/inputs/checkpoints/body_models",
                  "prepared for the simple body");
   expect_refused("genmo sample @/run --prompt walks", "trained without text");
+
+  EXPECT_EQ(io::Npz(folder / "data/own/motion.npz")["kinema_format"].item(), 1);
+  io::write_npz(folder / "data/own/motion.npz", {{"kinema_format", full({}, 2)}, {"transl", ones({9, 3})}});
+  expect_refused(kQuick + "--out @/other --data @/data", "motion.npz is in format 2");
 }
 
 TEST_F(Genmo, OwnFeaturesInThePlainLayoutAreTrainedOnAndScored) {

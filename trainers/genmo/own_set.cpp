@@ -6,11 +6,11 @@
 #include "data/motion/retarget.h"
 #include "data/video.h"
 #include "data/wav.h"
-#include "engine/io/npy.h"
 #include "engine/ops/ops.h"
 #include "models/genmo/view.h"
 #include "models/geometry/fit.h"
 #include "models/geometry/tensors.h"
+#include "trainers/genmo/plain_layout.h"
 #include "trainers/genmo/sets.h"
 
 namespace kinema::genmo {
@@ -19,9 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 using namespace geometry;
 using io::Object;
-
-/// In clips whose betas are those of the simple body.
-constexpr const char* kSimpleMark = "simple_body";
 
 int64_t frames_in(const Object& arrays) { return count_rows(arrays["transl"]); }
 
@@ -143,37 +140,6 @@ Sequence sequence_of(const OwnClip& clip, const ClipMaker& maker) {
 }
 
 }  // namespace
-
-Object read_plain_arrays(const fs::path& file) {
-  const io::Npz npz(file);
-  Object arrays = Object::dict();
-  for (const char* name : {"global_orient",
-                           "body_pose",
-                           "betas",
-                           "transl",
-                           "valid",
-                           "T_w2c",
-                           "K_fullimg",
-                           "cam_angvel",
-                           "bbx_xys",
-                           "kp2d",
-                           "f_imgseq",
-                           "music_embed",
-                           "audio_array",
-                           "text_embed",
-                           "window_start",
-                           "window_end",
-                           "flip_test/kp2d",
-                           "flip_test/bbx_xys",
-                           "flip_test/f_imgseq",
-                           "flip_test/cam_angvel",
-                           kSimpleMark}) {
-    // A copy, since a process may map only so many files.
-    if (npz.contains(name)) arrays.set(name, npz[name].clone());
-  }
-  require(arrays.size() > 0, file, " has none of the arrays that docs/genmo.md lists, such as kp2d or body_pose");
-  return arrays.from(file);
-}
 
 std::vector<OwnClip> read_own_clips(const fs::path& path, const ClipMaker& maker) {
   std::vector<fs::path> files;

@@ -2,8 +2,8 @@
 
 #include <fmt/core.h>
 
-#include "engine/io/npy.h"
 #include "trainers/core/job.h"
+#include "trainers/genmo/plain_layout.h"
 #include "trainers/genmo/recipe.h"
 #include "trainers/genmo/text.h"
 
@@ -21,7 +21,7 @@ void prepare(Recipe& recipe, const Invocation& invocation) {
   int64_t frames = 0;
   const std::vector<OwnClip> clips = read_own_clips(invocation.source, {options, bodies});
   for (const auto& [name, arrays] : clips) {
-    io::write_npz(invocation.out / kOwnSet / (name + ".npz"), arrays.as_state_dict());
+    write_plain_arrays(invocation.out / kOwnSet / (name + ".npz"), arrays.as_state_dict());
     frames += count_rows(arrays["transl"]);
   }
   fmt::print("{} clips, {} frames, for {}: {}\n", clips.size(), frames, bodies.skeletons().name,
@@ -35,8 +35,8 @@ void embed(Recipe& recipe, const Invocation& invocation) {
   require(!prompts.empty() && invocation.out.extension() == ".npz", "embed needs --prompt TEXT and --out FILE.npz");
   require(std::ranges::none_of(prompts, [](const Prompt& prompt) { return prompt.seconds.has_value(); }),
           "embed takes texts without their seconds");
-  io::write_npz(invocation.out,
-                embed_prompts(invocation.source, prompts, options.model.max_text_len, open_device(recipe.loop)));
+  write_plain_arrays(invocation.out,
+                     embed_prompts(invocation.source, prompts, options.model.max_text_len, open_device(recipe.loop)));
   fmt::print("{}\n", invocation.out.string());
 }
 

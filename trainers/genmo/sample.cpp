@@ -11,6 +11,7 @@
 #include "engine/io/torch_file.h"
 #include "engine/ops/ops.h"
 #include "trainers/core/log.h"
+#include "trainers/genmo/plain_layout.h"
 #include "trainers/genmo/recipe.h"
 #include "trainers/genmo/text.h"
 
@@ -129,7 +130,7 @@ class Results {
     if (type != ".npz") return data::write_video(file, video(), kFps);
     StateDict arrays = world_;
     arrays.merge(seen_, "incam/");
-    io::write_npz(file, arrays);
+    write_plain_arrays(file, arrays);
   }
 
   Tensor sheet() const {

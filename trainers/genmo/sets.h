@@ -44,8 +44,6 @@ struct OwnClip {
   io::Object arrays;
 };
 
-/// The named arrays of an .npz file, among those of the plain layout.
-io::Object read_plain_arrays(const std::filesystem::path& file);
 /// The .npz and BVH files under a folder, or the one that it is, in the order of their names.
 std::vector<OwnClip> read_own_clips(const std::filesystem::path& path, const ClipMaker& maker);
 
