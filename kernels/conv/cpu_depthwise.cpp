@@ -1,4 +1,6 @@
-// A task takes one vector of channels. It widens an image of them into a padded plane, in which every tap exists.
+// A task takes a band of channels down an image. It widens their rows into a padded window, in which every tap exists.
+#include <utility>
+
 #include "kernels/common/worker_scratch.h"
 #include "kernels/conv/depthwise.h"
 
@@ -12,119 +14,182 @@ HWY_BEFORE_NAMESPACE();
 namespace kinema::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-/// One vector of channels in one image.
-struct Strip {
-  int64_t channel, first;  ///< `first` is its offset at the first pixel
-  int count;
-};
+constexpr int kAbreast = 4;  ///< pixels, whose sums do not wait for each other
 
-/// Each worker has a padded plane, and `extra` more vectors after it.
-class Planes {
- public:
-  Planes(const Context& context, const View& x, const View& filter, int64_t extra)
+/// How a call's channels are shared out. A band is long enough for memory to stream, and its rows fit the cache.
+struct Bands {
+  Bands(const View& x, const View& filter)
       : height(x.size(1)),
         width(x.size(2)),
         channels(x.size(3)),
-        vectors(ceil_div(channels, kLanes)),
-        taps(filter.size(0) * filter.size(1)),
-        pitch(width + filter.size(1) - 1),
+        rows(filter.size(0)),
+        columns(filter.size(1)),
+        taps(rows * columns),
         workers(threads_for(x.numel() * taps)),
-        x_(x),
-        columns_(filter.size(1)),
-        corner_(filter.size(0) / 2 * pitch + columns_ / 2),
-        size_(pitch * (height + filter.size(0) - 1)),
-        memory_(context, workers, size_ + extra),
-        offsets_(context.scratch<int64_t>(taps)) {
-    for (int worker = 0; worker < workers; ++worker) std::fill_n(memory_[worker], size_ + extra, Floats(0.0F));
-    for (int64_t tap = 0; tap < taps; ++tap) offsets_[tap] = tap / columns_ * pitch + tap % columns_;
-  }
+        vectors(std::min<int64_t>(kLongest / kLanes, ceil_div(channels, int64_t{kLanes} * workers))),
+        count(ceil_div(channels, vectors * kLanes)),
+        pitch(round_up(width, kAbreast) + columns - 1) {}
 
-  Strip strip(int64_t image, int64_t vector) const {
-    const int64_t channel = vector * kLanes;
-    return {channel, image * height * width * channels + channel,
-            static_cast<int>(std::min<int64_t>(kLanes, channels - channel))};
-  }
+  int64_t window_size() const { return rows * vectors * pitch; }
 
-  /// Tap t of pixel (y, x) is then at y * pitch + x + offset(t).
-  const Floats* fill(int worker, const Strip& strip) const {
-    Floats* plane = memory_[worker];
-    for (int64_t y = 0; y < height; ++y) {
-      for (int64_t x = 0; x < width; ++x)
-        plane[corner_ + y * pitch + x] = x_.load(strip.first + (y * width + x) * channels, strip.count);
-    }
-    return plane;
-  }
-
-  int64_t offset(int64_t tap) const { return offsets_[tap]; }
-  Floats* extra(int worker) const { return memory_[worker] + size_; }
-
-  const int64_t height, width, channels, vectors, taps, pitch;
+  static constexpr int64_t kLongest = 128;
+  const int64_t height, width, channels, rows, columns, taps;
   const int workers;
-
- private:
-  Span x_;
-  int64_t columns_, corner_, size_;
-  WorkerScratch<Floats> memory_;
-  int64_t* offsets_;
+  const int64_t vectors, count, pitch;
 };
 
-void depthwise(const Context& context, const Depthwise& call) {
-  constexpr int kAbreast = 4;  // pixels, whose sums do not wait for each other
-  const Planes planes(context, call.x, call.filter, call.filter.size(0) * call.filter.size(1) + kAbreast);
-  const int64_t taps = planes.taps, channels = planes.channels;
-  parallel_tasks(call.x.size(0) * planes.vectors, planes.workers, [&](int64_t task, int worker) HWY_ATTR {
-    const Strip strip = planes.strip(task / planes.vectors, task % planes.vectors);
-    const Floats* plane = planes.fill(worker, strip);
-    Floats* filter = planes.extra(worker);
-    for (int64_t tap = 0; tap < taps; ++tap)
-      filter[call.reversed ? taps - 1 - tap : tap] =
-          load(call.filter.as<float>() + tap * channels + strip.channel, strip.count);
-    const Floats bias = call.bias ? load(call.bias.as<float>() + strip.channel, strip.count) : 0.0F;
-    const Span out = call.y, addend = call.addend;
+/// One band of one image, and the rows of it that the filter covers, in a ring.
+class Window {
+ public:
+  Window(const Bands& bands, Floats* ring, Span x, int64_t image, int64_t band)
+      : channel(band * bands.vectors * kLanes),
+        length(std::min(bands.vectors * kLanes, bands.channels - channel)),
+        bands_(bands),
+        ring_(ring),
+        x_(x),
+        first_(image * bands.height * bands.width * bands.channels + channel) {
+    std::fill_n(ring, bands.window_size(), Floats(0.0F));
+    for (int64_t y = -(bands.rows / 2); y < 0; ++y) move_to(y);
+  }
 
-    for (int64_t y = 0; y < planes.height; ++y) {
-      for (int64_t x = 0; x < planes.width; x += kAbreast) {
-        Floats sums[kAbreast] = {bias, bias, bias, bias};
-        for (int64_t tap = 0; tap < taps; ++tap) {
-          const Floats* in = plane + y * planes.pitch + x + planes.offset(tap);
+  /// Where the band lies at a pixel.
+  HWY_INLINE int64_t at(int64_t y, int64_t x) const { return first_ + (y * bands_.width + x) * bands_.channels; }
+
+  /// Goes down by one row, to `y`.
+  void move_to(int64_t y) {
+    const int64_t entering = y + bands_.rows / 2;
+    Floats* slot = ring_ + top_ * bands_.vectors * bands_.pitch;
+    top_ = (top_ + 1) % bands_.rows;
+    if (entering >= bands_.height) return (void)std::fill_n(slot, bands_.vectors * bands_.pitch, Floats(0.0F));
+    widen_row(slot + bands_.columns / 2, x_, entering);
+  }
+
+  /// to[vector * pitch + x]
+  void widen_row(Floats* to, const Span image, int64_t y) const {
+    const int64_t pitch = bands_.pitch;
+    for (int64_t x = 0; x < bands_.width; ++x) {
+      const Span pixel = image + at(y, x);
+      Floats* next = to + x;
+      for_each_vector(length, all_usual(pixel), [&](int64_t i, int count) KINEMA_INLINE {
+        *std::exchange(next, next + pitch) = pixel.load(i, count);
+      });
+    }
+  }
+
+  /// For pixel x, the tap in a column of the filter's `row` meets element x + column.
+  HWY_INLINE const Floats* line(int64_t row, int64_t vector) const {
+    const int64_t slot = top_ + row - (top_ + row >= bands_.rows ? bands_.rows : 0);
+    return ring_ + (slot * bands_.vectors + vector) * bands_.pitch;
+  }
+
+  /// Asks for one vector of a few pixels. The hardware cannot foresee short runs that lie far apart.
+  HWY_INLINE void fetch(const Span image, int64_t y, int64_t x, int64_t i) const {
+    if (y >= bands_.height) return;
+    for (int j = 0; j < kAbreast; ++j) __builtin_prefetch((image + (at(y, x + j) + i)).data(), 0, 2);
+  }
+
+  const int64_t channel, length;
+
+ private:
+  const Bands& bands_;
+  Floats* ring_;
+  Span x_;
+  int64_t first_, top_ = 0;
+};
+
+/// `filters` has each vector's taps, and then its bias.
+void filter_row(const Depthwise& call, const Bands bands, const Window window, const Floats* filters, int64_t y) {
+  const Span in = call.x, out = call.y, addend = call.addend;
+  for (int64_t x = 0; x < bands.width; x += kAbreast) {
+    for_each_vector(window.length, all_usual(in, out), [&](int64_t i, int count) KINEMA_INLINE {
+      window.fetch(in, y + bands.rows / 2 + 1, x, i);
+      window.fetch(out, y + 1, x, i);
+      const Floats *filter = filters + i / kLanes * (bands.taps + 1), bias = filter[bands.taps];
+      Floats sums[kAbreast] = {bias, bias, bias, bias};
+      for (int64_t row = 0; row < bands.rows; ++row) {
+        const Floats* line = window.line(row, i / kLanes) + x;
+        for (int64_t column = 0; column < bands.columns; ++column, ++filter) {
 #pragma GCC unroll 4
-          for (int i = 0; i < kAbreast; ++i) sums[i] = multiply_add(in[i], filter[tap], sums[i]);
-        }
-#pragma GCC unroll 4
-        for (int i = 0; i < kAbreast; ++i) {
-          if (x + i >= planes.width) break;
-          const int64_t at = strip.first + (y * planes.width + x + i) * channels;
-          out.store(at, addend ? sums[i] + addend.load(at, strip.count) : sums[i], strip.count);
+          for (int j = 0; j < kAbreast; ++j) sums[j] = multiply_add(line[column + j], *filter, sums[j]);
         }
       }
+#pragma GCC unroll 4
+      for (int j = 0; j < kAbreast; ++j) {
+        if (x + j >= bands.width) break;
+        const int64_t at = window.at(y, x + j) + i;
+        out.store(at, addend ? sums[j] + addend.load(at, count) : sums[j], count);
+      }
+    });
+  }
+}
+
+void depthwise(const Context& context, const Depthwise& call) {
+  const Bands bands(call.x, call.filter);
+  const int64_t taps = bands.taps;
+  const WorkerScratch<Floats> memory(context, bands.workers, bands.window_size() + bands.vectors * (taps + 1));
+  parallel_tasks(call.x.size(0) * bands.count, bands.workers, [&](int64_t task, int worker) HWY_ATTR {
+    Window window(bands, memory[worker], call.x, task / bands.count, task % bands.count);
+    Floats* filters = memory[worker] + bands.window_size();
+    for_each_vector(window.length, [&](int64_t i, int count) KINEMA_INLINE {
+      Floats* filter = filters + i / kLanes * (taps + 1);
+      const float* given = call.filter.as<float>() + window.channel + i;
+      for (int64_t tap = 0; tap < taps; ++tap)
+        filter[call.reversed ? taps - 1 - tap : tap] = load(given + tap * bands.channels, count);
+      filter[taps] = call.bias ? load(call.bias.as<float>() + window.channel + i, count) : 0.0F;
+    });
+    for (int64_t y = 0; y < bands.height; ++y) {
+      window.move_to(y);
+      filter_row(call, bands, window, filters, y);
     }
   });
 }
 
-void depthwise_filter_gradient(const Context& context, const DepthwiseFilterGradient& call) {
-  const int64_t pixels = call.x.size(1) * call.x.size(2);
-  const Planes planes(context, call.x, call.dfilter, pixels + call.dfilter.size(0) * call.dfilter.size(1));
-  parallel_tasks(planes.vectors, planes.workers, [&](int64_t vector, int worker) HWY_ATTR {
-    Floats *dy = planes.extra(worker), *totals = dy + pixels;
-    std::fill_n(totals, planes.taps, Floats(0.0F));
-    for (int64_t image = 0; image < call.x.size(0); ++image) {
-      const Strip strip = planes.strip(image, vector);
-      const Floats* plane = planes.fill(worker, strip);
-      for (int64_t i = 0; i < pixels; ++i) dy[i] = Span(call.dy).load(strip.first + i * planes.channels, strip.count);
-      for (int64_t tap = 0; tap < planes.taps; ++tap) {
-        Floats total = 0.0F;
-        for (int64_t y = 0; y < planes.height; ++y) {
-          const Floats *in = plane + y * planes.pitch + planes.offset(tap), *upstream = dy + y * planes.width;
-          Floats line = 0.0F;
-          for (int64_t x = 0; x < planes.width; ++x) line = multiply_add(in[x], upstream[x], line);
-          total += line;
+/// Adds a row's part to sums[vector][tap]. `dy` is that row, widened.
+void correlate_row(const DepthwiseFilterGradient& call, const Bands bands, const Window window, const Floats* dy,
+                   Floats* sums, int64_t y) {
+  for (int64_t vector = 0; vector * kLanes < window.length; ++vector, dy += bands.pitch) {
+    for (int64_t x = 0; x < bands.width; x += kAbreast) {
+      window.fetch(call.x, y + bands.rows / 2 + 1, x, vector * kLanes);
+      window.fetch(call.dy, y + 1, x, vector * kLanes);
+    }
+    for (int64_t row = 0; row < bands.rows; ++row) {
+      const Floats* line = window.line(row, vector);
+      for (int64_t column = 0; column < bands.columns; ++column) {
+        Floats parts[kAbreast] = {0.0F, 0.0F, 0.0F, 0.0F};
+        int64_t x = 0;
+        for (; x + kAbreast <= bands.width; x += kAbreast) {
+#pragma GCC unroll 4
+          for (int j = 0; j < kAbreast; ++j) parts[j] = multiply_add(line[column + x + j], dy[x + j], parts[j]);
         }
-        totals[tap] += total;
+        for (; x < bands.width; ++x) parts[0] = multiply_add(line[column + x], dy[x], parts[0]);
+        *sums++ += (parts[0] + parts[1]) + (parts[2] + parts[3]);
       }
     }
-    const Strip strip = planes.strip(0, vector);
-    for (int64_t tap = 0; tap < planes.taps; ++tap)
-      store(call.dfilter.as<float>() + tap * planes.channels + strip.channel, totals[tap], strip.count);
+  }
+}
+
+void depthwise_filter_gradient(const Context& context, const DepthwiseFilterGradient& call) {
+  const Bands bands(call.x, call.dfilter);
+  const int64_t size = bands.vectors * bands.taps, row_size = bands.vectors * bands.pitch;
+  const WorkerScratch<Floats> memory(context, bands.workers, bands.window_size() + row_size + size);
+  std::fill_n(call.dfilter.as<float>(), call.dfilter.numel(), 0.0F);
+  parallel_tasks(bands.count, bands.workers, [&](int64_t band, int worker) HWY_ATTR {
+    Floats *dy = memory[worker] + bands.window_size(), *sums = dy + row_size;
+    for (int64_t image = 0; image < call.x.size(0); ++image) {
+      Window window(bands, memory[worker], call.x, image, band);
+      std::fill_n(sums, size, Floats(0.0F));
+      for (int64_t y = 0; y < bands.height; ++y) {
+        window.move_to(y);
+        window.widen_row(dy, call.dy, y);
+        correlate_row(call, bands, window, dy, sums, y);
+      }
+      for_each_vector(window.length, [&](int64_t i, int count) KINEMA_INLINE {
+        for (int64_t tap = 0; tap < bands.taps; ++tap) {
+          float* total = call.dfilter.as<float>() + tap * bands.channels + window.channel + i;
+          store(total, sums[i / kLanes * bands.taps + tap] + load(total, count), count);
+        }
+      });
+    }
   });
 }
 

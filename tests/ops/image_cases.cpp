@@ -114,8 +114,9 @@ void add_image_cases(CaseTable& table) {
               [](const Tensors& in) { return shuffled(repeat_to(in[0], 76)); }});
 
   table.test(grouped_case({2, 37, 5, 7}, {37, 1, 3, 3}));
-  table.test(grouped_case({3, 16, 2, 1}, {16, 1, 5, 3}));  // smaller than the filter
-  table.test(grouped_case({2, 8, 24, 25}, {8, 1, 3, 3}));  // in pieces
+  table.test(grouped_case({3, 16, 2, 1}, {16, 1, 5, 3}));    // smaller than the filter
+  table.test(grouped_case({2, 8, 24, 25}, {8, 1, 3, 3}));    // in pieces
+  table.test(grouped_case({1, 261, 3, 5}, {261, 1, 1, 3}));  // bands of channels, and a rest
   table.test(grouped_case({2, 15, 3, 4}, {18, 5, 1, 1}));
   table.test(grouped_case({2, 6, 4, 5}, {4, 3, 3, 3}));
 
