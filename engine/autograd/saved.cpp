@@ -3,6 +3,7 @@
 
 #include "engine/autograd/node.h"
 #include "engine/autograd/remake.h"
+#include "engine/core/policy.h"
 #include "engine/core/precision.h"
 #include "engine/core/storage.h"
 
@@ -32,7 +33,7 @@ struct Remake {
 
 void offer_remake(const Tensor& output, std::initializer_list<Tensor> sources, RemakeFunction function) {
   // A pass over memory costs a step about 1%, but several times that beside a GPU's tensor cores.
-  if (!output.requires_grad() || (output.device() != Device::cpu() && current_precision() != Precision::fp32)) return;
+  if (!output.requires_grad() || (!has_cpu_policy(output.device()) && current_precision() != Precision::fp32)) return;
   if (output.node()->recomputation != nullptr) return;  // which keeps none of the sources
   int passes = 0;
   for (const Tensor& source : sources) passes = std::max(passes, passes_to_remake(source));

@@ -2,13 +2,14 @@
 
 #include "engine/core/launch.h"
 #include "engine/core/map.h"
+#include "engine/core/policy.h"
 #include "engine/core/precision.h"
 #include "kernels/reduce/reduce.h"
 
 namespace kinema {
 
 bool is_read_unrounded(const Tensor& weight, DType product) {
-  return weight.device() == Device::cpu() && weight.dtype() == DType::f32 && is_half(product) &&
+  return has_cpu_policy(weight.device()) && weight.dtype() == DType::f32 && is_half(product) &&
          (weight.rank() > 2 || is_recorded({&weight, 1}));
 }
 

@@ -3,6 +3,7 @@
 #include "engine/autograd/autograd.h"
 #include "engine/core/launch.h"
 #include "engine/core/layout.h"
+#include "engine/core/policy.h"
 #include "engine/core/storage.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
@@ -73,7 +74,7 @@ AdamW::AdamW(StateDict parameters, const Options& options) : parameters_(std::mo
   // A sharded update sees only a part of the weights, so there each is rounded when it is next used. The CPU's kernels
   // round them as they read them.
   const DType low = dtype_of(options.precision);
-  if (is_half(low) && !options_.shard_state && device != Device::cpu()) rounded_ = zeros(flat, low, device);
+  if (is_half(low) && !options_.shard_state && !has_cpu_policy(device)) rounded_ = zeros(flat, low, device);
 
   i = 0;
   for (const auto& [name, parameter] : parameters_) {

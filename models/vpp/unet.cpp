@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "engine/core/policy.h"
 #include "engine/core/precision.h"
 #include "engine/ops/ops.h"
 #include "models/common/sinusoid.h"
@@ -58,7 +59,7 @@ struct FeedForward {
   Tensor operator()(const Tensor& x) const {
     constexpr int64_t kMostHidden = 1 << 23, kWorthWeights = 1024;  // tokens that repay reading the weights again
     const auto apply = [&](const Tensor& tokens) { return down(geglu(up(norm(tokens))), tokens); };
-    if (x.device() != Device::cpu()) return apply(x);
+    if (!has_cpu_policy(x.device())) return apply(x);
     return map_tokens_in_parts(apply, x, std::max(kMostHidden / up.weight.size(0), kWorthWeights));
   }
 };

@@ -245,6 +245,15 @@ TEST_F(Programs, BenchCountsTheFlopsThatDescribeDoes) {
   EXPECT_GT(result["seconds_to_first_step_end"], result["first_step_seconds"]);
 }
 
+TEST_F(Programs, DescribeCountsTheMemoryOfTheDeviceThatIsNamed) {
+  const auto peak = [&](const std::string& device) {
+    const std::string text = run("videogpt describe configs/videogpt/published.toml --precision bf16 " + device).out;
+    return std::atof(text.c_str() + text.rfind("peak memory ") + 12);
+  };
+  EXPECT_LT(peak("--device cpu"), 0.9 * peak("--device cuda")) << "only the CPU remakes activations in bf16";
+  EXPECT_EQ(peak(""), peak("--device cuda"));
+}
+
 TEST_F(Programs, BenchTimesTheSamplers) {
   EXPECT_EQ(run("videogpt bench configs/videogpt/tiny.toml --sampler --steps 0 --batch 2 --json")["tokens"], 2 * 256);
   EXPECT_EQ(attempt("vqvae bench configs/vqvae/tiny.toml --sampler").status, 2);

@@ -6,6 +6,7 @@
 
 #include "data/video_dataset.h"
 #include "engine/core/launch.h"
+#include "engine/core/policy.h"
 #include "engine/core/random.h"
 #include "kernels/gemm/library.h"
 #include "trainers/core/evaluate.h"
@@ -217,6 +218,8 @@ std::string weights_tsv(const std::vector<nn::Weight>& weights) {
 
 void run_describe(Recipe& recipe, const Invocation& invocation, Description description) {
   recipe.settings.apply(invocation.settings);
+  const bool for_cpu = recipe.loop.device == "cpu";
+  const CountingForCpu policy(for_cpu);
   if (description != Description::keys) recipe.build({.device = Device::meta(), .synthetic = true});
   if (description == Description::keys || description == Description::settled)
     return fmt::print("{}", recipe.settings.to_toml());
@@ -235,7 +238,7 @@ void run_describe(Recipe& recipe, const Invocation& invocation, Description desc
       "\nparameters: {}\na step at batch {} in {}: {:.4g} TFLOP, peak memory {} without the kernels' workspace\n",
       count_parameters(recipe), recipe.loop.batch_size, to_string(stepper.precision()), flops / 1e12,
       format_bytes(static_cast<double>(memory_stats(Device::meta()).peak_bytes)));
-  fmt::print("{}\n", roofline(profiler.spans(), stepper.precision()));
+  if (!for_cpu) fmt::print("{}\n", roofline(profiler.spans(), stepper.precision()));
 }
 
 }  // namespace kinema::trainers

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "engine/core/policy.h"
 #include "engine/core/random.h"
 #include "engine/io/json.h"
 #include "engine/io/torch_file.h"
@@ -156,9 +157,9 @@ vpp::Foresight make_foresight(const VppConfig& config, const FrozenSources& sour
           {frozen_scope(sources.unet, device, dtype), config.unet},
           config.unet,
           precision,
-          at_once > 0               ? at_once
-          : device != Device::cpu() ? 4
-                                    : 1};
+          at_once > 0              ? at_once
+          : has_cpu_policy(device) ? 1
+                                   : 4};
 }
 
 }  // namespace kinema::trainers
