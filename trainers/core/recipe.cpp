@@ -22,6 +22,7 @@ void declare_optimizer(Settings& s, const std::string& table, OptimizerConfig& c
 
 Precision LoopConfig::precision_on(Device target) const {
   if (precision != PrecisionChoice::automatic) return static_cast<Precision>(precision);
+  if (target == Device::meta()) target = Device::cpu();  // counting opens no GPU to ask
   return has_native_bf16(target) ? Precision::bf16 : Precision::fp32;
 }
 

@@ -62,8 +62,6 @@ Stepper::Stepper(const Recipe& recipe)
 void Stepper::add_learner(const std::string& network, const OptimizerConfig& config) {
   const LoopConfig& loop = recipe_.loop;
   const bool is_model = network == "model";
-  const Device device =
-      clock_.device() == Device::meta() ? Device::cpu() : clock_.device();  // meta stands for this machine
   const optim::AdamW::Options options{.lr = config.lr,
                                       .beta1 = config.betas[0],
                                       .beta2 = config.betas[1],
@@ -72,7 +70,7 @@ void Stepper::add_learner(const std::string& network, const OptimizerConfig& con
                                       .max_norm = config.max_norm,
                                       .average_decay = is_model ? loop.ema_decay : 0,
                                       .averages_idle = !loop.ema_skips_idle,
-                                      .precision = loop.precision_on(device),
+                                      .precision = loop.precision_on(clock_.device()),
                                       .bucket_bytes = static_cast<int64_t>(loop.bucket_mib * 0x1p20),
                                       .shard_state = loop.shard_optimizer};
   learners_.push_back(

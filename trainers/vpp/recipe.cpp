@@ -132,9 +132,7 @@ void VppRecipe::adopt_frozen(const FrozenSources& sources, Device device) {
   settle(config.planner.former.condition_dim, "model.condition_dim", config.unet.feature_channels());
   settle(config.planner.actions.goal_dim, "model.goal_dim", config.goal.projected);
   Type& type = config.pretrained.precision;
-  if (type == Type::automatic)
-    type = loop.precision_on(device == Device::meta() ? Device::cpu() : device) == Precision::bf16 ? Type::bf16
-                                                                                                   : Type::fp16;
+  if (type == Type::automatic) type = loop.precision_on(device) == Precision::bf16 ? Type::bf16 : Type::fp16;
 
   instructions_.emplace(config, sources, device);
   foresight_ = make_foresight(config, sources, device,
