@@ -10,6 +10,7 @@ namespace kinema {
 Tensor nearest_code(const Tensor& z, const Tensor& codes);
 
 /// Inverts the distribution softmax(logits / temperature) of each row [..., classes] at `uniform` [...].
+/// A row whose softmax is NaN gives -1.
 Tensor sample_categorical(const Tensor& logits, const Tensor& uniform, double temperature = 1);
 
 }  // namespace kinema

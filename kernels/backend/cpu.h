@@ -23,6 +23,9 @@ void add_vq(KernelTable& table);
 /// Copies between floating views of the same sizes and any strides, converting the type. `accumulate` adds instead.
 void copy(const View& to, const View& from, bool accumulate = false);
 
+/// ReLU in place, on a dense view. It follows oneDNN, whose own turns a NaN into 0.
+void rectify(const View& view);
+
 /// The values of `view`, dense, in scratch memory.
 View dense_copy(const Context& context, const View& view);
 

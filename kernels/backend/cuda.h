@@ -44,6 +44,9 @@ inline void clear(const Context& context, void* memory, int64_t bytes) {
 /// Copies between f32, bf16 and f16 views of the same sizes and any strides, converting the type. `accumulate` adds.
 void copy(const Context& context, const View& to, const View& from, bool accumulate = false);
 
+/// ReLU in place, on a dense view. It follows cuBLASLt and cuDNN, whose own are not sure to let a NaN through.
+void rectify(const Context& context, const View& view);
+
 /// Sums `parts`, [groups, count, the rest of out], over `count` in a fixed order.
 void sum_parts(const Context& context, const View& out, float* parts, int64_t groups, int64_t count, bool accumulate);
 

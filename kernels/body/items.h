@@ -28,7 +28,10 @@ KINEMA_HOST_DEVICE float dot(Vec a, Vec b) { return a.x * b.x + a.y * b.y + a.z 
 KINEMA_HOST_DEVICE Vec cross(Vec a, Vec b) {
   return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
 }
-KINEMA_HOST_DEVICE float inverse_length(Vec a) { return 1 / fmaxf(sqrtf(dot(a, a)), 1e-12F); }
+KINEMA_HOST_DEVICE float inverse_length(Vec a) {
+  const float length = sqrtf(dot(a, a));
+  return 1 / (length < 1e-12F ? 1e-12F : length);  // fmaxf would drop a NaN
+}
 
 /// By rows.
 struct Mat {

@@ -6,6 +6,7 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <vector>
 
+#include "kernels/backend/cpu.h"
 #include "kernels/common/parallel.h"
 
 namespace kinema::kernels::onednn {
@@ -40,13 +41,6 @@ auto describe(const dnnl::primitive_attr& attributes, const Arguments&... argume
 dnnl::primitive_attr attributes_for(const Epilogue& epilogue) {
   dnnl::post_ops steps;
   if (epilogue.addend) steps.append_sum();
-  if (epilogue.activation == Activation::relu) {
-#if DNNL_VERSION_MAJOR >= 3
-    steps.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
-#else
-    steps.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
-#endif
-  }
   dnnl::primitive_attr attributes;
   attributes.set_post_ops(steps);
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -127,9 +121,7 @@ struct Key {
     numbers.insert(numbers.end(), view.sizes.begin(), view.sizes.end());
     numbers.insert(numbers.end(), view.strides.begin(), view.strides.end());
   }
-  void add(const Epilogue& epilogue) {
-    add((epilogue.bias ? 1 : 0) + (epilogue.addend ? 2 : 0) + static_cast<int64_t>(epilogue.activation) * 4);
-  }
+  void add(const Epilogue& epilogue) { add((epilogue.bias ? 1 : 0) + (epilogue.addend ? 2 : 0)); }
   void add(const ConvGeometry& geometry) {
     numbers.insert(numbers.end(), geometry.stride.begin(), geometry.stride.end());
     numbers.insert(numbers.end(), geometry.padding.begin(), geometry.padding.end());
@@ -236,6 +228,7 @@ void run(const Context& context, const Gemm& call) {
     return Plan(describe<dnnl::matmul>(attributes_for(call.epilogue), a, b, row, out)(),
                 {{DNNL_ARG_DST, out}, {DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_BIAS, row}});
   });
+  if (call.epilogue.activation == Activation::relu) cpu::rectify(call.out);
 }
 
 void run(const Context& context, const ConvForward& call) {
@@ -249,6 +242,7 @@ void run(const Context& context, const ConvForward& call) {
                                                                    {DNNL_ARG_WEIGHTS, strided(call.filter)},
                                                                    {DNNL_ARG_BIAS, row}});
   });
+  if (call.epilogue.activation == Activation::relu) cpu::rectify(call.y);
 }
 
 void run(const Context& context, const ConvDataGradient& call) {

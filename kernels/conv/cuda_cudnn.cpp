@@ -1,8 +1,8 @@
 // Convolution through cuDNN, with no more rounding than the contract allows.
 //
 // Its precompiled engines write the type that they read, and fuse an epilogue only into the forward direction, and only
-// with a bias. Any other epilogue starts from the bias or the addend in the output, lets cuDNN add to that, and
-// rectifies afterwards. An f32 gradient of a 16-bit filter takes an engine that cuDNN compiles on the spot.
+// with a bias. Any other epilogue starts from the bias or the addend in the output, and lets cuDNN add to that. A ReLU
+// is a pass of our own. An f32 gradient of a 16-bit filter takes an engine that cuDNN compiles on the spot.
 #include <cmath>
 #include <limits>
 
@@ -126,7 +126,6 @@ class Convolution final : public Task {
     if (is_fused_) {  // in the only order that the precompiled engines know
       if (addend(v)) steps.emplace_back(CUDNN_POINTWISE_ADD, tensor(kAddend, dtype, v[kOut].sizes));
       steps.emplace_back(CUDNN_POINTWISE_ADD, tensor(kBias, dtype, {1, 1, 1, 1, v[kOut].size(4)}));
-      if (activation_ == Activation::relu) steps.emplace_back(CUDNN_POINTWISE_RELU_FWD, std::nullopt);
     }
     std::vector<Descriptor> results;
     for (size_t i = 0; i < steps.size(); ++i)
@@ -147,6 +146,12 @@ class Convolution final : public Task {
   }
 
   void run_plan(const Context& context, const Views& v, const cudnn::Plan& plan) const override {
+    convolve(context, v, plan);
+    if (activation_ == Activation::relu) rectify(context, v[kOut]);
+  }
+
+ private:
+  void convolve(const Context& context, const Views& v, const cudnn::Plan& plan) const {
     const View& out = v[kOut];
     if (is_fused_) {
       const View bias = dtype == DType::f32 ? v[kBias] : context.scratch(dtype, v[kBias].sizes);
@@ -164,10 +169,8 @@ class Convolution final : public Task {
       copy(context, dense_view(out.data, out.dtype, rows), {v[kBias].data, DType::f32, rows, {0, 1}}, bool(addend(v)));
     }
     plan.run(context, {out.data, v[kA].data, v[kB].data});
-    if (activation_ == Activation::relu) map<fn::Relu>(context, flat(out), {flat(out)});
   }
 
- private:
   const View& addend(const Views& v) const { return v[accumulates_ ? kOut : kAddend]; }
 
   /// cuDNN lists the channels second, wherever they lie.

@@ -93,7 +93,7 @@ struct MatricesLayout : Layout {
 struct Problem {
   int device;
   Matrices a, b, addend, out;
-  bool a_transposed, b_transposed, tf32, rectify;
+  bool a_transposed, b_transposed, tf32;
   uint32_t bias_alignment;  ///< which the heuristic reads off the bias's address; 0 without a bias
 
   auto operator<=>(const Problem&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
@@ -109,9 +109,8 @@ class Plan {
         out_(problem.out) {
     operation_.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, problem.b_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     operation_.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, problem.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-    const auto with_bias = problem.rectify ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
-    const auto without_bias = problem.rectify ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
-    operation_.set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, bias != nullptr ? with_bias : without_bias);
+    operation_.set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE,
+                             bias != nullptr ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT);
     set_bias(bias);
 
     Preference preference;
@@ -174,6 +173,7 @@ const void* vendor_bias(const Context& context, const Gemm& call) {
   return converted.data;
 }
 
+/// All but the activation.
 bool vendor_gemm(const Context& context, const Gemm& call) {
   const StoredFactor a(call.a), b(call.b);
   const auto overlaps = [](const View& stored) { return stored.stride(1) < stored.size(2); };
@@ -189,7 +189,6 @@ bool vendor_gemm(const Context& context, const Gemm& call) {
                         .a_transposed = a.is_transposed,
                         .b_transposed = b.is_transposed,
                         .tf32 = context.tf32 && call.a.dtype == DType::f32,
-                        .rectify = call.epilogue.activation == Activation::relu,
                         .bias_alignment = bias != nullptr ? alignment_of(bias) : 0};
 
   // A plan holds the bias's address while it runs, so each host thread has its own.
@@ -229,12 +228,11 @@ bool aligned_vendor_gemm(const Context& context, const Gemm& call) {
     const View view = padded(context, stored.view, {1, columns, rows});
     return View{view.data, view.dtype, {1, rows, columns}, {view.stride(0), 1, view.stride(1)}};
   };
-  const auto& [bias, addend, activation] = call.epilogue;
+  const View &bias = call.epilogue.bias, &addend = call.epilogue.addend;
   const Dims sizes{1, m, n};
   const bool in_place = call.out.sizes == sizes && is_chunked(call.out);
   const View out = in_place ? call.out : context.scratch(call.out.dtype, sizes);
-  const Epilogue epilogue{bias ? padded(context, bias, {n}) : bias, addend ? padded(context, addend, sizes) : addend,
-                          activation};
+  const Epilogue epilogue{bias ? padded(context, bias, {n}) : bias, addend ? padded(context, addend, sizes) : addend};
   if (!vendor_gemm(context, {out, factor(a, m, k), factor(b, k, n), epilogue})) return false;
   if (!in_place) copy(context, call.out, {out.data, out.dtype, call.out.sizes, out.strides});
   return true;
@@ -249,7 +247,8 @@ bool vendor_wanted() {
 
 void gemm(const Context& context, const Gemm& call) {
   static const bool kVendorWanted = vendor_wanted();
-  if (!kVendorWanted || !aligned_vendor_gemm(context, call)) own_gemm(context, call);
+  if (!kVendorWanted || !aligned_vendor_gemm(context, call)) return own_gemm(context, call);
+  if (call.epilogue.activation == Activation::relu) rectify(context, call.out);
 }
 
 }  // namespace

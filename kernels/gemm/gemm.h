@@ -8,7 +8,7 @@ namespace kinema::kernels {
 enum class Activation { none, relu };
 
 /// What happens to a product on its way out: out = activation(product + bias + addend), in f32, rounded once
-/// (a vendor library may round the bias to out's type first).
+/// (a vendor library may round the bias to out's type first). The activation lets a NaN through.
 struct Epilogue {
   View bias;    ///< [columns], optional; f32 (f64 for an f64 product)
   View addend;  ///< optional, with out's type and layout; may be `out`, which accumulates

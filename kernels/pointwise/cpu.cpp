@@ -270,6 +270,11 @@ void copy(const View& to, const View& from, bool accumulate) {
   pointwise({}, {function, to.dtype == DType::f64 ? DType::f64 : DType::f32, out, {Operand{in}, Operand{out}}});
 }
 
+void rectify(const View& view) {
+  const View row = dense_view(view.data, view.dtype, {view.numel()});
+  pointwise({}, {fn::Functions::index_of<fn::Relu>(), DType::f32, row, {Operand{row}}});
+}
+
 View dense_copy(const Context& context, const View& view) {
   const View dense = context.scratch(view.dtype, view.sizes);
   copy(dense, view);

@@ -211,6 +211,11 @@ void copy(const Context& context, const View& to, const View& from, bool accumul
   pointwise(context, {function, DType::f32, to, {Operand{from}, Operand{accumulate ? to : View()}}});
 }
 
+void rectify(const Context& context, const View& view) {
+  const View row = dense_view(view.data, view.dtype, {view.numel()});
+  pointwise(context, {fn::Functions::index_of<fn::Relu>(), DType::f32, row, {Operand{row}}});
+}
+
 void add_pointwise(KernelTable& table) {
   table.add(pointwise);
   table.add(gated_backward);

@@ -85,7 +85,7 @@ void sample_categorical(const Context& context, const SampleCategorical& call) {
       const double target = total * call.uniform.as<float>()[row];
       int64_t chosen = 0;
       for (double below = weights[0]; chosen + 1 < classes && !(below > target);) below += weights[++chosen];
-      call.out.as<int64_t>()[row] = chosen;
+      call.out.as<int64_t>()[row] = std::isnan(total) ? -1 : chosen;
     }
   });
 }

@@ -77,7 +77,7 @@ __global__ void __launch_bounds__(kBlock) sample_kernel(int64_t* out, const floa
     if ((below += weight(i)) > target) chosen = i;
   }
   chosen = block.reduce(chosen, [](int64_t a, int64_t b) { return min(a, b); });
-  if (threadIdx.x == 0) out[blockIdx.x] = chosen;
+  if (threadIdx.x == 0) out[blockIdx.x] = isnan(scan.total) ? -1 : chosen;
 }
 
 void sample_categorical(const Context& context, const SampleCategorical& call) {

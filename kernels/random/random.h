@@ -58,6 +58,7 @@ struct ApplyDropout {
 };
 
 /// With p = softmax(logits / temperature), the smallest k with p[0] + ... + p[k] > u, or the last if there is none.
+/// Where p is NaN it is -1, which no later op takes for a class.
 struct SampleCategorical {
   static constexpr std::string_view kName = "sample_categorical";
   View out;      ///< i64 [rows]

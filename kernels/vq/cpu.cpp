@@ -34,6 +34,9 @@ void search_book(const Context& context, const NearestCode& call, int64_t book) 
     }
   });
 
+  const float* const broken = std::find_if(norms, norms + count, [](float norm) { return std::isnan(norm); });
+  const bool is_broken = broken != norms + count;
+
   const auto rows_from = [&](int64_t first) {
     return TileSource{Span(call.z) + (first * books + book) * width, books * width, rows_in_tile(n, first), width};
   };
@@ -48,8 +51,9 @@ void search_book(const Context& context, const NearestCode& call, int64_t book) 
     if (first_row + kTile < n) ahead.add(rows_from(first_row + kTile));
 
     alignas(64) float products[kTile * kTile], nearest[kTile];
-    alignas(64) int32_t chosen[kTile] = {};
-    std::fill_n(nearest, kTile, kInfinity);
+    alignas(64) int32_t chosen[kTile];
+    std::fill_n(nearest, kTile, is_broken ? -kInfinity : kInfinity);
+    std::fill_n(chosen, kTile, is_broken ? static_cast<int32_t>(broken - norms) : 0);
     for (int64_t first = 0; first < count; first += kTile) {
       const int codes = rows_in_tile(count, first);
       T::multiply({products, {packed + first * stride, stride, 1}, z, kTile, T::words(width)}, codes, rows, ahead);

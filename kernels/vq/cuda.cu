@@ -73,6 +73,10 @@ __global__ void __launch_bounds__(kThreads, 2)
 
   NearestCodes nearest[kM];
   load(0, 0, 0);
+  norms += int64_t{book} * padded_count;
+  nearest[0].start(norms, padded_count);
+#pragma unroll
+  for (int m = 1; m < kM; ++m) nearest[m] = nearest[0];
   for (int first_code = 0, stage = 0; first_code < codes.rows; first_code += kTile) {
     Accumulator products[kM][kN];
 #pragma unroll 1
@@ -94,7 +98,7 @@ __global__ void __launch_bounds__(kThreads, 2)
     }
 
 #pragma unroll
-    for (int m = 0; m < kM; ++m) nearest[m].meet(products[m], norms + int64_t{book} * padded_count, first_code);
+    for (int m = 0; m < kM; ++m) nearest[m].meet(products[m], norms, first_code);
   }
 
 #pragma unroll

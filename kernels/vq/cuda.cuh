@@ -10,6 +10,18 @@ namespace kinema::kernels::cuda {
 /// The nearest code so far to each of a warp's 16 vectors. The whole warp calls each function.
 class NearestCodes {
  public:
+  /// Starts from the first of a book's codes whose squared norm is a NaN, if there is one. Nothing is nearer.
+  KINEMA_DEVICE void start(const float* norms, int padded_count) {
+    Candidate found;
+#pragma unroll 1
+    for (int code = padded_count - 4 * (1 + lane_index()); code >= 0; code -= 4 * kWarp) {
+      const float4 four = *reinterpret_cast<const float4*>(norms + code);
+      if (isnan(four.x + four.y + four.z + four.w))
+        found = {-kInfinity, code + (isnan(four.x) ? 0 : isnan(four.y) ? 1 : isnan(four.z) ? 2 : 3)};
+    }
+    best_[0] = best_[1] = warp_reduce(found, Nearer());
+  }
+
   /// Takes the products with the codes from `first_code`. A thread meets its codes in rising order, so the first of
   /// equals stays.
   template <int kCount>

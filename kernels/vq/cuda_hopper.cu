@@ -34,12 +34,14 @@ __global__ void __launch_bounds__(kHopperThreads, 1)
     }
   };
   const auto work = [&] {
+    const float* const norms = search.norms + int64_t{book} * search.padded_count;
     NearestCodes nearest;
+    nearest.start(norms, search.padded_count);
 #pragma unroll 1
     for (int first_code = 0; first_code < search.padded_count; first_code += kCodesTile) {
       Accumulator products[kCodesTile / 8];
       ring.multiply(products, search.slices);
-      nearest.meet(products, search.norms + int64_t{book} * search.padded_count, first_code);
+      nearest.meet(products, norms, first_code);
     }
     nearest.store(index + book, first_row + 16 * warp_index(), search.rows, search.books.value());
   };

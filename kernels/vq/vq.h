@@ -6,7 +6,8 @@
 namespace kinema::kernels {
 
 /// index[i, g] = the k that minimises |codes[g, k]|^2 - 2 z[i, g] . codes[g, k]; the lowest wins a tie. Distances are
-/// f32 and never stored. The index is in range even when z holds a NaN.
+/// f32 and never stored. As with argmin a NaN wins: the first code that holds one takes its whole book, so that it
+/// shows in the results. The index is in range even when z holds a NaN.
 struct NearestCode {
   static constexpr std::string_view kName = "nearest_code";
   View index;  ///< i64 [n, books]

@@ -244,7 +244,7 @@ void run(Memory& memory, const Problem& p, const Operands& at, const std::array<
     std::vector<float> d = multiply(a, b, m, n, k);
     for (uint64_t i = 0; i < d.size(); ++i) {
       d[i] = alpha * d[i] + (c.empty() ? 0 : beta * c[i]) + (bias.empty() ? 0 : bias[i % m]);
-      if (p.has(CUBLASLT_EPILOGUE_RELU)) d[i] = std::max(d[i], 0.0f);
+      if (p.has(CUBLASLT_EPILOGUE_RELU)) d[i] = std::fmax(d[i], 0.0f);  // drops a NaN, as the manual allows
     }
     store(memory, p.d, at.d, batch, d);
   }

@@ -176,7 +176,7 @@ class Interpreter {
         values[i] += addend[index];
       }
     } else if (mode == CUDNN_POINTWISE_RELU_FWD) {
-      for (double& x : values) x = std::max(x, 0.0);
+      for (double& x : values) x = std::fmax(x, 0.0);  // drops a NaN, as an engine may
     } else {
       require(mode == CUDNN_POINTWISE_IDENTITY, text("pointwise mode ", mode, " is not implemented"));
     }
