@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <map>
 #include <mutex>
 #include <vector>
 
@@ -253,6 +254,16 @@ Backend* make_backend() {
 }  // namespace
 
 const Gpu& gpu_of(const Context& context) { return runtime().gpu(context.device); }
+
+void allow_shared_memory(const Context& context, const void* kernel, int bytes) {
+  static std::mutex mutex;
+  static auto* const limits = new std::map<std::pair<int, const void*>, int>;
+  const std::lock_guard lock(mutex);
+  int& limit = (*limits)[{context.device, kernel}];
+  if (bytes <= limit) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes), "reserve shared memory");
+  limit = bytes;
+}
 
 bool is_chunked(const View& view) {
   const int64_t chunk = 16 / size_of(view.dtype);

@@ -35,6 +35,9 @@ struct Gpu {
 
 const Gpu& gpu_of(const Context& context);
 
+/// Lets `kernel` be launched with that much dynamic shared memory. All threads share its limit, so that only rises.
+void allow_shared_memory(const Context& context, const void* kernel, int bytes);
+
 inline bool is_aligned(const void* address, int64_t bytes) { return reinterpret_cast<intptr_t>(address) % bytes == 0; }
 
 inline void clear(const Context& context, void* memory, int64_t bytes) {

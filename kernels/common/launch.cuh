@@ -42,10 +42,7 @@ void launch(const Context& context, void (*kernel)(Parameters...), const Grid& g
   require(grid.blocks <= std::numeric_limits<int32_t>::max(), "a tensor is too large for one CUDA launch: it needs ",
           grid.blocks, " blocks. Use a smaller batch");
   const auto* function = reinterpret_cast<const void*>(kernel);
-  if (grid.shared_bytes > 48 << 10) {
-    check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes),
-          "reserve shared memory");
-  }
+  if (grid.shared_bytes > 48 << 10) allow_shared_memory(context, function, grid.shared_bytes);
   void* addresses[] = {&arguments...};
   check(cudaLaunchKernel(function, static_cast<unsigned>(grid.blocks), grid.threads, addresses, grid.shared_bytes,
                          stream_of(context)),

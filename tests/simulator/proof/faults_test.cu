@@ -131,6 +131,7 @@ TEST(LaunchFaults, SharedMemoryNeedsOptIn) {
   EXPECT_EQ(cudaFuncSetAttribute(idle, cudaFuncAttributeMaxDynamicSharedMemorySize, most + 1), cudaErrorInvalidValue);
   EXPECT_EQ(cudaGetLastError(), cudaErrorInvalidValue);
   EXPECT_CUDA(cudaFuncSetAttribute(idle, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
+  EXPECT_FAULT(cudaFuncSetAttribute(idle, cudaFuncAttributeMaxDynamicSharedMemorySize, most - 1), "lowered limit");
   idle<<<1, 1, most>>>();
   int blocks = 0;
   EXPECT_CUDA(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, idle, 128, most / 3));

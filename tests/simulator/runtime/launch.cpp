@@ -195,6 +195,10 @@ KINEMA_EXPORT cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAtt
     fault(text("cudaFuncSetAttribute: attribute ", attribute, " is not implemented"));
   if (value < 0 || size_t(value) + kernel.program->static_shared_bytes > device->properties.sharedMemPerBlockOptin)
     return fail(cudaErrorInvalidValue);
+  if (value < kernel.max_dynamic_shared_bytes.value_or(0)) {
+    fault(text("lowered limit: another thread may be about to launch with the ", *kernel.max_dynamic_shared_bytes,
+               " bytes of dynamic shared memory that were allowed\n  in kernel ", demangle(kernel.name)));
+  }
   kernel.max_dynamic_shared_bytes = value;
   return cudaSuccess;
 }
