@@ -104,6 +104,9 @@ class Runtime {
 /// What only a GPU has.
 class GpuRuntime : public Runtime {
  public:
+  /// The calling thread's current device, which other libraries in the process see and set too.
+  virtual int selected() = 0;
+
   /// Until the end of the capture, what this thread gives `stream` is recorded instead of run. Memory may be allocated
   /// meanwhile, but not released.
   virtual void begin_capture(StreamHandle stream) = 0;

@@ -115,6 +115,8 @@ class CudaRuntime final : public GpuRuntime {
     if (current_device() != device) check(cudaSetDevice(device), "select the GPU");
   }
 
+  int selected() override { return current_device(); }
+
   void* allocate(int64_t bytes) override {
     void* memory = nullptr;
     // A capture forbids it, in case the graph was meant to allocate. Ours keep their memory.

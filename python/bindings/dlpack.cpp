@@ -1,6 +1,7 @@
 // Sharing memory with other libraries.
 #include <nanobind/ndarray.h>
 
+#include "engine/core/device_state.h"
 #include "engine/core/storage.h"
 #include "engine/core/stream.h"
 #include "python/bindings/bindings.h"
@@ -35,14 +36,24 @@ Device device_of(const nb::ndarray<>& array) {
   return Device::parse(concat("cuda:", array.device_id()));
 }
 
+/// Shared memory is let go at any point of another library's code, whose current GPU must stay as it is.
+template <class Work>
+void on_release(Device device, Work work) noexcept {
+  if (device.kind != Device::Kind::cuda) return;
+  try {
+    kernels::GpuRuntime& gpu = device_state(device).gpu();
+    const int theirs = gpu.selected();
+    work();
+    gpu.select(theirs);
+  } catch (const Error&) {
+    return;  // The device has failed, and the next launch will say so.
+  }
+}
+
 /// Its owner may use the memory again as soon as we let go, so our kernels must be done with it by then.
 struct Borrowed {
   ~Borrowed() {
-    try {
-      synchronize(device);
-    } catch (const Error&) {
-      // The device has failed, and the next launch will say so.
-    }
+    on_release(device, [this] { synchronize(device); });
   }
 
   nb::ndarray<> array;
@@ -70,16 +81,30 @@ Tensor from_capsule(nb::handle capsule) {
   return {std::make_shared<Storage>(device, array.data(), span * size_of(dtype), borrowed), dtype, shape, strides, 0};
 }
 
+/// We may use the memory again as soon as the consumer lets go, so our later kernels wait for its stream then.
+struct Lent {
+  ~Lent() {
+    if (!consumer) return;
+    const Device device = tensor.device();
+    on_release(device, [&] { order_streams(activate(device).runtime(), *consumer, Stream::current(device).handle()); });
+  }
+
+  Tensor tensor;
+  std::optional<kernels::StreamHandle> consumer;
+};
+
 /// An object with __dlpack__. `stream` is the consumer's, as that protocol numbers them.
 nb::object lend(const Tensor& tensor, int64_t stream) {
   const Device device = tensor.device();
   const bool on_gpu = device.kind == Device::Kind::cuda;
+  std::optional<kernels::StreamHandle> consumer;
   if (constexpr int64_t kNoWaiting = -1, kDefaultStream = 1; on_gpu && stream != kNoWaiting) {
-    tensor.storage()->used_on(stream == kDefaultStream ? nullptr : reinterpret_cast<void*>(stream));
+    consumer = stream == kDefaultStream ? nullptr : reinterpret_cast<void*>(stream);
     const nb::gil_scoped_release released;
     synchronize(device);
   }
-  const nb::capsule owner(new Tensor(tensor.detach()), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
+  const nb::capsule owner(new Lent{tensor.detach(), consumer},
+                          [](void* lent) noexcept { delete static_cast<Lent*>(lent); });
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   return nb::cast(nb::ndarray<nb::array_api>(tensor.raw_data(), shape.size(), shape.data(), owner,
                                              tensor.strides().begin(), dlpack_type(tensor.dtype()),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -22,12 +24,14 @@ def from_dlpack(array: Any) -> _tensor.Tensor:
     if not hasattr(array, "__dlpack__"):
         raise TypeError(f"from_dlpack: {type(array).__name__} has no __dlpack__. kinema.tensor converts it")
     kind, index = array.__dlpack_device__()
-    stream = _engine.cuda_stream(index) if kind == CUDA else None
-    try:
-        capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
-    except TypeError:  # it is older than the protocol's versions
-        capsule = array.__dlpack__(stream=stream)
-    return _engine.from_capsule(capsule)
+    torch = sys.modules.get("torch")  # it exports only from its current GPU
+    with torch.cuda.device_of(array) if torch and isinstance(array, torch.Tensor) else nullcontext():
+        stream = _engine.cuda_stream(index) if kind == CUDA else None
+        try:
+            capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:  # it is older than the protocol's versions
+            capsule = array.__dlpack__(stream=stream)
+        return _engine.from_capsule(capsule)
 
 
 def shared(data: Any) -> _tensor.Tensor:

@@ -34,8 +34,9 @@ class _Attention(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         _ = ctx.saved_tensors  # raises if one has been changed in place
-        gradients = autograd.grad(ctx.output, ctx.leaves, _ours(upstream), retain_graph=True)
-        return (*(None if gradient is None else _theirs(gradient) for gradient in gradients), None)
+        with torch.cuda.device_of(upstream):
+            gradients = autograd.grad(ctx.output, ctx.leaves, _ours(upstream), retain_graph=True)
+            return (*(None if gradient is None else _theirs(gradient) for gradient in gradients), None)
 
 
 def attention(
@@ -51,7 +52,8 @@ def attention(
     """Of [batch, heads, length, size], with `key_valid` as bool [batch, keys]. Dropout follows `kinema.manual_seed`."""
     mask = None if key_valid is None else _ours(key_valid)[:, None, None]
     options = {"attn_mask": mask, "dropout_p": dropout_p, "is_causal": is_causal, "scale": scale}
-    return _Attention.apply(query, key, value, options)
+    with torch.cuda.device_of(query):  # our ops select their GPU, and this puts the caller's back
+        return _Attention.apply(query, key, value, options)
 
 
 class _Quantise(torch.autograd.Function):
@@ -78,5 +80,6 @@ class Codebook(torch.nn.Module):
             self.register_buffer(name, _theirs(buffer).clone())
 
     def forward(self, input: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        vectors, codes = _Quantise.apply(input, self)
+        with torch.cuda.device_of(input):
+            vectors, codes = _Quantise.apply(input, self)
         return vectors, codes

@@ -16,6 +16,8 @@ foreach(name tensor ops training package models)
 endforeach()
 python_test(fit "" ${python} examples/fit.py)
 kinema_gpu_test(NAME python.cuda COMMAND ${python} -B tests/python/cuda_test.py ENVIRONMENT ${environment})
+kinema_gpu_test(NAME python.second_gpu GPU a100 COMMAND ${python} -B tests/python/second_gpu_test.py
+                ENVIRONMENT ${environment} KINEMA_SIM_DEVICES=2 KINEMA_SIM_SPARE_CONTEXTS=1 KINEMA_ALLOCATOR=caching)
 
 # These need PyTorch, which `tools/set-up conformance` installs. GPT-2 is downloaded.
 python_test(torch full ${peer_python} tests/python/torch_test.py)

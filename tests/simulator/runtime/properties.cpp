@@ -142,7 +142,8 @@ KINEMA_EXPORT cudaError_t cudaSetDeviceFlags(unsigned) { return cudaSuccess; }
 KINEMA_EXPORT cudaError_t cudaSetDevice(int device) {
   if (!exists(device)) return fail(cudaErrorInvalidDevice);
   current_gpu = device;
-  use_current_gpu(__func__);  // this makes its context
+  has_context = true;
+  if (!is_switched_on("KINEMA_SIM_SPARE_CONTEXTS")) use_current_gpu(__func__);
   return cudaSuccess;
 }
 
