@@ -17,7 +17,7 @@ class Transport {
 
   virtual void start(const Call& call, Collective kind, const Tensor& tensor) = 0;
   virtual void finish() = 0;
-  /// From the watchdog's thread: notices completions that nothing else would, and throws after such a failure.
+  /// From the watchdog's polling thread: notices completions that nothing else would, and throws after such a failure.
   virtual void poll() {}
   /// Ends in good order, as every rank does.
   virtual void close() { finish(); }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <condition_variable>
 #include <cstdio>
 
 #include "engine/core/launch.h"
@@ -31,11 +32,7 @@ struct Watchdog::Report {
 
 Watchdog::Watchdog(int rank, std::vector<Peer> peers, double timeout_seconds, const Ledger& ledger,
                    std::function<void()> poll)
-    : rank_(rank),
-      timeout_(timeout_seconds),
-      interval_(std::clamp(timeout_seconds / 10, 0.01, 0.5)),
-      ledger_(ledger),
-      poll_(std::move(poll)) {
+    : rank_(rank), timeout_(timeout_seconds), interval_(std::clamp(timeout_seconds / 10, 0.01, 0.5)), ledger_(ledger) {
   for (Peer& peer : peers) others_.emplace_back().peer = std::move(peer);
   thread_ = std::thread([this] {
     try {
@@ -44,10 +41,12 @@ Watchdog::Watchdog(int rank, std::vector<Peer> peers, double timeout_seconds, co
       end_job(concat("rank ", rank_, " failed: ", error.what()));
     }
   });
+  poller_ = std::jthread([this, poll = std::move(poll)](const std::stop_token& stop) { keep_polling(stop, poll); });
 }
 
 void Watchdog::leave(bool failed) {
   if (!thread_.joinable()) return;
+  poller_ = {};  // first, so that a wait for it is still watched
   farewell_ = failed ? News::failed : News::finished;
   bell_.second = {};
   thread_.join();
@@ -56,6 +55,19 @@ void Watchdog::leave(bool failed) {
 void Watchdog::await_verdict(const std::string& symptom) {
   std::this_thread::sleep_for(Seconds(kGraceSeconds + 4 * interval_ + 1));
   exit_with(concat("rank ", rank_, " ", symptom));
+}
+
+/// Once more after the request to stop, so that the farewell tells of every call that is complete.
+void Watchdog::keep_polling(const std::stop_token& stop, const std::function<void()>& poll) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any alarm;
+  try {
+    for (bool is_last = false; !is_last; poll())
+      is_last = alarm.wait_for(lock, stop, Seconds(interval_), [&] { return stop.stop_requested(); });
+  } catch (const std::exception& error) {
+    poll_error_.set_value(error.what());
+  }
 }
 
 void Watchdog::watch() {
@@ -82,11 +94,8 @@ void Watchdog::watch() {
 }
 
 void Watchdog::observe() {
-  try {
-    poll_();
-  } catch (const Error& error) {
-    if (!failure_) failure_ = {error.what(), now_};
-  }
+  if (!failure_ && polled_error_.wait_for(Seconds(0)) == std::future_status::ready)
+    failure_ = {polled_error_.get(), now_};
   if (const Activity activity = ledger_.activity(kernels_launched() + io::bytes_written()); activity != own_) {
     own_ = activity;
     last_progress_ = now_;

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <functional>
+#include <future>
 #include <optional>
 #include <thread>
 
@@ -23,7 +24,8 @@ class Watchdog {
   /// How long the others have to follow a rank that left by an exception, and so to give their own reasons.
   static constexpr double kGraceSeconds = 2;
 
-  /// `poll` is called from the watchdog's thread. What it throws ends the job.
+  /// `poll` is called again and again, and what it throws ends the job. It has a thread of its own, since any call to
+  /// CUDA can block behind the very collective that hangs.
   Watchdog(int rank, std::vector<Peer> peers, double timeout_seconds, const Ledger& ledger, std::function<void()> poll);
   ~Watchdog() { leave(true); }
 
@@ -48,6 +50,7 @@ class Watchdog {
     double when;
   };
 
+  void keep_polling(const std::stop_token& stop, const std::function<void()>& poll);
   void watch();
   void observe();
   void listen_to(Watched& other);
@@ -60,7 +63,8 @@ class Watchdog {
   int rank_;
   double timeout_, interval_;
   const Ledger& ledger_;
-  std::function<void()> poll_;
+  std::promise<std::string> poll_error_;
+  std::future<std::string> polled_error_ = poll_error_.get_future();
   std::optional<Failure> failure_;
   std::vector<Watched> others_;
   Activity own_;
@@ -68,6 +72,7 @@ class Watchdog {
   std::atomic<News> farewell_ = News::heartbeat;
   std::pair<Socket, Socket> bell_ = Socket::pair();
   std::thread thread_;
+  std::jthread poller_;
 };
 
 }  // namespace kinema::dist

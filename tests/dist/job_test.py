@@ -134,6 +134,10 @@ class Nccl(Transport):
         result = self.play("behaves", KINEMA_SIM_NCCL_FAILS_AT="3")
         self.assert_ends(result, 1, f"NCCL failed to finish a collective: remote process .* stops in {THE_SUM}")
 
+    def test_a_hang_that_blocks_every_call_to_cuda_ends_the_job(self):
+        result = self.play("behaves", SOON, KINEMA_SIM_NCCL_HANGS_AT="3")
+        self.assert_ends(result, 1, "every rank began all_reduce .*, but it has not completed for 3 s")
+
     def test_the_simulator_sees_calls_that_differ(self):
         self.assert_ends(self.play("other_count"), 70, "ranks disagree: .* ncclAllReduce of 4 f32 on rank 1")
 

@@ -38,6 +38,12 @@ ncclComm& live(ncclComm_t communicator, const char* caller) {
   while (true) pause();
 }
 
+/// The worst hang: it reports no error, and every thread's next call waits behind it.
+[[noreturn]] void block_the_driver() {
+  const auto device = Device::get();
+  while (true) pause();
+}
+
 std::string hear(ncclComm& communicator, const Wire& wire) {
   std::optional<std::string> message = wire.receive();
   if (!message) never_complete(communicator);
@@ -47,6 +53,7 @@ std::string hear(ncclComm& communicator, const Wire& wire) {
 /// Every rank's `own`, joined in order. `call` must be the same on all.
 std::string gather(ncclComm& communicator, const std::string& call, std::string own) {
   if (++communicator.calls == number_in("KINEMA_SIM_NCCL_FAILS_AT")) never_complete(communicator);
+  if (communicator.calls == number_in("KINEMA_SIM_NCCL_HANGS_AT")) block_the_driver();
   if (communicator.rank > 0) {
     const Wire& first = communicator.peers.at(0);
     first.send(call);
