@@ -1,9 +1,16 @@
 #include "engine/dist/environment.h"
 
+#include <sched.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
+#include <fstream>
+#include <limits>
 #include <numeric>
-#include <optional>
+#include <thread>
 
 namespace kinema::dist {
 namespace {
@@ -11,7 +18,7 @@ namespace {
 constexpr int kMostRanks = 1 << 20;
 constexpr int kLastPort = 65535;
 
-enum class Launcher { none, torchrun, mpirun, srun };
+enum class Launcher { none, torchrun, mpirun, srun, pmi };  // mpirun is OpenMPI's; MPICH's and Intel's speak PMI
 
 std::string text_of(const char* variable) {
   const char* value = std::getenv(variable);
@@ -30,11 +37,25 @@ int number_in(const char* variable, int least, int most) {
   return value;
 }
 
-/// The innermost one: torchrun and mpirun may themselves run under SLURM. An sbatch script has no step variables.
+/// Whether this is a command given to the shell of `srun --pty`. It inherits the variables of the step's task 0, whose
+/// fellows run no such command. The tasks of a step that is started from that shell inherit SLURM_PTY_PORT in their
+/// turn, but have no terminal.
+bool is_command_in_srun_shell() {
+  if (!is_set("SLURM_PTY_PORT") || text_of("SLURM_PROCID") != "0") return false;
+  if (!is_set("SLURM_TASK_PID")) return true;
+  const pid_t task = number_in("SLURM_TASK_PID", 1, std::numeric_limits<pid_t>::max());
+  if (std::ifstream("/dev/tty")) return getpgrp() != task;  // a shell gives each command a process group
+  return getsid(0) != std::max(getsid(task), 0);            // which is 0 inside a container
+}
+
+/// The innermost one: torchrun and mpirun may themselves run under SLURM. An sbatch script has no step variables, and
+/// srun may speak PMI too.
 Launcher find_launcher() {
   if (is_set("RANK")) return Launcher::torchrun;
   if (is_set("OMPI_COMM_WORLD_SIZE")) return Launcher::mpirun;
-  if (is_set("SLURM_STEP_NUM_TASKS")) return Launcher::srun;
+  if (is_set("PMI_RANK") && is_set("MPI_LOCALNRANKS")) return Launcher::pmi;
+  if (is_set("SLURM_STEP_NUM_TASKS")) return is_command_in_srun_shell() ? Launcher::none : Launcher::srun;
+  if (is_set("PMI_RANK")) return Launcher::pmi;
   return is_set("WORLD_SIZE") ? Launcher::torchrun : Launcher::none;
 }
 
@@ -77,8 +98,18 @@ std::string first_host(std::string_view list) {
   return host;
 }
 
-std::string job_name(Launcher launcher) {
+/// The process at the other end of PMI's socket, which started this machine's ranks; empty if there is none.
+std::string pmi_server() {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (!is_set("PMI_FD")) return "";
+  const int socket = number_in("PMI_FD", 0, std::numeric_limits<int>::max());
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 ? concat(peer.pid) : "";
+}
+
+std::string job_name(Launcher launcher, const Placement& placement) {
   if (is_set("KINEMA_JOB")) return text_of("KINEMA_JOB");
+  if (launcher == Launcher::pmi) return placement.local_size == placement.size ? pmi_server() : "";
   if (launcher == Launcher::srun) return concat(text_of("SLURM_JOB_ID"), '.', text_of("SLURM_STEP_ID"));
   return text_of(launcher == Launcher::mpirun ? "PMIX_NAMESPACE" : "TORCHELASTIC_RUN_ID");
 }
@@ -103,13 +134,16 @@ Placement Placement::from_environment() {
     place.size = number_in(size, 1, kMostRanks);
     place.rank = number_in(rank, 0, place.size - 1);
   };
+  const auto read_local = [&](const char* rank, const char* size) {
+    place.local_size = number_in(size, 1, place.size);
+    place.local_rank = number_in(rank, 0, place.local_size - 1);
+  };
   switch (find_launcher()) {
     case Launcher::none: break;
     case Launcher::torchrun:
       read_global("RANK", "WORLD_SIZE");
       if (is_set("LOCAL_WORLD_SIZE")) {
-        place.local_size = number_in("LOCAL_WORLD_SIZE", 1, place.size);
-        place.local_rank = number_in("LOCAL_RANK", 0, place.local_size - 1);
+        read_local("LOCAL_RANK", "LOCAL_WORLD_SIZE");
       } else if (is_set("LOCAL_RANK")) {
         place.local_rank = number_in("LOCAL_RANK", 0, place.size - 1);
         place.local_size = place.local_rank + 1;
@@ -117,8 +151,11 @@ Placement Placement::from_environment() {
       break;
     case Launcher::mpirun:
       read_global("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
-      place.local_size = number_in("OMPI_COMM_WORLD_LOCAL_SIZE", 1, place.size);
-      place.local_rank = number_in("OMPI_COMM_WORLD_LOCAL_RANK", 0, place.local_size - 1);
+      read_local("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE");
+      break;
+    case Launcher::pmi:
+      read_global("PMI_RANK", "PMI_SIZE");
+      if (is_set("MPI_LOCALNRANKS")) read_local("MPI_LOCALRANKID", "MPI_LOCALNRANKS");
       break;
     case Launcher::srun:
       read_global("SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
@@ -131,12 +168,26 @@ Placement Placement::from_environment() {
 
 MeetingPoint MeetingPoint::from_environment(const Placement& placement) {
   const Launcher launcher = find_launcher();
-  const std::string job = job_name(launcher);
+  const std::string job = job_name(launcher, placement);
   std::string host = text_of("MASTER_ADDR");
   if (host.empty() && launcher != Launcher::torchrun && placement.local_size == placement.size) host = kLoopback;
   if (host.empty() && launcher == Launcher::srun) host = first_host(text_of("SLURM_STEP_NODELIST"));
   const std::optional<int> port = given_port(launcher);
   return {{host, port.value_or(guess_port(job))}, job, !port};
+}
+
+Cores Cores::here() {
+  const auto machine = static_cast<int>(std::thread::hardware_concurrency());
+  cpu_set_t usable;
+  return {machine, sched_getaffinity(0, sizeof usable, &usable) == 0 ? CPU_COUNT(&usable) : machine};
+}
+
+std::optional<int> share_of(const Cores& cores, const Placement& placement) {
+  const bool is_torchruns = is_set("TORCHELASTIC_RUN_ID") && text_of("OMP_NUM_THREADS") == "1";
+  if (placement.local_size == 1 || (is_set("OMP_NUM_THREADS") && !is_torchruns)) return std::nullopt;
+  // The others may have bound each rank to its share already.
+  const int shared = find_launcher() == Launcher::torchrun ? cores.usable : cores.machine;
+  return std::clamp(shared / placement.local_size, 1, cores.usable);
 }
 
 bool launcher_offers_mpi() {

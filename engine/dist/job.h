@@ -12,7 +12,7 @@ struct Placement {
   int rank = 0, size = 1;
   int local_rank = 0, local_size = 1;  ///< among the ranks on this machine
 
-  /// From the variables of `launch_ranks`, torchrun, mpirun or srun. Without any, a job of one.
+  /// From the variables of `launch_ranks`, torchrun, any mpirun or srun. Without any, a job of one.
   static Placement from_environment();
 };
 

@@ -8,6 +8,7 @@ set_target_properties(dist_rank PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BI
 
 process_test(job Tcp)
 process_test(job ByHand)
+process_test(job SrunPty)
 if(KINEMA_MPI)
   process_test(job Mpi)
 endif()

@@ -18,6 +18,7 @@ const std::string kMpirun =
 const std::string kSrun =
     "SLURM_PROCID=26 SLURM_STEP_NUM_TASKS=28 SLURM_LOCALID=2 SLURM_NODEID=3 SLURM_STEP_TASKS_PER_NODE=8(x3),4 "
     "SLURM_STEP_NODELIST=gpu[07-09,12],cpu3 SLURM_JOB_ID=41 SLURM_STEP_ID=0 ";
+const std::string kHydra = "PMI_RANK=3 PMI_SIZE=4 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 ";  // MPICH's and Intel's mpirun
 
 /// Leaves only these variables. A later one replaces an earlier.
 void set_variables(const std::string& assignments) {
@@ -45,12 +46,16 @@ TEST(Environment, PlacesTheRank) {
   EXPECT_EQ(placed(kMpirun), "2 of 4, here 0 of 2");
   EXPECT_EQ(placed(kSrun), "26 of 28, here 2 of 4");
   EXPECT_EQ(placed(kSrun + "SLURM_NODEID=2"), "26 of 28, here 2 of 8");
+  EXPECT_EQ(placed(kHydra), "3 of 4, here 1 of 2");
+  EXPECT_EQ(placed("PMI_RANK=1 PMI_SIZE=2"), "1 of 2, here 0 of 1");
   EXPECT_EQ(placed("RANK=1 WORLD_SIZE=2"), "1 of 2, here 0 of 1");
 }
 
 TEST(Environment, TheInnermostLauncherCounts) {
   EXPECT_EQ(placed(kSrun + kTorchrun), placed(kTorchrun));
   EXPECT_EQ(placed(kSrun + kMpirun), placed(kMpirun));
+  EXPECT_EQ(placed(kSrun + kHydra), placed(kHydra));
+  EXPECT_EQ(placed(kSrun + "PMI_RANK=26 PMI_SIZE=28"), placed(kSrun)) << "srun --mpi=pmi2";
   EXPECT_EQ(placed(kSrun + "WORLD_SIZE=28"), placed(kSrun));
   EXPECT_EQ(placed("SLURM_JOB_ID=41 SLURM_NTASKS=16 SLURM_PROCID=0"), placed("")) << "an sbatch script is one process";
 }
@@ -65,6 +70,23 @@ TEST(Environment, FindsRankZero) {
   EXPECT_NE(meeting(kSrun).port, meeting(kSrun + "SLURM_STEP_ID=1").port);
   EXPECT_EQ(meeting(kMpirun).host, "") << "MPI will say";
   EXPECT_EQ(meeting(kMpirun + "OMPI_COMM_WORLD_LOCAL_SIZE=4").host, kLoopback);
+  EXPECT_EQ(meeting(kHydra + "MPI_LOCALNRANKS=4").host, kLoopback);
+  EXPECT_EQ(meeting(kHydra).host, "") << "the user must say";
+}
+
+TEST(Environment, RanksShareTheCores) {
+  const auto threads = [](const std::string& variables, int usable = 64) {
+    set_variables(variables);
+    return share_of({.machine = 64, .usable = usable}, Placement::from_environment());
+  };
+  EXPECT_EQ(threads(""), std::nullopt);
+  EXPECT_EQ(threads(kTorchrun + "OMP_NUM_THREADS=1"), 16) << "torchrun sets that itself";
+  EXPECT_EQ(threads(kTorchrun + "OMP_NUM_THREADS=2"), std::nullopt);
+  EXPECT_EQ(threads(kMpirun + "OMP_NUM_THREADS=1"), std::nullopt);
+  EXPECT_EQ(threads(kTorchrun, 8), 2) << "its ranks all have the same eight";
+  EXPECT_EQ(threads(kTorchrun, 2), 1);
+  EXPECT_EQ(threads(kSrun, 8), 8) << "each task has its own eight";
+  EXPECT_EQ(threads(kMpirun), 32);
 }
 
 TEST(Environment, MpiIsStartedOnlyUnderItsLaunchers) {
@@ -72,6 +94,7 @@ TEST(Environment, MpiIsStartedOnlyUnderItsLaunchers) {
        std::initializer_list<std::pair<std::string, bool>>{{"", false},
                                                            {kMpirun, true},
                                                            {kSrun, false},
+                                                           {kHydra, false},
                                                            {kSrun + "PMIX_RANK=26", true},
                                                            {kMpirun + kTorchrun, false}}) {
     set_variables(variables);

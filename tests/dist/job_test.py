@@ -1,9 +1,11 @@
 """Three ranks on each transport: their collectives, and how the job ends when one of them lets the others down."""
 
 import os
+import pty
 import re
 import socket
 import subprocess
+import sys
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -178,6 +180,22 @@ class ByHand(unittest.TestCase):
         self.assertEqual(results, [(results[0][0], 0)] * 3)
         self.assertIn("bits", results[0][0])
 
+    def test_the_variables_of_mpich(self):
+        """On one machine they give no address. Two jobs at once are told apart by the launchers that they talk to."""
+        launcher = f"""
+import os, socket, subprocess, sys
+ours, theirs = socket.socketpair()
+job = os.environ | {{"PMI_SIZE": "2", "MPI_LOCALNRANKS": "2", "PMI_FD": str(theirs.fileno())}}
+ranks = [job | {{"PMI_RANK": rank, "MPI_LOCALRANKID": rank}} for rank in sys.argv[1]]
+command = [{RANK!r}, "collectives", "cpu", sys.argv[2]]
+sys.exit(max(p.wait() for p in [subprocess.Popen(command, env=r, pass_fds=[theirs.fileno()]) for r in ranks]))
+"""
+        whole = run([sys.executable, "-c", launcher, "01", NEVER])
+        self.assertEqual((whole.returncode, whole.stdout.count("bits")), (0, 2), whole.stdout)
+        with ThreadPoolExecutor(2) as pool:
+            halves = pool.map(lambda rank: run([sys.executable, "-c", launcher, rank, SOON]), "01")
+        self.assert_each_fails([(half.stdout, half.returncode) for half in halves], "never came")
+
     def test_every_survivor_names_the_dead_rank(self):
         for culprit in (0, 2):
             results = self.three("dies", KINEMA_TEST_CULPRIT=str(culprit))
@@ -192,6 +210,30 @@ class ByHand(unittest.TestCase):
 
     def test_a_rank_that_never_comes_is_named(self):
         self.assert_each_fails(self.three("collectives", SOON, present=(0, 2)), "rank 1 never came")
+
+
+class SrunPty(unittest.TestCase):
+    """Task 0 of `srun -n 2 --pty`, and of steps inside it. Rank 1 is absent, so what takes itself for rank 0 fails."""
+
+    def task(self, script, terminal):
+        step = "SLURM_STEP_NUM_TASKS=2 SLURM_STEP_TASKS_PER_NODE=2 SLURM_PROCID=0 SLURM_NODEID=0 SLURM_LOCALID=0"
+        start = f"export {step} SLURM_PTY_PORT=1 SLURM_JOB_ID=$$ SLURM_TASK_PID=$$; "
+        ours, theirs = pty.openpty()
+        self.addCleanup(os.close, ours)
+        self.addCleanup(os.close, theirs)
+        command = ["setsid", "--wait", *["--ctty"] * terminal, "bash", "-c", start + script]
+        stdin = theirs if terminal else subprocess.DEVNULL
+        return subprocess.run([*command, RANK, "behaves", "cpu", "0.2"], stdin=stdin, check=False, **OUTPUT)
+
+    def test_a_command_in_its_shell_runs_alone(self):
+        result = self.task('exec 2>/dev/tty; set -m; "$0" "$@"; exit', terminal=True)
+        self.assertEqual(result.returncode, 0, result.stdout)
+
+    def test_a_program_in_the_place_of_the_shell_is_a_rank(self):
+        self.assertIn("rank 1 never came", self.task('"$0" "$@"; exit', terminal=True).stdout)
+
+    def test_a_task_of_a_step_started_in_the_shell_is_a_rank(self):
+        self.assertIn("rank 1 never came", self.task('timeout 100 "$0" "$@"; exit', terminal=False).stdout)
 
 
 if __name__ == "__main__":

@@ -5,12 +5,10 @@
 #include <array>
 #include <atomic>
 #include <csignal>
-#include <cstdlib>
-#include <thread>
 
 #include "engine/core/graphed.h"
 #include "engine/core/launch.h"
-#include "engine/dist/job.h"
+#include "engine/dist/environment.h"
 #include "kernels/backend/backend.h"
 #include "kernels/route/route.h"
 #include "trainers/core/log.h"
@@ -43,9 +41,8 @@ Device open_device(const LoopConfig& config) {
   const auto placement = dist::Placement::from_environment();
   if (config.threads > 0) {
     kernels::set_cpu_threads(static_cast<int>(config.threads));
-  } else if (placement.local_size > 1 && std::getenv("OMP_NUM_THREADS") == nullptr) {
-    const int share = static_cast<int>(std::thread::hardware_concurrency()) / placement.local_size;
-    kernels::set_cpu_threads(std::clamp(share, 1, kernels::cpu_threads()));
+  } else if (const std::optional<int> share = dist::share_of(dist::Cores::here(), placement)) {
+    kernels::set_cpu_threads(*share);
   }
 
   // Chosen before any GPU is touched, or every rank would keep a context on the first. A scheduler may show each rank
