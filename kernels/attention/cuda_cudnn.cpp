@@ -1,5 +1,5 @@
 // Attention's forward pass through cuDNN's SDPA operation, which takes no mask. The backward pass is always ours:
-// cuDNN 9.19 declares an operation for it, but builds no graph of one.
+// cuDNN's is a composite graph, of the kind that cudnn-frontend builds, and not one operation.
 #include <algorithm>
 #include <limits>
 #include <numbers>
