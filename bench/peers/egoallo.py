@@ -166,15 +166,19 @@ class EgoAlloRecipe(Recipe):
         pose, step = pose_matrix(batch["T_world_cpf"]), pose_matrix(batch["T_cpf_tm1_cpf_t"])
         return conditioning(self.config.model, pose, step, wrists)
 
+    @torch.compiler.disable  # Triton 3.6 fails on a forward pass that holds these draws
+    def levels_and_noise(self, draws: Draws, size: int, frames: int) -> tuple[Tensor, Tensor]:
+        return draws.integer("t", 1, 1001, size), draws.normal("eps", size, frames, sum(self.model.parts.values()))
+
     def forward(self, batch: Tensors, draws: Draws) -> Tensors:
         c, (size, frames, _) = self.config, batch["betas"].shape
+        t, noise = self.levels_and_noise(draws, size, frames)
         clean = [batch["betas"], quaternion_matrix(batch["body_quats"]).flatten(2), batch["contacts"]]
         if c.model.include_hands:
             clean.append(quaternion_matrix(batch["hand_quats"]).flatten(2))
         x0 = torch.cat(clean, -1)
-        t = draws.integer("t", 1, 1001, size)
         signal = self.signal[t][:, None, None]
-        noisy = signal.sqrt() * x0 + (1 - signal).sqrt() * draws.normal("eps", *x0.shape)
+        noisy = signal.sqrt() * x0 + (1 - signal).sqrt() * noise
 
         wrists = None
         if c.model.include_hand_positions_cond:
