@@ -27,6 +27,7 @@ dependencies:
   - libpng
   - libsentencepiece
   - libutf8proc
+  - libwebp-base
   - nlohmann_json
   - onednn
   - openmpi

@@ -12,8 +12,8 @@ target_link_libraries(kinema_data PUBLIC kinema::geometry PRIVATE PkgConfig::utf
 pkg_check_modules(TEXT_AND_SOUND REQUIRED IMPORTED_TARGET GLOBAL sentencepiece soxr)
 target_link_libraries(kinema_data PRIVATE PkgConfig::TEXT_AND_SOUND)
 
-# kinema_optional(NAME PACKAGES MODULE...): with KINEMA_<NAME> on, builds NAME.cpp against those pkg-config modules.
-# Otherwise NAME_absent.cpp takes its place and says what is missing.
+# kinema_optional(NAME PACKAGES MODULE...): with KINEMA_<NAME> on, builds NAME*.cpp against those pkg-config modules.
+# Otherwise NAME_absent.cpp takes their place and says what is missing.
 function(kinema_optional name packages)
   string(TOUPPER KINEMA_${name} option)
   if(NOT ${option})
@@ -24,9 +24,12 @@ function(kinema_optional name packages)
   if(NOT ${name}_FOUND)
     message(FATAL_ERROR "${name} was not found: install ${packages}, or configure with -D${option}=OFF")
   endif()
-  target_sources(kinema_data PRIVATE ${name}.cpp)
+  kinema_glob(sources ${name}*.cpp)
+  list(FILTER sources EXCLUDE REGEX "_absent.cpp$")
+  target_sources(kinema_data PRIVATE ${sources})
   target_link_libraries(kinema_data PRIVATE PkgConfig::${name})
 endfunction()
 
-kinema_optional(ffmpeg "libavformat-dev and libswscale-dev" libavformat libavcodec libswscale libavutil)
+kinema_optional(ffmpeg "libavfilter-dev and libwebp-dev" libavfilter libavformat libavcodec libswscale libavutil
+                libwebpdemux)
 kinema_optional(hdf5 "libhdf5-dev and liblzf-dev" hdf5 liblzf)

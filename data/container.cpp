@@ -5,7 +5,7 @@
 namespace kinema::data {
 namespace {
 
-// Each of these gives the length that the container states, or 0.
+// Each *_length gives the length that the container states, or 0.
 
 uint64_t big_endian(std::string_view bytes) {
   uint64_t value = 0;
@@ -13,8 +13,8 @@ uint64_t big_endian(std::string_view bytes) {
   return value;
 }
 
-/// One RIFF chunk, and in a file of over 1 GiB several.
-uint64_t avi_length(io::Reader file) {
+/// One RIFF chunk, and in an AVI file of over 1 GiB several.
+uint64_t riff_length(io::Reader file) {
   while (file.remaining() >= 8 && file.take(4) == "RIFF") {
     const auto size = file.read<uint32_t>();
     if (size == UINT32_MAX) break;
@@ -52,13 +52,54 @@ uint64_t matroska_length(io::Reader file) {
   return 0;
 }
 
+/// Where the pixels start, after segments that state their lengths. One of those may hold a whole preview.
+uint64_t jpeg_scan(io::Reader file) {
+  for (file.take(2); file.remaining() >= 4;) {
+    const std::string_view rest = file.bytes().substr(file.position());
+    if (rest.starts_with("\xff\xda")) break;
+    const bool is_filler = rest[0] != '\xff' || rest[1] == '\xff' || rest[1] == 0;
+    file.take(is_filler ? 1 : std::min(2 + big_endian(rest.substr(2, 2)), file.remaining()));
+  }
+  return file.position();
+}
+
+/// Chunks that state their lengths, up to the first of pixels.
+bool png_is_animated(io::Reader file) {
+  for (file.take(4); file.remaining() >= 12;) {
+    file.take(4);  // the checksum of the chunk before, or the end of the signature
+    const uint64_t size = big_endian(file.take(4));
+    const std::string_view type = file.take(4);
+    if (type == "acTL" || type == "IDAT") return type == "acTL";
+    file.take(std::min(size, file.remaining()));
+  }
+  return false;
+}
+
 }  // namespace
+
+Picture picture_in(const io::Reader& file) {
+  const std::string_view bytes = file.bytes();
+  if (bytes.starts_with("\xff\xd8")) return Picture::jpeg;
+  if (bytes.starts_with("BM")) return Picture::bmp;
+  if (bytes.starts_with("\x89PNG")) return png_is_animated(file) ? Picture::animated_png : Picture::png;
+  if (bytes.size() <= 20 || !bytes.starts_with("RIFF") || bytes.substr(8, 4) != "WEBP") return Picture::none;
+  return bytes.substr(12, 4) == "VP8X" && (bytes[20] & 2) != 0 ? Picture::animated_webp : Picture::webp;
+}
+
+std::string jpeg_without_pixels(const io::Reader& file) {
+  std::string bytes = concat(file.bytes().substr(0, jpeg_scan(file) + 32), "\xff\xd9");
+  bytes.resize(file.size());  // FFmpeg refuses a file that is too small for its picture
+  return bytes;
+}
 
 void require_whole_container(const io::Reader& file) {
   constexpr uint64_t kSlack = 8;  // some writers count a chunk's own header or padding
+  file.require(
+      picture_in(file) != Picture::jpeg || file.bytes().find("\xff\xd9", jpeg_scan(file)) != std::string_view::npos,
+      "the file is cut short: its picture has no end; copy it again");
   const bool is_mp4 = file.size() >= 8 && file.bytes().substr(4, 4) == "ftyp";
   const uint64_t stated = is_mp4                             ? mp4_length(file)
-                          : file.bytes().starts_with("RIFF") ? avi_length(file)
+                          : file.bytes().starts_with("RIFF") ? riff_length(file)
                                                              : matroska_length(file);
   file.require(stated <= file.size() + kSlack, "the file is cut short: it has ", file.size(), " bytes of ", stated,
                "; copy it again");

@@ -1,4 +1,5 @@
 // GIF89a with one palette for all frames and no dithering, so that what is still does not shimmer.
+// It is not left to FFmpeg, since a build without FFmpeg shows its samples and TensorBoard's videos as GIFs.
 #include "data/gif.h"
 
 #include <algorithm>

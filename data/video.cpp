@@ -4,13 +4,17 @@
 #include <atomic>
 #include <thread>
 
+#include "data/container.h"
 #include "engine/io/npy.h"
 
 namespace kinema::data {
 namespace {
 
-constexpr std::string_view kExtensions[] = {".avi", ".flv", ".gif", ".m4v", ".mkv",  ".mov", ".mp4", ".mpeg",
-                                            ".mpg", ".npy", ".ogv", ".ts",  ".webm", ".wmv", ".y4m"};
+constexpr std::string_view kExtensions[] = {
+    ".264", ".265",  ".3g2",  ".3gp",  ".3gpp", ".amv",  ".apng", ".asf",  ".avi",  ".divx", ".dv",  ".f4v",   ".flv",
+    ".gif", ".h264", ".h265", ".hevc", ".ivf",  ".m1v",  ".m2t",  ".m2ts", ".m2v",  ".m4v",  ".mj2", ".mjpeg", ".mjpg",
+    ".mkv", ".mod",  ".mov",  ".mp4",  ".mpe",  ".mpeg", ".mpg",  ".mts",  ".mxf",  ".npy",  ".nut", ".obu",   ".ogm",
+    ".ogv", ".qt",   ".rm",   ".rmvb", ".tod",  ".ts",   ".vob",  ".vro",  ".webm", ".wmv",  ".wtv", ".y4m"};
 constexpr std::string_view kImageExtensions[] = {".bmp", ".jpeg", ".jpg", ".png", ".webp"};
 
 /// A `.npy` file is mapped for each read, since a process may hold only some 65,000 mappings. A `.npz` is unpacked
@@ -50,7 +54,14 @@ std::string extension_of(const std::filesystem::path& path) {
 }
 
 bool is_video_file(const std::filesystem::path& path) {
-  return std::find(std::begin(kExtensions), std::end(kExtensions), extension_of(path)) != std::end(kExtensions);
+  const std::string type = extension_of(path);
+  if (type != ".png" && type != ".webp") return std::ranges::find(kExtensions, type) != std::end(kExtensions);
+  try {
+    const Picture picture = picture_in(io::Reader(path));
+    return picture == Picture::animated_png || picture == Picture::animated_webp;
+  } catch (const InputError&) {  // it may be a name to write to
+    return false;
+  }
 }
 
 bool is_image_file(const std::filesystem::path& path) {
@@ -58,6 +69,7 @@ bool is_image_file(const std::filesystem::path& path) {
 }
 
 std::shared_ptr<const Video> open_video(const std::filesystem::path& path) {
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) return open_frame_folder(path);
   const std::string type = extension_of(path);
   return type == ".npy" || type == ".npz" ? std::make_shared<ArrayVideo>(path) : open_with_ffmpeg(path);
 }

@@ -33,11 +33,15 @@ class Video {
 
 using Videos = std::vector<std::shared_ptr<const Video>>;
 
-/// Whether the extension, in either case, is one that `open_video` takes.
+/// Whether the extension, in either case, is that of a video. A `.png` or `.webp` file is one if it is animated.
 bool is_video_file(const std::filesystem::path& path);
-/// The same for a PNG, JPEG, BMP or WebP file, which opens as a video of one frame.
+/// Whether it is that of a PNG, JPEG, BMP or WebP file, which opens as a video of one frame unless it is animated.
 bool is_image_file(const std::filesystem::path& path);
-/// A `.npy` file of u8 [T, H, W, 3], a `.npz` file with such an array named `video`, or whatever FFmpeg decodes.
+/// Whether this is a folder of two or more pictures whose names differ only in one number, with no video and no other
+/// folder in it. Hidden files, pictures without a digit in their name, and files of other kinds do not count.
+bool is_frame_folder(const std::filesystem::path& path);
+/// A `.npy` file of u8 [T, H, W, 3], a `.npz` file with such an array named `video`, a folder of frames, or whatever
+/// FFmpeg decodes.
 std::shared_ptr<const Video> open_video(const std::filesystem::path& path);
 /// In parallel. With `on_unreadable`, a file that cannot be opened is reported there and left out.
 Videos open_videos(
@@ -46,9 +50,14 @@ Videos open_videos(
 /// The extension in lower case, with its dot.
 std::string extension_of(const std::filesystem::path& path);
 
-// From ffmpeg.cpp.
+// From frame_folder.cpp.
+
+std::shared_ptr<const Video> open_frame_folder(const std::filesystem::path& folder);
+
+// From ffmpeg*.cpp.
 
 std::shared_ptr<const Video> open_with_ffmpeg(const std::filesystem::path& path);
+std::shared_ptr<const Video> open_animated_webp(const std::filesystem::path& path);
 /// `video` is dense u8 [T, H, W, 3] on the CPU. `crf` is x264's loss of quality, from 0 to 51; the default is close to
 /// lossless, since these videos are looked at for a model's flaws.
 std::string encode_mp4(const Tensor& video, double fps, int crf = 12);

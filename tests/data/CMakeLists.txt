@@ -7,3 +7,8 @@ add_test(NAME data COMMAND data_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
 kinema_test(calvin_test SOURCES calvin_test.cpp LIBRARIES kinema::data kinema_test_support)
 add_test(NAME calvin COMMAND calvin_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
+if(KINEMA_FFMPEG)
+  kinema_test(decoding_test SOURCES seeking_test.cpp shown_test.cpp LIBRARIES kinema::data PkgConfig::ffmpeg)
+  add_test(NAME decoding COMMAND decoding_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endif()
