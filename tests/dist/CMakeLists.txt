@@ -1,5 +1,7 @@
 kinema_test(environment_test SOURCES environment_test.cpp LIBRARIES kinema_test_support)
 add_test(NAME environment_test COMMAND environment_test)
+kinema_test(signals_test SOURCES signals_test.cpp LIBRARIES kinema::trainers)
+add_test(NAME signals_test COMMAND signals_test)
 
 add_executable(dist_rank rank.cpp)
 target_link_libraries(dist_rank PRIVATE kinema::engine)
@@ -9,6 +11,7 @@ set_target_properties(dist_rank PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BI
 process_test(job Tcp)
 process_test(job ByHand)
 process_test(job SrunPty)
+process_test(job Sbatch)
 if(KINEMA_MPI)
   process_test(job Mpi)
 endif()

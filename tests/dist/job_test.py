@@ -236,5 +236,13 @@ class SrunPty(unittest.TestCase):
         self.assertIn("rank 1 never came", self.task('timeout 100 "$0" "$@"; exit', terminal=False).stdout)
 
 
+class Sbatch(unittest.TestCase):
+    def test_the_step_gets_its_cores_and_ends_with_any_rank(self):
+        script = Path("examples/train.sbatch").read_text()
+        cores = re.search(r"^#SBATCH --cpus-per-task=(\d+)$", script, re.MULTILINE)[1]
+        srun = "srun() { printenv SRUN_CPUS_PER_TASK SLURM_KILL_BAD_EXIT; }\n"
+        self.assertEqual(run(["bash", "-c", srun + script], SLURM_CPUS_PER_TASK=cores).stdout, f"{cores}\n1\n")
+
+
 if __name__ == "__main__":
     unittest.main()

@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#include <exception>
 
 #include "engine/core/graphed.h"
 #include "engine/core/launch.h"
@@ -67,7 +68,7 @@ std::string on_first_rank(std::string_view what, const std::function<std::string
   return group.exchange(group.rank() == 0 ? work() : "", what)[0];
 }
 
-SignalWatch::SignalWatch() {
+SignalWatch::SignalWatch() : has_fellows_(dist::Placement::from_environment().size > 1) {
   if (watches++ > 0) return;
   latest_signal = interrupts = 0;
   struct sigaction action {};
@@ -80,6 +81,8 @@ SignalWatch::SignalWatch() {
 
 SignalWatch::~SignalWatch() {
   if (--watches > 0) return;
+  static_assert(kStopSignals[0] == SIGTERM);
+  if (has_fellows_ && std::uncaught_exceptions() > 0) earlier_actions[0].sa_handler = SIG_IGN;
   for (size_t i = 0; i < kStopSignals.size(); ++i) sigaction(kStopSignals[i], &earlier_actions[i], nullptr);
   sigaction(SIGPIPE, &earlier_on_broken_pipe, nullptr);
 }

@@ -34,6 +34,8 @@ struct Interrupted {
 
 /// While it lives, SIGTERM, SIGINT and SIGUSR1 are only noted. A third SIGINT ends the process at once.
 /// SIGPIPE is ignored, since Ctrl-C also ends the `tee` that a run prints to.
+/// A rank that leaves by an exception goes on ignoring SIGTERM, which launchers send once the first rank has ended: it
+/// would replace the status that tells the job's script what happened.
 class SignalWatch {
  public:
   SignalWatch();
@@ -43,6 +45,9 @@ class SignalWatch {
 
   /// The latest that this process got, or 0.
   static int received();
+
+ private:
+  bool has_fellows_;
 };
 
 }  // namespace kinema::trainers
