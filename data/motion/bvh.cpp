@@ -156,8 +156,9 @@ Bvh read_bvh(const std::filesystem::path& path) {
     file.require(frame.size() == width, "a frame has ", frame.size(), " values, and the hierarchy ", width,
                  " channels");
   }
-  require(count > 0 && static_cast<double>(bvh.frames.size()) == count, path, ": it has ", bvh.frames.size(),
-          " frames, and says that it has ", count);
+  // Some exporters give the last frame's number, and some count one that they do not write.
+  require(!bvh.frames.empty() && std::abs(static_cast<double>(bvh.frames.size()) - count) <= 1, path, ": it has ",
+          bvh.frames.size(), " frames, and says that it has ", count);
   return bvh;
 }
 

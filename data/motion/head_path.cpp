@@ -1,6 +1,7 @@
 #include "data/motion/head_path.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "data/motion/capture.h"
 #include "data/motion/motion_dataset.h"
@@ -25,6 +26,23 @@ std::vector<std::string_view> fields_of(std::string_view line, char separator) {
   return fields;
 }
 
+/// Adds a break wherever more than a frame and a half is missing.
+void find_gaps(HeadPath& path) {
+  constexpr int64_t kLongestDelay = 50'000'000;
+  const std::vector<int64_t>& times = path.timestamps_ns;
+  std::vector<int64_t> steps;
+  for (size_t i = 1; i < times.size(); ++i) steps.push_back(times[i] - times[i - 1]);
+  const auto usual = steps.begin() + (std::ssize(steps) - 1) / 2;
+  std::ranges::nth_element(steps, usual);
+  for (int64_t i = 1; i < std::ssize(times); ++i) {
+    if (const int64_t step = times[i] - times[i - 1]; step - kLongestDelay > *usual)
+      path.breaks.push_back({i, concat("a gap of ", step / 1'000'000, " ms in its tracking")});
+  }
+  std::ranges::stable_sort(path.breaks, {}, &HeadPath::Break::pose);
+  const auto repeated = std::ranges::unique(path.breaks, {}, &HeadPath::Break::pose);
+  path.breaks.erase(repeated.begin(), repeated.end());
+}
+
 }  // namespace
 
 HeadPath HeadPath::of(std::vector<Pose> poses) {
@@ -35,8 +53,22 @@ HeadPath HeadPath::of(std::vector<Pose> poses) {
 }
 
 double HeadPath::fps() const {
-  return 1e9 * static_cast<double>(poses.size() - 1) /
-         static_cast<double>(timestamps_ns.back() - timestamps_ns.front());
+  int64_t duration = timestamps_ns.back() - timestamps_ns.front();
+  for (const Break& lost : breaks) duration -= timestamps_ns[lost.pose] - timestamps_ns[lost.pose - 1];
+  return 1e9 * static_cast<double>(poses.size() - 1 - breaks.size()) / static_cast<double>(std::max(duration, 1L));
+}
+
+void HeadPath::require_unbroken(int64_t first, int64_t count, const std::string& source) const {
+  const auto crossed = std::ranges::upper_bound(breaks, first, {}, &Break::pose);
+  if (crossed == breaks.end() || crossed->pose >= first + count) return;
+  int64_t best = 0, longest = 0;
+  for (size_t i = 0; i <= breaks.size(); ++i) {
+    const int64_t start = i == 0 ? 0 : breaks[i - 1].pose, end = i < breaks.size() ? breaks[i].pose : std::ssize(poses);
+    if (end - start > longest) best = start, longest = end - start;
+  }
+  fail(source, " has ", crossed->cause, " before pose ", crossed->pose,
+       ". Sample one stretch at a time: the longest of ", breaks.size() + 1, " is --start-index ", best,
+       " --traj-length ", longest - 1);
 }
 
 HeadPath read_head_poses(const std::filesystem::path& path) {
@@ -61,6 +93,7 @@ HeadPath read_head_poses(const std::filesystem::path& path) {
   head.timestamps_ns = times.to_vector<int64_t>();
   require(std::ranges::adjacent_find(head.timestamps_ns, std::greater_equal()) == head.timestamps_ns.end(), path,
           ": timestamps_ns must rise");
+  find_gaps(head);
   return head;
 }
 
@@ -80,7 +113,10 @@ HeadPath read_aria_trajectory(const std::filesystem::path& path, const Pose& dev
                  ", as in Aria's closed_loop_trajectory.csv");
   }
 
+  const size_t graph_column = std::ranges::find(header, "graph_uid") - header.begin();
+
   HeadPath all;
+  std::string_view graph;
   while (const auto line = file.line()) {
     const std::vector<std::string_view> fields = fields_of(*line, separator);
     if (std::ranges::all_of(fields, &std::string_view::empty)) continue;
@@ -90,15 +126,26 @@ HeadPath read_aria_trajectory(const std::filesystem::path& path, const Pose& dev
     const int64_t time = std::llround(std::clamp(at(0), -4e15, 4e15)) * 1000;
     file.require(is_unit(device), "the quaternion is not of unit length");
     file.require(all.poses.empty() || time > all.timestamps_ns.back(), "tracking_timestamp_us must rise");
+    if (graph_column < header.size() && std::exchange(graph, fields[graph_column]) != fields[graph_column] &&
+        !all.poses.empty())
+      all.breaks.push_back(
+          {std::ssize(all.poses), "a change of graph_uid, and so of the world frame of its tracking,"});
     all.poses.push_back(Pose{normalized(device.rotation), device.position} * device_from_cpf);
     all.timestamps_ns.push_back(time);
   }
   require(all.poses.size() > 1, path, " has fewer than 2 poses");
+  find_gaps(all);
 
   const auto count = static_cast<double>(all.poses.size());
-  const auto stride = static_cast<size_t>(std::max(all.fps() * count / (count - 1) / kMotionFps, 1.0));
+  const auto stride = static_cast<int64_t>(std::max(all.fps() * count / (count - 1) / kMotionFps, 1.0));
   HeadPath kept;
-  for (size_t i = 0; i < all.poses.size(); i += stride) {
+  auto next = all.breaks.begin();
+  for (int64_t i = 0, start = 0; i < std::ssize(all.poses); ++i) {
+    if (next != all.breaks.end() && next->pose == i) {
+      kept.breaks.push_back({std::ssize(kept.poses), next++->cause});
+      start = i;
+    }
+    if ((i - start) % stride != 0) continue;
     kept.poses.push_back(all.poses[i]);
     kept.timestamps_ns.push_back(all.timestamps_ns[i]);
   }

@@ -1,36 +1,37 @@
 #include "data/motion/retarget.h"
 
 #include <algorithm>
-#include <numbers>
+
+#include "data/motion/stance.h"
 
 namespace kinema::data {
 namespace {
 
 using namespace geometry;
 
-/// The file's joint for each of SMPL's.
-using Matches = std::array<int, kBodyJoints>;
-using Places = std::array<Vec3, kBodyJoints>;
-
-/// "mixamorig:Left_Hand" and "Bip01 L Hand" become "lefthand" and "lhand".
 std::string simplified(std::string_view name) {
   std::string letters;
-  for (unsigned char c : name.substr(name.rfind(':') + 1)) {
+  for (const unsigned char c : name) {
     if (std::isalnum(c) != 0) letters += static_cast<char>(std::tolower(c));
-  }
-  for (std::string_view prefix : {"mixamorig", "bip001", "bip01", "character1"}) {
-    if (letters.starts_with(prefix)) letters.erase(0, prefix.size());
   }
   return letters;
 }
 
+/// "mixamorig:LeftHand" has the words mixamorig, Left and Hand.
+bool starts_word(std::string_view name, size_t at) {
+  if (at == 0) return true;
+  const unsigned char before = name[at - 1], here = name[at];
+  return std::isalpha(here) != 0 &&
+         (std::isalpha(before) == 0 || (std::islower(before) != 0 && std::isupper(here) != 0));
+}
+
 class Matcher {
  public:
-  explicit Matcher(const Bvh& bvh) : joints_(bvh.joints) {}
+  explicit Matcher(const Bvh& bvh) : joints_(bvh.joints), head_(named({"head"}, "")) {}
 
   Matches match() const {
     Matches m{};
-    m[kHead] = named({"head"}, "");
+    m[kHead] = head_;
     for (const int side : {0, 1}) {
       const std::string name = side == 0 ? "left" : "right";
       m[kLeftAnkle + side] = named({"ankle", "foot"}, name);
@@ -55,12 +56,18 @@ class Matcher {
   }
 
  private:
+  /// A name may have any words before these, such as an actor's. The joint with the least before them is taken.
   int named(const std::vector<std::string>& parts, const std::string& side) const {
+    constexpr size_t kLongestName = 200;
     const std::string initial = side.substr(0, 1);
     for (const std::string& part : parts) {
-      for (int j = 0; j < std::ssize(joints_); ++j) {
-        const std::string name = simplified(joints_[j].name);
-        if (name == side + part || name == initial + part || name == part + side || name == part + initial) return j;
+      for (size_t at = 0; at < kLongestName; ++at) {
+        for (int j = 0; j < std::ssize(joints_); ++j) {
+          const std::string_view whole = joints_[j].name;
+          if (at >= whole.size() || whole.size() > kLongestName || !starts_word(whole, at)) continue;
+          const std::string name = simplified(whole.substr(at));
+          if (name == side + part || name == initial + part || name == part + side || name == part + initial) return j;
+        }
       }
     }
     fail("no joint is named as the ", side, side.empty() ? "" : " ", parts.back(),
@@ -71,7 +78,9 @@ class Matcher {
   int above(int joint) const {
     const int parent = joints_[joint].parent;
     require(parent >= 0, "a limb or the neck has too few joints below ", joints_[joint].name);
-    const std::string name = simplified(joints_[parent].name);
+    // What it shares with the head's name is a prefix such as "Troll_".
+    const std::string& own = joints_[parent].name;
+    const std::string name = simplified({std::ranges::mismatch(own, joints_[head_].name).in1, own.end()});
     return name.find("roll") != std::string::npos || name.find("twist") != std::string::npos ? above(parent) : parent;
   }
 
@@ -87,56 +96,24 @@ class Matcher {
   }
 
   const std::vector<Bvh::Joint>& joints_;
+  int head_;
 };
 
 Vec3 middle(const Vec3& a, const Vec3& b) { return 0.5 * (a + b); }
 
-double leg_length(std::span<const Vec3> places) {
-  return norm(places[kLeftKnee] - places[kLeftHip]) + norm(places[kLeftAnkle] - places[kLeftKnee]);
-}
-
-/// A pose of the file's, and how a body that stands in it is turned.
-struct Stance {
-  Stance(std::vector<Pose> poses, const Matches& matches) : joints(std::move(poses)) {
-    for (int j = 0; j < kBodyJoints; ++j) places[j] = joints[matches[j]].position;
-    const Vec3 rise = places[kHead] - middle(places[kLeftAnkle], places[kRightAnkle]);
-    const int axis = std::abs(rise.y) >= std::abs(rise.z) ? 1 : 2;
-    up = std::copysign(1, rise[axis]) * unit_vector(axis);
-    const Vec3 forward = normalized(cross(places[kLeftHip] - places[kRightHip], up));
-    left = cross(up, forward);
-    facing = to_quaternion(transposed({left, up, forward}));
-  }
-
-  /// Whether the line from one joint to another is within that many degrees of a direction.
-  bool runs(Joint from, Joint to, const Vec3& direction, double degrees) const {
-    return dot(normalized(places[to] - places[from]), direction) > std::cos(degrees * std::numbers::pi / 180);
-  }
-  bool stands(double degrees) const {
-    return runs(kPelvis, kHead, up, degrees) && runs(kLeftAnkle, kLeftHip, up, degrees) &&
-           runs(kRightAnkle, kRightHip, up, degrees) && runs(kRightShoulder, kLeftShoulder, left, degrees);
-  }
-  bool is_t_pose() const {
-    return stands(15) && runs(kLeftShoulder, kLeftWrist, left, 15) && runs(kRightWrist, kRightShoulder, left, 15);
-  }
-
-  std::vector<Pose> joints;
-  Places places;
-  Vec3 up, left;
-  Quat facing;
-};
-
 /// For each joint, from SMPL's axes to those of its match.
-std::array<Quat, kBodyJoints> bindings(const Stance& reference, const Matches& matches, const Skeleton& skeleton) {
+std::array<Quat, kBodyJoints> bindings(const Stance& rest, const Skeleton& skeleton) {
+  const Quat facing = to_quaternion(transposed({rest.left(), rest.up(), cross(rest.left(), rest.up())}));
   std::array<Quat, kBodyJoints> standing, bound;
   for (int j = 0; j < kBodyJoints; ++j) {
-    standing[j] = j == kPelvis ? reference.facing : standing[kBodyParents[j]];
+    standing[j] = j == kPelvis ? facing : standing[kBodyParents[j]];
     for (int end : {kLeftKnee, kRightKnee, kLeftAnkle, kRightAnkle, kLeftElbow, kRightElbow, kLeftWrist, kRightWrist}) {
       if (kBodyParents[end] != j) continue;
-      const Vec3 bone = reference.places[end] - reference.places[j];
+      const Vec3 bone = rest.between(j, end);
       require(norm(bone) > 0, "the bone that ends in the ", joint_name(end), " has no length");
       standing[j] = rotation_between(standing[j] * skeleton.offsets[end], bone) * standing[j];
     }
-    bound[j] = inverse(reference.joints[matches[j]].rotation) * standing[j];
+    bound[j] = inverse(rest.joints[j].rotation) * standing[j];
   }
   return bound;
 }
@@ -145,30 +122,24 @@ std::array<Quat, kBodyJoints> bindings(const Stance& reference, const Matches& m
 
 Capture retarget(const Bvh& bvh, const BodyModel& body, double metres_per_unit) {
   const Matches matches = Matcher(bvh).match();
-  const Stance first(bvh.pose(bvh.frames[0]), matches), zero(bvh.pose({}), matches);
-  const bool opens_with_reference = first.is_t_pose() && !zero.is_t_pose();
-  const Stance& reference = opens_with_reference ? first : zero;
-  require(reference.stands(30),
-          "it has no standing reference: expected a T-pose in the first frame, or a body that is upright along Y or Z "
-          "when all angles are zero");
+  const auto [rest, up, first_frame] = interpret(bvh, matches);
 
-  const double scale =
-      metres_per_unit > 0 ? metres_per_unit : leg_length(body.mean.rest()) / leg_length(reference.places);
-  const double leg = scale * leg_length(reference.places);
+  const double own_leg = norm(body.mean.offsets[kLeftKnee]) + norm(body.mean.offsets[kLeftAnkle]);
+  const double scale = metres_per_unit > 0 ? metres_per_unit : own_leg / rest.leg_length();
+  const double leg = scale * rest.leg_length();
   require(leg > 0.3 && leg < 1.4, "at ", scale, " metres a unit its legs are ", leg,
           " m long; check prepare.bvh_scale");
   Capture capture{bvh.fps};
   if (&body == &generic_body()) {
-    Places measured = reference.places;
-    for (Vec3& place : measured) place = scale * place;
+    std::vector<Vec3> measured;
+    for (const Pose& joint : rest.joints) measured.push_back(scale * joint.position);
     capture.betas = fit_generic_body(measured);
   }
   const Skeleton skeleton = body.skeleton(capture.betas);
-  const std::array<Quat, kBodyJoints> bound = bindings(reference, matches, skeleton);
-  // The pose with all angles zero may lie on its side, with the root turning it upright in every frame.
-  const Quat z_up = rotation_between((first.stands(45) ? first : reference).up, {0, 0, 1});
+  const std::array<Quat, kBodyJoints> bound = bindings(rest, skeleton);
+  const Quat z_up = rotation_between(up, {0, 0, 1});
 
-  for (const std::vector<double>& values : std::span(bvh.frames).subspan(opens_with_reference ? 1 : 0)) {
+  for (const std::vector<double>& values : std::span(bvh.frames).subspan(first_frame)) {
     const std::vector<Pose> joints = bvh.pose(values);
     const auto turn = [&](int j) { return z_up * joints[matches[j]].rotation * bound[j]; };
     // Skeletons disagree on where the pelvis is, but not the hips.

@@ -6,9 +6,8 @@
 namespace kinema::data {
 
 /// Moves a human's motion onto `body`. The head, wrists and ankles are found by their names, and the other joints by
-/// where they hang. Rotations are taken from a standing reference: the first frame if that is a T-pose, in which case
-/// it is left out, or else the pose with all angles zero. The limbs point exactly as the file's do, and the fingers are
-/// straight.
+/// where they hang. Rotations are taken from the rest pose of stance.h. The limbs point exactly as the file's do, and
+/// the fingers are straight.
 ///
 /// The generic body takes the file's proportions, and any other its mean shape. `metres_per_unit` of 0 gives the file's
 /// legs the length of that mean shape's.

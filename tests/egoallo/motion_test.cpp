@@ -196,6 +196,27 @@ class BvhFiles : public MotionFiles {
     return motion;
   }
 
+  /// The motion in a rig whose joints have these axes of their own.
+  fs::path rigged(Motion motion, const std::function<Quat(int)>& axes) const {
+    Skeleton rig = generic_body().mean;
+    for (int j = 0; j < kBodyJoints; ++j) {
+      if (j > 0) rig.offsets[j] = inverse(axes(kBodyParents[j])) * rig.offsets[j];
+      for (std::vector<Pose>& joints : motion) joints[j].rotation = joints[j].rotation * axes(j);
+    }
+    write_bvh(folder / "rigged.bvh", rig, motion, 30);
+    return folder / "rigged.bvh";
+  }
+
+  static Motion moved(Motion motion, const Pose& by) {
+    for (std::vector<Pose>& joints : motion)
+      for (Pose& joint : joints) joint = by * joint;
+    return motion;
+  }
+
+  static std::vector<Pose> t_pose() {
+    return generic_body().mean.pose({from_axis_angle({M_PI / 2, 0, 0}), {0, 0, 0.95}}, std::vector<Quat>(21));
+  }
+
   Motion walk;
   std::string text;
 };
@@ -233,9 +254,93 @@ TEST_F(BvhFiles, AnOpeningTPoseIsTheReferenceWhateverTheJointsAxesAndTheUnit) {
   }
   write_bvh(folder / "odd.bvh", odd, motion, 30);
   EXPECT_LT(mpjpe(retargeted(folder / "odd.bvh"), walk), 1e-5);
-  motion.erase(motion.begin());
-  write_bvh(folder / "odd.bvh", odd, motion, 30);
-  EXPECT_REFUSED(retargeted(folder / "odd.bvh"), "no standing reference");
+}
+
+TEST_F(BvhFiles, WithoutAStandingPoseTheBonesGiveTheReference) {
+  const auto bone = [](int j) {
+    const auto child = std::ranges::find(kBodyParents, j) - kBodyParents.begin();
+    return j == kPelvis ? Vec3{0, 1, 0} : generic_body().mean.offsets[child < kBodyJoints ? child : j];
+  };
+  const auto is_arm = [](int j) { return j >= kLeftCollar && j != kHead; };
+  const auto along = [&](int j, const Vec3& axis, int quarters) {
+    const Vec3 across = is_arm(j) ? Vec3{0, 0, 1} : Vec3{1, 0, 0}, y = normalized(bone(j));
+    return to_quaternion(transposed({across, y, cross(across, y)})) * from_axis_angle({0, quarters * M_PI / 2, 0}) *
+           rotation_between(axis, {0, 1, 0});
+  };
+  const std::map<std::string, std::function<Quat(int)>> rigs{
+      {"along X",
+       [&](int j) {
+         return along(j, {1, 0, 0}, 0);
+       }},
+      {"along X or against it, and rolled",
+       [&](int j) {
+         return along(j, {j % 2 == 0 ? 1.0 : -1.0, 0, 0}, j);
+       }},
+      {"arms up",
+       [&](int j) {
+         return is_arm(j) ? along(j, {0, 1, 0}, 0) : Quat{};
+       }},
+      {"feet down",
+       [&](int j) {
+         return j == kLeftAnkle || j == kRightAnkle ? along(j, {0, -1, 0}, 0) : Quat{};
+       }},
+      {"any axes", [](int j) {
+         return from_axis_angle({0.3 * j, 1, -0.2 * j});
+       }}};
+  for (const auto& [name, axes] : rigs) {
+    const Motion read = retargeted(rigged(walk, axes));
+    EXPECT_LT(mpjpe(read, walk), 0.02) << name;
+    for (int j = 0; j < kBodyJoints; ++j) {
+      // write_bvh lays an End Site along the bone before it, which in such axes is anywhere.
+      if (name == "any axes" && std::ranges::count(kBodyParents, j) == 0) continue;
+      const Quat error = inverse(read[9][j].rotation) * walk[9][j].rotation;
+      EXPECT_LT(norm(to_axis_angle(error)), 25 * M_PI / 180) << name << ", " << joint_name(j);
+    }
+  }
+}
+
+TEST_F(BvhFiles, UpComesFromTheWholeTake) {
+  const Quat z_up = from_axis_angle({M_PI / 2, 0, 0});  // which undoes the turn that write_bvh makes
+  for (const double heading : {0.0, M_PI / 2, M_PI, -M_PI / 2}) {
+    const std::vector<Pose> lying = generic_body().mean.pose({from_axis_angle({0, 0, heading}), {0.3, 0.4, 0.1}}, [&] {
+      std::vector<Quat> rotations(21);
+      rotations[kLeftShoulder - 1] = from_axis_angle({0, 0, -1.2});
+      return rotations;
+    }());
+    const Motion asleep(4 * walk.size(), lying);
+    Motion waking = asleep;
+    waking.insert(waking.end(), walk.begin(), walk.end());
+    const auto own_axes = [](int) { return Quat{}; };
+    EXPECT_LT(mpjpe(retargeted(rigged(asleep, own_axes)), asleep), 1e-5) << heading;
+    EXPECT_LT(mpjpe(retargeted(rigged(waking, own_axes)), waking), 1e-5) << heading;
+    EXPECT_LT(mpjpe(retargeted(rigged(moved(waking, {z_up}), own_axes)), waking), 1e-5) << heading;
+  }
+}
+
+TEST_F(BvhFiles, AnAddedTPoseIsLeftOutAndOneThatIsActedIsKept) {
+  const auto own_axes = [](int) { return Quat{}; };
+  for (const int added : {1, 3}) {
+    Motion motion = walk;
+    motion.insert(motion.begin(), added, t_pose());
+    const Motion read = retargeted(rigged(motion, own_axes));
+    ASSERT_EQ(read.size(), walk.size());
+    EXPECT_LT(mpjpe(read, walk), 1e-5);
+  }
+  Motion gliding;
+  for (int t = 0; t < 9; ++t) gliding.push_back(moved({t_pose()}, {{}, {0.1 * t, 0, 0}})[0]);
+  EXPECT_EQ(retargeted(rigged(gliding, own_axes)).size(), 9);
+}
+
+TEST_F(BvhFiles, NamesMayHaveAnyPrefixAndTheCountBeOffByOne) {
+  for (const std::string prefix : {"Model_", "Troll:", "CC_Base_", "DEF-", "Actor 2 ", "Rig|take1"}) {
+    const std::string named = replaced(replaced(text, "JOINT ", "JOINT " + prefix), "ROOT ", "ROOT " + prefix);
+    EXPECT_LT(mpjpe(retargeted(write("a.bvh", named)), walk), 1e-5) << prefix;
+  }
+  const auto stating = [&](size_t count) {
+    return read_bvh(write("a.bvh", replaced(text, concat("Frames: ", walk.size()), concat("Frames: ", count))));
+  };
+  for (const size_t count : {walk.size() - 1, walk.size() + 1}) EXPECT_EQ(stating(count).frames.size(), walk.size());
+  EXPECT_REFUSED(stating(walk.size() + 2), "and says that it has");
 }
 
 TEST_F(BvhFiles, ALowRateIsInterpolated) {
@@ -278,6 +383,21 @@ TEST_F(MotionFiles, AriasTrajectoryIsThinnedAndMovedToTheEyes) {
   EXPECT_REFUSED(read_aria_trajectory(write("a.csv", replaced(csv, "qw_", "q_")), {}), "no column qw_world_device");
   EXPECT_REFUSED(read_aria_trajectory(write("a.csv", replaced(csv, ",7000,", ",6000,")), {}),
                  "a.csv line 4: tracking_timestamp_us must rise");
+}
+
+TEST_F(MotionFiles, AGapOrAnotherGraphInAriasTrajectoryIsNamed) {
+  std::string csv =
+      "graph_uid,tracking_timestamp_us,tx_world_device,ty_world_device,tz_world_device,qx_world_device,qy_world_device,"
+      "qz_world_device,qw_world_device\n";
+  for (int i = 0; i < 1000; ++i)
+    csv += concat(i < 800 ? "a," : "b,", 1000 * (i < 200 ? i : i + 2000), ",0,0,1,0,0,1,0\n");
+  const HeadPath path = read_aria_trajectory(write("a.csv", csv), {});
+  EXPECT_NEAR(path.fps(), 1000.0 / 33, 1e-6);
+  EXPECT_REFUSED(path.require_unbroken(0, 8, "a.csv"),
+                 "a.csv has a gap of 2001 ms in its tracking before pose 7. Sample one stretch at a time: the longest "
+                 "of 3 is --start-index 7 --traj-length 18");
+  EXPECT_NO_THROW(path.require_unbroken(7, 19, "a.csv"));
+  EXPECT_REFUSED(path.require_unbroken(7, 20, "a.csv"), "a change of graph_uid");
 }
 
 }  // namespace

@@ -181,6 +181,7 @@ fs::path EgoAlloRecipe::sample(const SampleRequest& request) {
   require(frames > 0 && frames <= available, source, " has ", path.poses.size(), " poses, too few for ",
           std::max<int64_t>(frames, 1), " frames after pose ", first,
           ". Lower sample.traj_length or sample.start_index");
+  path.require_unbroken(first, frames + 1, source);
   const double fps = path.fps();
   if (std::abs(fps / data::kMotionFps - 1) > 0.1)
     note(concat("warning: ", source, " gives ", std::lround(fps), " poses a second, and the model expects 30"));
