@@ -26,6 +26,7 @@ dependencies:
   - liblzf
   - libpng
   - libsentencepiece
+  - libsndfile
   - libutf8proc
   - libwebp-base
   - nlohmann_json

@@ -9,7 +9,7 @@ list(FILTER sources EXCLUDE REGEX "/(ffmpeg|hdf5)[^/]*$")
 kinema_layer(data ${sources})
 target_link_libraries(kinema_data PUBLIC kinema::geometry PRIVATE PkgConfig::utf8proc PNG::PNG Threads::Threads ZLIB::ZLIB)
 
-pkg_check_modules(TEXT_AND_SOUND REQUIRED IMPORTED_TARGET GLOBAL sentencepiece soxr)
+pkg_check_modules(TEXT_AND_SOUND REQUIRED IMPORTED_TARGET GLOBAL sentencepiece sndfile soxr)
 target_link_libraries(kinema_data PRIVATE PkgConfig::TEXT_AND_SOUND)
 
 # kinema_optional(NAME PACKAGES MODULE...): with KINEMA_<NAME> on, builds NAME*.cpp against those pkg-config modules.

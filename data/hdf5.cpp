@@ -1,7 +1,10 @@
 #include "data/hdf5.h"
 
+#include <fcntl.h>
 #include <hdf5.h>
 #include <lzf.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include <mutex>
 #include <utility>
@@ -54,11 +57,26 @@ class Handle {
   hid_t id_;
 };
 
+/// Some file systems, such as Lustre and NFS as clusters mount them, have no locks, and HDF5 then opens nothing.
+hid_t access_without_locks() {
+  const hid_t access = H5Pcreate(H5P_FILE_ACCESS);
+  H5Pset_file_locking(access, /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
+  return access;
+}
+
+bool is_locked_by_writer(const std::filesystem::path& path) {
+  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  const bool is_locked = ::flock(file, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  ::close(file);
+  return is_locked;
+}
+
 hid_t open_file(const io::Reader& file) {
   const Lock lock;
   file.reject_placeholder();
   [[maybe_unused]] static const herr_t lzf = H5Zregister(&kLzf);  // without it, such arrays are refused
-  const hid_t id = H5Fopen(file.path().c_str(), H5F_ACC_RDONLY, H5P_DEFAULT);
+  file.require(!is_locked_by_writer(file.path()), "another program is still writing it");
+  const hid_t id = H5Fopen(file.path().c_str(), H5F_ACC_RDONLY, Handle(access_without_locks()));
   file.require(id >= 0, "not an HDF5 file, or one that is cut short or still being written");
   return id;
 }
@@ -191,7 +209,7 @@ void write_hdf5(const std::filesystem::path& path, const std::function<void(cons
   };
   io::replace_file(path, [&](const std::filesystem::path& temporary) {
     const Lock lock;
-    const Handle file(H5Fcreate(temporary.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT));
+    const Handle file(H5Fcreate(temporary.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, Handle(access_without_locks())));
     const Handle naming(H5Pcreate(H5P_LINK_CREATE));
     check(file >= 0 && H5Pset_create_intermediate_group(naming, 1) >= 0);
     fill([&](const std::string& name, const Tensor& array) {

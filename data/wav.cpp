@@ -1,43 +1,25 @@
 #include "data/wav.h"
 
+#include <sndfile.h>
 #include <soxr.h>
 
 #include <cmath>
-#include <optional>
+#include <numeric>
 
 #include "engine/io/file.h"
 
 namespace kinema::data {
 namespace {
 
-struct Format {
-  static constexpr int kIntegers = 1, kFloats = 3, kExtensible = 0xFFFE;
-
-  explicit Format(io::Reader chunk) : encoding(chunk.read<uint16_t>()), channels(chunk.read<uint16_t>()) {
-    rate = chunk.read<uint32_t>();
-    chunk.take(6);
-    const int bits = chunk.read<uint16_t>();
-    if (encoding == kExtensible) {
-      chunk.take(8);
-      encoding = chunk.read<uint16_t>();
-    }
-    chunk.require(encoding == kIntegers ? bits > 0 && bits <= 32 : encoding == kFloats && (bits == 32 || bits == 64),
-                  "its samples have encoding ", encoding, " and ", bits, " bits; convert it to PCM or to floats");
-    chunk.require(channels > 0 && rate >= 100 && rate <= 1'000'000, "it has ", channels, " channels at ", rate, " Hz");
-    width = (bits + 7) / 8;
-  }
-
-  float next(io::Reader& samples) const {
-    if (encoding == kFloats) return width == 4 ? samples.read<float>() : static_cast<float>(samples.read<double>());
-    if (width == 1) return static_cast<float>(samples.read<uint8_t>() - 128) / 128;
-    int32_t value = 0;
-    std::memcpy(reinterpret_cast<char*>(&value) + 4 - width, samples.take(width).data(), width);
-    return static_cast<float>(value) * 0x1p-31F;
-  }
-
-  int encoding, channels, width;
-  int64_t rate;
-};
+/// The bytes of sound that the header states, unless its writer wrote to a pipe and could not go back to say. SoX then
+/// states about 2 GiB, and FFmpeg 4 GiB.
+int64_t stated_bytes(SNDFILE* sound) {
+  SF_CHUNK_INFO data{.id = "data", .id_size = 4};
+  const SF_CHUNK_ITERATOR* found = sf_get_chunk_iterator(sound, &data);
+  if (found == nullptr || sf_get_chunk_size(found, &data) != SF_ERR_NO_ERROR) return 0;
+  const bool is_unknown = data.datalen == UINT32_MAX || (data.datalen >= 0x7fff'0000 && data.datalen <= 0x8000'0000);
+  return is_unknown ? 0 : data.datalen;
+}
 
 Tensor resample(const std::vector<float>& samples, int64_t from, int64_t to) {
   if (from == to) return from_vector(samples);
@@ -55,29 +37,28 @@ Tensor resample(const std::vector<float>& samples, int64_t from, int64_t to) {
 Tensor read_wav(const std::filesystem::path& path, int64_t rate) {
   io::Reader file(path);
   file.reject_placeholder();
-  file.require(file.size() >= 12 && file.bytes().starts_with("RIFF") && file.bytes().substr(8, 4) == "WAVE",
-               "this is not a WAV file");
-  file.seek(12);
-  std::optional<Format> format;
-  while (file.remaining() >= 8) {
-    const std::string_view name = file.take(4);
-    const uint32_t stated = file.read<uint32_t>();
-    // A program that wrote to a pipe could not go back to fill in the size.
-    io::Reader chunk = file.section(stated == UINT32_MAX ? file.remaining() : stated);
-    file.take(std::min<uint64_t>(stated % 2, file.remaining()));
-    if (name == "fmt ") format.emplace(chunk);
-    if (name != "data" || !format) continue;
+  file.require(file.size() >= 12 && file.bytes().substr(8, 4) == "WAVE", "this is not a WAV file");
+  SF_INFO format{};
+  const std::unique_ptr<SNDFILE, decltype(&sf_close)> sound(sf_open(path.c_str(), SFM_READ, &format), sf_close);
+  file.require(sound != nullptr, "its header is damaged, or its encoding unknown; convert it to PCM or to floats");
+  const int encoding = format.format & SF_FORMAT_SUBMASK;  // those up to A-law have samples of a fixed width
+  file.require(encoding <= SF_FORMAT_ALAW, "its sound is compressed; convert it to PCM or to floats");
+  file.require(format.samplerate >= 100 && format.samplerate <= 1'000'000, "it has ", format.channels, " channels at ",
+               format.samplerate, " Hz");
+  // libsndfile would give what is left of a file that was cut, without an error.
+  const int64_t frame_bytes = sf_current_byterate(sound.get()) / format.samplerate;
+  file.require(frame_bytes > 0 && stated_bytes(sound.get()) / frame_bytes <= format.frames,
+               "the file is cut short; copy it again");
+  file.require(format.frames > 0, "it holds no sound");
 
-    std::vector<float> mono(chunk.size() / format->width / format->channels);
-    file.require(!mono.empty(), "it holds no sound");
-    for (float& sample : mono) {
-      for (int channel = 0; channel < format->channels; ++channel) sample += format->next(chunk);
-      sample /= static_cast<float>(format->channels);
-      file.require(std::isfinite(sample), "a sample is not a finite number");
+  std::vector<float> mono, block(1024 * format.channels);
+  for (sf_count_t count = 0; (count = sf_read_float(sound.get(), block.data(), std::ssize(block))) > 0;) {
+    for (auto frame = block.begin(); frame + format.channels <= block.begin() + count; frame += format.channels) {
+      mono.push_back(std::accumulate(frame, frame + format.channels, 0.0F) / static_cast<float>(format.channels));
+      file.require(std::isfinite(mono.back()), "a sample is not a finite number");
     }
-    return resample(mono, format->rate, rate);
   }
-  file.fail("expected a format chunk and then a data chunk");
+  return resample(mono, format.samplerate, rate);
 }
 
 }  // namespace kinema::data

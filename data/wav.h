@@ -6,8 +6,8 @@
 
 namespace kinema::data {
 
-/// A WAV file of integers or floats as f32 [samples], as `librosa.load` gives it: the mean of its channels, resampled
-/// to `rate` by the SoX resampler at high quality.
+/// A WAV file of integers, floats, µ-law or A-law as f32 [samples], as `librosa.load` gives it: the mean of its
+/// channels, resampled to `rate` by the SoX resampler at high quality.
 Tensor read_wav(const std::filesystem::path& path, int64_t rate);
 
 }  // namespace kinema::data

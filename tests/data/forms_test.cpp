@@ -1,12 +1,26 @@
 // The same frames and numbers in each form that ffmpeg and h5py write; files/make.sh and files/make.py make them.
+#include <sys/file.h>
+#include <sys/syscall.h>
+
 #include "data/hdf5.h"
 #include "data/media.h"
 #include "data/motion/head_path.h"
 #include "data/video_dataset.h"
 #include "data/video_list.h"
+#include "data/wav.h"
+#include "engine/core/scoped.h"
 #include "engine/io/npy.h"
 #include "tests/data/pixels.h"
 #include "tests/io/files.h"
+
+static int lock_error = 0;
+
+/// Stands in for the system's, so that a test can be on a file system without locks.
+extern "C" int flock(int file, int operation) noexcept {
+  if (lock_error == 0) return static_cast<int>(::syscall(SYS_flock, file, operation));
+  errno = lock_error;
+  return -1;
+}
 
 namespace kinema::data {
 namespace {
@@ -127,6 +141,29 @@ TEST_F(Hdf5Forms, WhatCannotBeReadIsNamed) {
   const std::string whole = contents(kHdf5);
   EXPECT_REFUSED(Hdf5File(write("cut.h5", whole.substr(0, whole.size() - 10))),
                  "cut.h5: not an HDF5 file, or one that is cut");
+}
+
+TEST_F(Hdf5Forms, AFileSystemNeedsNoLocksButAWriterIsHeeded) {
+  if (!has_hdf5()) GTEST_SKIP();
+  for (const int error : {ENOLCK, ENOSYS, 524}) {
+    const Scoped<int> without_locks(lock_error, error);
+    write_hdf5(folder / "a.h5", [](const Hdf5Sink& sink) { sink("a", full({1}, 3)); });
+    EXPECT_EQ(Hdf5File(folder / "a.h5").read("a").item(), 3);
+  }
+  const Scoped<int> held(lock_error, EWOULDBLOCK);
+  EXPECT_REFUSED(Hdf5File(folder / "a.h5"), "a.h5: another program is still writing it");
+}
+
+using SoundForms = test::WithFolder;
+
+TEST_F(SoundForms, AWavFileFromAPipeEndsWhereItEnds) {
+  for (const uint32_t stated : {0x7fff'f000U, 0x7fff'efffU, 0x8000'0000U, UINT32_MAX}) {
+    std::string file = "RIFF";
+    io::put<uint32_t>(file, std::max(stated, stated + 36));
+    file += "WAVEfmt \x10\0\0\0\1\0\1\0\x40\x1f\0\0\x80\x3e\0\0\2\0\x10\0data"s;
+    io::put<uint32_t>(file, stated);
+    EXPECT_THAT(read_wav(write("a.wav", file + "\0\x40\0\xe0"s), 8000).to_vector<float>(), ElementsAre(0.5, -0.25));
+  }
 }
 
 using TextForms = test::WithFolder;

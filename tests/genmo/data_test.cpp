@@ -147,7 +147,7 @@ TEST_F(Genmo, WavFilesOfEachEncodingAreMixedToMono) {
                                                 {1, 24, std::string("\0\0\x80\0\0\x40", 6)},
                                                 {3, 32, std::string("\0\0\x80\xBF\0\0\0\x3F", 8)}})
     EXPECT_THAT(values_of(data::read_wav(write(encoding, bits, samples), 8000)), ElementsAre(-0.25)) << bits;
-  EXPECT_REFUSED(data::read_wav(write(7, 8, "ab"), 8000), "convert it to PCM");
+  EXPECT_REFUSED(data::read_wav(write(99, 8, "ab"), 8000), "convert it to PCM");
   EXPECT_REFUSED(data::read_wav(write(1, 16, ""), 8000), "holds no sound");
   fs::resize_file(write(1, 16, "abcdefgh"), 58);
   EXPECT_REFUSED(data::read_wav(folder / "a.wav", 8000), "a.wav");
