@@ -29,6 +29,8 @@ void flatten(const fs::path& path, const Object& saved, const std::string& name,
   if (object.is_tensor()) {
     require(!contents.tensors.contains(name), path, ": two tensors would both be named ", name);
     contents.tensors.set(name.empty() ? kUnnamed : name, object.as_tensor());
+  } else if (object.is_unsupported_tensor()) {
+    contents.unsupported[name.empty() ? kUnnamed : name] = to_string(object);
   } else if (object.is_mapping() && object.size() > 0) {
     for (const auto& [key, value] : object.items())
       flatten(path, value, key.kind() == Object::Kind::string ? below(key.as_string()) : below(key), contents);
@@ -79,10 +81,12 @@ Contents read_archive(const fs::path& path, const std::map<std::string, io::ZipE
   return contents;
 }
 
+Contents read_all(const fs::path& path);
+
 Contents read_folder(const fs::path& folder) {
   const std::vector<fs::path> found = trainers::locate_checkpoints(folder, trainers::Prefer::best);
   if (found.empty()) return {"weights", io::read_weights(folder)};
-  if (!fs::is_directory(found[0])) return read_contents(found[0], "");
+  if (!fs::is_directory(found[0])) return read_all(found[0]);
   const trainers::Checkpoint checkpoint = trainers::load_checkpoint(found[0]);
   Contents contents{concat("checkpoint of kinema-", checkpoint.recipe, " at step ", checkpoint.step)};
   for (const auto& [part, tensors] : checkpoint.parts) contents.tensors.merge(tensors, part + ".");
@@ -98,8 +102,8 @@ Contents read_all(const fs::path& path) {
   const std::string_view bytes = file.bytes();
   // First, since its header's length may begin like any other format.
   if (bytes.size() > 8 && bytes.substr(7, 2) == std::string_view("\0{", 2)) {
-    io::TensorFile read = io::read_safetensors(path);
-    return {"safetensors", std::move(read.tensors), {}, std::move(read.metadata)};
+    io::TensorFile read = io::survey_safetensors(path);
+    return {"safetensors", std::move(read.tensors), {}, std::move(read.metadata), std::move(read.unsupported)};
   }
   if (bytes.starts_with("PK")) return read_archive(path, io::read_zip(file));
   if (bytes.starts_with('\x80')) return flattened(path, "torch.save", io::read_torch(path));
@@ -109,16 +113,23 @@ Contents read_all(const fs::path& path) {
   return {"weights", io::read_weights(path)};
 }
 
-}  // namespace
-
-Contents read_contents(const fs::path& path, const std::string& prefix) {
-  Contents contents = read_all(path);
-  if (prefix.empty()) return contents;
+void keep_under(const std::string& prefix, Contents& contents) {
   contents.tensors = contents.tensors.under(prefix);
   std::erase_if(contents.others, [&](const auto& entry) { return !entry.first.starts_with(prefix); });
   for (auto& [name, text] : contents.others) name.erase(0, prefix.size());
-  require(!contents.tensors.empty() || !contents.others.empty(), path, " has no name that starts with '", prefix,
-          "'. `kinema inspect` lists them");
+  for (const auto& [name, type] : std::exchange(contents.unsupported, {}))
+    if (name.starts_with(prefix)) contents.unsupported[name.substr(prefix.size())] = type;
+}
+
+}  // namespace
+
+Contents read_contents(const fs::path& path, const std::string& prefix, Unsupported unsupported) {
+  Contents contents = read_all(path);
+  if (!prefix.empty()) keep_under(prefix, contents);
+  require(prefix.empty() || !contents.tensors.empty() || !contents.others.empty() || !contents.unsupported.empty(),
+          path, " has no name that starts with '", prefix, "'. `kinema inspect` lists them");
+  for (const auto& [name, type] : contents.unsupported)
+    require(unsupported == Unsupported::list, path, ": ", prefix, name, " is ", type, ", whose type is not supported");
   return contents;
 }
 

@@ -14,11 +14,15 @@ struct Contents {
   StateDict tensors;
   /// What is not a tensor, by name, as text.
   std::vector<std::pair<std::string, std::string>> others;
-  std::map<std::string, std::string> metadata;  ///< of a safetensors file
+  std::map<std::string, std::string> metadata;     ///< of a safetensors file
+  std::map<std::string, std::string> unsupported;  ///< the type and shape of each tensor of a type that Kinema lacks
 };
+
+enum class Unsupported { refuse, list };
 
 /// Tells the format from the bytes, not from the name. Given a `prefix`, it keeps the entries whose names start with
 /// that, without it.
-Contents read_contents(const std::filesystem::path& path, const std::string& prefix);
+Contents read_contents(const std::filesystem::path& path, const std::string& prefix,
+                       Unsupported unsupported = Unsupported::refuse);
 
 }  // namespace kinema::cli

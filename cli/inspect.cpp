@@ -21,7 +21,7 @@ std::string printable(std::string text, size_t longest = std::string::npos) {
 
 void inspect(const std::filesystem::path& path, const std::string& prefix) {
   constexpr size_t kWidestColumn = 80, kLongestValue = 100;
-  Contents contents = read_contents(path, prefix);
+  Contents contents = read_contents(path, prefix, Unsupported::list);
   for (const auto& [key, text] : contents.metadata) contents.others.emplace_back("(metadata) " + key, text);
 
   size_t width = 1;
@@ -32,10 +32,13 @@ void inspect(const std::filesystem::path& path, const std::string& prefix) {
     bytes += static_cast<double>(tensor.nbytes());
   }
   for (const auto& [name, text] : contents.others) width = std::max(width, name.size());
+  for (const auto& [name, type] : contents.unsupported) width = std::max(width, name.size());
   width = std::min(width, kWidestColumn);
 
   for (const auto& [name, tensor] : contents.tensors)
     fmt::print("{:<{}}  {}\n", printable(name), width, concat(tensor.dtype(), tensor.shape()));
+  for (const auto& [name, type] : contents.unsupported)
+    fmt::print("{:<{}}  {}, not supported\n", printable(name), width, printable(type, kLongestValue));
   for (const auto& [name, text] : contents.others)
     fmt::print("{:<{}}  = {}\n", printable(name), width, printable(text, kLongestValue));
   fmt::print("{}: {} tensors, {:.0f} elements, {}\n", contents.format, contents.tensors.size(), elements,

@@ -155,9 +155,7 @@ std::string text_in(std::string_view bytes, const ElementType& type) {
     uint32_t c = 0;
     std::memcpy(&c, &bytes[at], sizeof c);
     if (type.is_swapped) c = __builtin_bswap32(c);
-    int rest = c < 0x80 ? 0 : c < 0x800 ? 1 : c < 0x10000 ? 2 : 3;
-    if (c != 0) text += static_cast<char>((rest > 0 ? 0xff80 >> rest : 0) | c >> 6 * rest);
-    while (rest-- > 0) text += static_cast<char>(0x80 | (c >> 6 * rest & 0x3f));
+    if (c != 0) append_utf8(text, c);
   }
   return text;
 }

@@ -40,6 +40,7 @@ struct Object::Body {
 
 namespace {
 
+constexpr const char* kUnsupportedTensor = "torch.Tensor";
 constexpr size_t kShown = 12;  // entries of a container, in messages
 
 bool is_whole(double value) { return value == std::trunc(value) && std::abs(value) < 0x1p63; }
@@ -54,6 +55,7 @@ std::string describe(const Object& object) {
   constexpr std::string_view kNames[] = {"",       "the bool ", "the int ", "the float ",  "the string ",    "",
                                          "a list", "a tuple",   "a dict",   "the tensor ", "an instance of "};
   const std::string_view name = kNames[static_cast<int>(object.kind())];
+  if (object.is_unsupported_tensor()) return concat(object, ", whose type is not supported; convert it in PyTorch");
   if (object.kind() == Object::Kind::instance) return concat(name, object.class_name());
   return object.is_sequence() || object.is_mapping() ? std::string(name) : concat(name, object);
 }
@@ -80,6 +82,15 @@ Object Object::dict(Items items) { return {Kind::dict, {.items = std::move(items
 Object Object::instance(std::string class_name, std::vector<Object> arguments, Object state, Items items) {
   if (state.kind_ == Kind::dict) items.insert(items.end(), state.body_->items.begin(), state.body_->items.end());
   return {Kind::instance, {std::move(class_name), {}, std::move(arguments), std::move(items), std::move(state)}};
+}
+
+Object Object::unsupported_tensor(std::string_view type, const Dims& shape) {
+  return instance(kUnsupportedTensor, {concat(type, shape)}, {});
+}
+
+bool Object::is_unsupported_tensor() const {
+  return kind_ == Kind::instance && body_->text == kUnsupportedTensor && body_->elements.size() == 1 &&
+         body_->elements[0].kind_ == Kind::string;
 }
 
 void Object::expect(bool holds, std::string_view what) const {
@@ -246,6 +257,7 @@ bool Object::operator==(const Object& other) const {
 
 std::string to_string(const Object& object) {
   using Kind = Object::Kind;
+  if (object.is_unsupported_tensor()) return object.arguments()[0].as_string();
   switch (object.kind()) {
     case Kind::none: return "None";
     case Kind::boolean: return object.as_bool() ? "True" : "False";

@@ -40,10 +40,13 @@ class Object {
   /// The record of an object of some class, such as "argparse.Namespace". It reads like a dict of `items` (those of a
   /// subclass of dict) followed by the attributes in `state`.
   static Object instance(std::string class_name, std::vector<Object> arguments, Object state, Items items = {});
+  /// The record of a tensor of a type that Kinema lacks, such as "float8_e4m3fn": an instance without its elements.
+  static Object unsupported_tensor(std::string_view type, const Dims& shape);
 
   Kind kind() const { return kind_; }
   bool is_none() const { return kind_ == Kind::none; }
   bool is_tensor() const { return kind_ == Kind::tensor; }
+  bool is_unsupported_tensor() const;
   bool is_sequence() const { return kind_ == Kind::list || kind_ == Kind::tuple; }
   bool is_mapping() const { return kind_ == Kind::dict || kind_ == Kind::instance; }
 

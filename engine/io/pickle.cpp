@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <bit>
+#include <charconv>
 #include <deque>
 #include <unordered_map>
 
 #include "engine/core/scoped.h"
+#include "engine/ops/pointwise.h"
 
 namespace kinema::io {
 namespace {
@@ -26,12 +28,30 @@ enum class Op : uint8_t {
   put8 = 'q', put32 = 'r', memoize = 0x94, get8 = 'h', get32 = 'j',
   global = 'c', stack_global = 0x93, reduce = 'R', new_object = 0x81, new_object_ex = 0x92, build = 'b',
   persistent_id = 'Q',
+  // Protocol 0, where each argument is a line of text.
+  int_line = 'I', long_line = 'L', float_line = 'F', string_line = 'S', unicode_line = 'V', put_line = 'p',
+  get_line = 'g', instance_line = 'i', instance = 'o',
 };
 // clang-format on
 
 constexpr std::string_view kStorageClasses[] = {  // as in DType
     "torch.FloatStorage", "torch.BFloat16Storage", "torch.HalfStorage", "torch.DoubleStorage",
     "torch.LongStorage",  "torch.IntStorage",      "torch.ByteStorage", "torch.BoolStorage"};
+
+/// The storages of types that tensors lack, with as many elements of one that they have as are equally wide.
+struct OtherStorage {
+  std::string_view class_name, type;
+  DType stand_in;
+  int count = 1;
+};
+constexpr OtherStorage kOtherStorages[] = {{"torch.storage.UntypedStorage", "bytes", DType::u8},
+                                           {"torch.CharStorage", "int8", DType::u8},
+                                           {"torch.ShortStorage", "int16", DType::f16},
+                                           {"torch.ComplexFloatStorage", "complex64", DType::f64},
+                                           {"torch.ComplexDoubleStorage", "complex128", DType::f64, 2},
+                                           {"torch.QInt8Storage", "qint8", DType::u8},
+                                           {"torch.QUInt8Storage", "quint8", DType::u8},
+                                           {"torch.QInt32Storage", "qint32", DType::i32}};
 
 /// A pickle is a program for a stack machine whose containers are changed after they are shared, and may hold
 /// themselves. So it runs on a graph of Values, which `freeze` then turns into a tree of bounded size and depth.
@@ -56,6 +76,8 @@ class Unpickler {
     std::vector<Value*> elements;  ///< or an instance's arguments
     std::vector<Value*> items;     ///< keys and values in turn
     Value* state = nullptr;
+    bool is_storage = false;
+    std::string_view other_type;   ///< of a storage, if tensors lack it
     mutable bool is_open = false;  ///< is being frozen
   };
   using Values = std::vector<Value*>;
@@ -116,10 +138,7 @@ class Unpickler {
       case Op::get8: return recall(file_.read<uint8_t>());
       case Op::get32: return recall(file_.read<uint32_t>());
 
-      case Op::global: {
-        const std::string_view module = file_.line();
-        return push(global(module, file_.line()));
-      }
+      case Op::global: return push(global_in_lines());
       case Op::stack_global: {
         const Values names = pop_last(2);
         return push(global(freeze(names[0]).as_string(), freeze(names[1]).as_string()));
@@ -136,8 +155,25 @@ class Unpickler {
         return;
       }
       case Op::persistent_id: return push(persistent(pop()));
+
+      case Op::int_line:
+      case Op::long_line: return push(leaf(decimal(line())));
+      case Op::float_line: return push(leaf(number<double>(line())));
+      case Op::string_line: return push(leaf(unquoted(line())));
+      case Op::unicode_line: return push(leaf(unescaped_unicode(line())));
+      case Op::put_line: return remember(number<uint64_t>(line()));
+      case Op::get_line: return recall(number<uint64_t>(line()));
+      case Op::instance_line: {
+        Value* type = global_in_lines();
+        return push(call(type, container(Kind::tuple, pop_to_mark())));
+      }
+      case Op::instance: {
+        const Values operands = pop_to_mark();
+        check(!operands.empty());
+        return push(call(operands[0], container(Kind::tuple, {operands.begin() + 1, operands.end()})));
+      }
     }
-    file_.fail("the pickle is damaged, or of a protocol below 2: it has the opcode ", static_cast<int>(op));
+    file_.fail("the pickle is damaged: it has the opcode ", static_cast<int>(op));
   }
 
   void check(bool holds) const { file_.require(holds, "the pickle is damaged near byte ", file_.position()); }
@@ -145,6 +181,68 @@ class Unpickler {
   template <class Length>
   std::string sized() {
     return std::string(file_.take(file_.read<Length>()));
+  }
+
+  // Arguments in text.
+
+  /// Python 2 on Windows wrote them with carriage returns.
+  std::string_view line() {
+    const std::string_view text = file_.line();
+    return text.substr(0, text.size() - (text.ends_with('\r') ? 1 : 0));
+  }
+
+  template <class Number, class... Base>
+  Number number(std::string_view text, Base... base) const {
+    Number value{};
+    const auto [end, error] = std::from_chars(text.begin(), text.end(), value, base...);
+    check(error == std::errc() && end == text.end());
+    return value;
+  }
+
+  /// One beyond 64 bits becomes an instance holding its digits.
+  Object decimal(std::string_view text) const {
+    if (text == "00" || text == "01") return text == "01";
+    if (text.ends_with('L')) text.remove_suffix(1);
+    int64_t value = 0;
+    const bool is_huge = std::from_chars(text.begin(), text.end(), value).ec == std::errc::result_out_of_range;
+    return is_huge ? Object::instance("builtins.int", {text}, {}) : number<int64_t>(text);
+  }
+
+  /// The digits after the letter of an escape such as \x7f, which `at` then passes.
+  uint32_t hexadecimal(std::string_view text, size_t& at, size_t digits) const {
+    check(at + digits < text.size());
+    return number<uint32_t>(text.substr(std::exchange(at, at + digits) + 1, digits), 16);
+  }
+
+  /// Python 2's `repr` of a string of bytes.
+  std::string unquoted(std::string_view text) const {
+    constexpr std::string_view kLetters = "nrt\\'\"", kMeanings = "\n\r\t\\'\"";
+    check(text.size() >= 2 && (text[0] == '\'' || text[0] == '"') && text.back() == text[0]);
+    text = text.substr(1, text.size() - 2);
+    std::string bytes;
+    for (size_t at = 0; at < text.size(); ++at) {
+      if (text[at] != '\\') {
+        bytes += text[at];
+        continue;
+      }
+      check(++at < text.size());
+      const size_t known = kLetters.find(text[at]);
+      check(known != kLetters.npos || text[at] == 'x');
+      bytes += known != kLetters.npos ? kMeanings[known] : static_cast<char>(hexadecimal(text, at, 2));
+    }
+    return bytes;
+  }
+
+  /// Latin-1 with \u and \U escapes, as UTF-8.
+  std::string unescaped_unicode(std::string_view text) const {
+    std::string utf8;
+    for (size_t at = 0; at < text.size(); ++at) {
+      uint32_t c = static_cast<uint8_t>(text[at]);
+      if (const std::string_view pair = text.substr(at, 2); pair == "\\u" || pair == "\\U")
+        c = hexadecimal(text, ++at, pair == "\\u" ? 4 : 8);
+      append_utf8(utf8, c);
+    }
+    return utf8;
   }
 
   // The stack and the memo.
@@ -189,6 +287,10 @@ class Unpickler {
     file_.require(module.size() + name.size() < 1000, "the pickle is damaged: a class has an endless name");
     return &values_.emplace_back(Value{Kind::instance, concat(module, '.', name)});
   }
+  Value* global_in_lines() {
+    const std::string_view module = line();
+    return global(module, line());
+  }
   void extend(const Values& elements) {
     check(top()->kind == Kind::list || top()->kind == Kind::instance);
     top()->elements.insert(top()->elements.end(), elements.begin(), elements.end());
@@ -219,8 +321,14 @@ class Unpickler {
       return arguments[i];
     };
 
-    if (name == "torch._utils._rebuild_tensor_v2" || name == "torch._utils._rebuild_tensor")
-      return leaf(view(freeze(argument_tuple)));
+    if (name == "torch._utils._rebuild_tensor_v2" || name == "torch._utils._rebuild_tensor" ||
+        name == "torch._utils._rebuild_qtensor")
+      return leaf(tensor(*argument(0), freeze(argument_tuple)));
+    if (name == "torch._utils._rebuild_tensor_v3") {  // for the types that have no class of storage
+      const std::string& type = name_of(argument(6));
+      return leaf(
+          Object::unsupported_tensor(type.substr(type.find('.') + 1), file_.shape(freeze(argument(2)).as_ints())));
+    }
     if (name == "torch._utils._rebuild_parameter" || name == "torch._utils._rebuild_parameter_with_state")
       return argument(0);
     if (name == "torch._tensor._rebuild_from_type_v2" && name_of(argument(0)) != name)
@@ -293,27 +401,46 @@ class Unpickler {
   Value* persistent(const Value* id) {
     // The older format records the source of each module's class this way too.
     const bool is_class = id->elements.size() > 1 && id->elements[0]->leaf == "module";
-    return is_class ? id->elements[1] : leaf(storage(freeze(id)));
+    return is_class ? id->elements[1] : storage(freeze(id));
   }
 
   /// From ("storage", class, key, device, numel), and in the older format a sixth element.
-  Tensor storage(const Object& id) {
+  Value* storage(const Object& id) {
     check(id[0] == "storage");
     file_.require(id.size() == 5 || id[5].is_none(),
                   "storage views are not supported; save it again with PyTorch 1.0+");
     const std::string type = id[1].class_name();
     const auto* found = std::find(std::begin(kStorageClasses), std::end(kStorageClasses), type);
-    file_.require(found != std::end(kStorageClasses), "tensors of ", type, " are not supported");
-    return load_storage_(id[2].as_string(), static_cast<DType>(found - kStorageClasses), id[4].as_int());
+    const auto* other = std::ranges::find(kOtherStorages, type, &OtherStorage::class_name);
+    const bool is_other = other != std::end(kOtherStorages);
+    file_.require(is_other || found != std::end(kStorageClasses), "tensors of ", type, " are not supported");
+    Value* value =
+        leaf(load_storage_(id[2].as_string(), is_other ? other->stand_in : static_cast<DType>(found - kStorageClasses),
+                           file_.multiply(id[4].as_int(), is_other ? other->count : 1)));
+    value->is_storage = true;
+    if (is_other) value->other_type = other->type;
+    return value;
   }
 
-  /// From (storage, offset, sizes, strides, ...).
-  Tensor view(const Object& arguments) const {
-    const Tensor storage = arguments[0].as_tensor();
+  /// From (storage, offset, sizes, strides, requires_grad, hooks, marks), of which the last three may be missing.
+  Object tensor(const Value& storage, const Object& arguments) {
+    check(storage.is_storage);
+    if (!storage.other_type.empty())
+      return Object::unsupported_tensor(storage.other_type, file_.shape(arguments[2].as_ints()));
+    const Tensor elements = storage.leaf.as_tensor();
+    const Object marks = arguments.find(6).value_or(Object());
+    if (!marks.is_mapping() || marks.find("neg") != true) return view(elements, arguments);
+    file_.require(is_floating(elements.dtype()), "a tensor of ", elements.dtype(), " is marked as negated");
+    Tensor& negated = negated_[elements.raw_data()];
+    if (!negated.defined() || negated.numel() != elements.numel()) negated = -elements;
+    return view(negated, arguments);
+  }
+
+  Tensor view(const Tensor& storage, const Object& arguments) const {
     const int64_t offset = arguments[1].as_int();
     const Dims shape = file_.shape(arguments[2].as_ints());
     const std::vector<int64_t> strides = arguments[3].as_ints();
-    check(storage.rank() == 1 && storage.is_contiguous() && std::ssize(strides) == shape.size());
+    check(std::ssize(strides) == shape.size());
     if (shape.product() == 0) return empty(shape, storage.dtype());
     file_.require(shape.product() - storage.numel() <= kMostRepeats, "a tensor of shape ", shape, " repeats the ",
                   storage.numel(), " elements of its storage too often; save it contiguous");
@@ -349,6 +476,8 @@ class Unpickler {
     if (value->kind == Kind::list) return Object::list(std::move(elements));
     if (value->kind == Kind::tuple) return Object::tuple(std::move(elements));
     if (value->kind == Kind::dict) return Object::dict(std::move(items));
+    if (!value->other_type.empty())
+      return Object::unsupported_tensor(value->other_type, value->leaf.as_tensor().shape());
     if (value->kind != Kind::instance || value->leaf.kind() != Kind::string) return value->leaf;
     return Object::instance(value->leaf.as_string(), std::move(elements),
                             value->state != nullptr ? freeze(value->state, depth + 1) : Object(), std::move(items));
@@ -361,6 +490,7 @@ class Unpickler {
   Values stack_;
   std::vector<size_t> marks_;
   std::unordered_map<uint64_t, Value*> memo_;
+  std::unordered_map<const void*, Tensor> negated_;  ///< copies of storages, which their views share
 };
 
 /// Keeps to the opcodes that PyTorch's weights-only loader knows.
@@ -436,10 +566,7 @@ class Pickler {
 
   void bytes(std::string_view bytes) {
     std::string text;
-    for (const uint8_t byte : bytes) {
-      if (byte >= 0x80) text += static_cast<char>(0xc0 | byte >> 6);
-      text += static_cast<char>(byte & (byte >= 0x80 ? 0xbf : 0x7f));
-    }
+    for (const uint8_t byte : bytes) append_utf8(text, byte);
     call("_codecs.encode", {text, "latin1"});
   }
 
@@ -467,6 +594,7 @@ class Pickler {
   }
 
   void instance(const Object& object) {
+    require(!object.is_unsupported_tensor(), object.where(), ": ", object, " was not read, so it cannot be saved");
     global(object.class_name());
     marked(object.arguments(), Op::tuple);
     emit(Op::new_object);
@@ -484,6 +612,12 @@ class Pickler {
 };
 
 }  // namespace
+
+void append_utf8(std::string& text, uint32_t character) {
+  int rest = character < 0x80 ? 0 : character < 0x800 ? 1 : character < 0x10000 ? 2 : 3;
+  text += static_cast<char>((rest > 0 ? 0xff80 >> rest : 0) | character >> 6 * rest);
+  while (rest-- > 0) text += static_cast<char>(0x80 | (character >> 6 * rest & 0x3f));
+}
 
 Object unpickle(Reader& file, const StorageLoader& load_storage) { return Unpickler(file, load_storage).run(); }
 

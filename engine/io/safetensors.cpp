@@ -18,7 +18,7 @@ constexpr uint64_t kLongestHeader = 100'000'000;  // as in the format's own libr
 
 struct Entry {
   std::string name;
-  DType dtype;
+  std::optional<DType> dtype;
   Dims shape;
   int64_t begin, end;
 };
@@ -26,8 +26,6 @@ struct Entry {
 Entry read_entry(const Reader& file, const std::string& name, const Object& entry) {
   const std::string type_name = entry["dtype"].as_string();
   const auto* type = std::find(std::begin(kTypeNames), std::end(kTypeNames), type_name);
-  file.require(type != std::end(kTypeNames), name, " has the unsupported type ", type_name);
-  const auto dtype = static_cast<DType>(type - kTypeNames);
 
   const auto sizes = [&](const char* field) {
     std::vector<int64_t> list = entry[field].as_ints();
@@ -37,8 +35,11 @@ Entry read_entry(const Reader& file, const std::string& name, const Object& entr
   };
   const Dims shape = file.shape(sizes("shape"));
   const std::vector<int64_t> range = sizes("data_offsets");
-  file.require(range.size() == 2 && range[1] == file.add(range[0], shape.product() * size_of(dtype)),
-               "the data_offsets of ", name, " do not fit its type and shape, ", dtype, shape);
+  file.require(range.size() == 2 && range[0] <= range[1], "the data_offsets of ", name, " are not a range");
+  if (type == std::end(kTypeNames)) return {name, std::nullopt, shape, range[0], range[1]};
+  const auto dtype = static_cast<DType>(type - kTypeNames);
+  file.require(range[1] == file.add(range[0], shape.product() * size_of(dtype)), "the data_offsets of ", name,
+               " do not fit its type and shape, ", dtype, shape);
   return {name, dtype, shape, range[0], range[1]};
 }
 
@@ -52,7 +53,7 @@ std::string json_string(const std::filesystem::path& path, const std::string& te
 
 }  // namespace
 
-TensorFile read_safetensors(const std::filesystem::path& path) {
+TensorFile survey_safetensors(const std::filesystem::path& path) {
   Reader file(path);
   file.reject_placeholder();
   file.require(file.size() > 8 && file.bytes()[8] == '{', "not a safetensors file");
@@ -66,8 +67,9 @@ TensorFile read_safetensors(const std::filesystem::path& path) {
   std::vector<Entry> entries;
   for (const auto& [key, value] : header.items()) {
     if (key.as_string() != kMetadata) {
-      entries.push_back(read_entry(file, key.as_string(), value));
-      result.tensors.set(key.as_string(), {});  // keeps its place in the header's order
+      const Entry& entry = entries.emplace_back(read_entry(file, key.as_string(), value));
+      if (entry.dtype) result.tensors.set(entry.name, {});  // keeps its place in the header's order
+      if (!entry.dtype) result.unsupported[entry.name] = value["dtype"].as_string() + concat(entry.shape);
     } else if (!value.is_none()) {
       for (const auto& [name, text] : value.items()) result.metadata[name.as_string()] = text.as_string();
     }
@@ -77,10 +79,17 @@ TensorFile read_safetensors(const std::filesystem::path& path) {
   for (const Entry& entry : entries) {
     data.require(std::cmp_equal(entry.begin, data.position()), "the header is damaged: ", entry.name,
                  " overlaps the tensor before it, or leaves a gap");
-    result.tensors.set(entry.name, data.tensor(entry.shape, entry.dtype));
+    if (entry.dtype) result.tensors.set(entry.name, data.tensor(entry.shape, *entry.dtype));
+    if (!entry.dtype) data.take(entry.end - entry.begin);
   }
   data.require(data.remaining() == 0, "the file is damaged: ", data.remaining(), " bytes follow its last tensor");
   return result;
+}
+
+TensorFile read_safetensors(const std::filesystem::path& path) {
+  TensorFile file = survey_safetensors(path);
+  if (file.unsupported.empty()) return file;
+  fail(path, ": ", file.unsupported.begin()->first, " has the unsupported type ", file.unsupported.begin()->second);
 }
 
 void write_safetensors(const std::filesystem::path& path, const StateDict& tensors,

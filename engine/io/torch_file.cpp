@@ -22,7 +22,7 @@ StorageLoader sharing(const Reader& file, StateDict& storages, StorageLoader loa
 void collect_tensors(const Object& module, const std::string& prefix, Object::Items& tensors) {
   require(prefix.size() < 1000, module.where(), ": a module has an endless name");
   for (const auto& [name, value] : module.items()) {
-    if (value.is_tensor()) tensors.emplace_back(prefix + name.as_string(), value);
+    if (value.is_tensor() || value.is_unsupported_tensor()) tensors.emplace_back(prefix + name.as_string(), value);
     if (value.kind() == Object::Kind::instance) collect_tensors(value, concat(prefix, name.as_string(), '.'), tensors);
   }
 }
@@ -70,7 +70,8 @@ Object read_legacy(Reader& file) {
   file.require(unpickle(file, allocate) == magic, "this is a plain pickle, not a file of torch.save");
   file.require(unpickle(file, allocate) == 1001, "this version of PyTorch's older format is not supported");
   file.require(unpickle(file, allocate)["little_endian"].as_bool(), "big-endian files are not supported");
-  Object object = unpickle(file, allocate);
+  const uint64_t start = file.position();
+  unpickle(file, allocate);  // to learn of the storages, whose elements a negated tensor needs
 
   StateDict filled;
   for (const Object& key : unpickle(file, allocate).elements()) {
@@ -81,7 +82,8 @@ Object read_legacy(Reader& file) {
     filled.set(key.as_string(), storage);
   }
   file.require(filled.size() == storages.size(), "some storages are missing");
-  return object;
+  file.seek(start);
+  return unpickle(file, allocate);
 }
 
 }  // namespace

@@ -9,6 +9,7 @@ namespace kinema::io {
 
 /// Reads the zip format or the one before it, executing nothing: an object of an unknown class becomes an inert
 /// instance. Tensors are on the CPU wherever they were saved from, and keep their strides and shared storage.
+/// One of a type that Kinema lacks is an error only when it is used.
 /// A TorchScript archive reads as its module's state dict.
 Object read_torch(const std::filesystem::path& path);
 

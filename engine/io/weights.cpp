@@ -43,10 +43,12 @@ Object read_shards(const fs::path& index) {
 }
 
 fs::path weights_in(const fs::path& folder) {
-  for (const char* type : {".safetensors", ".bin"}) {
-    for (const char* variant : {"", ".fp16"}) {
+  for (const char* variant : {"", ".fp32", ".fp16", ".bf16"}) {
+    for (const char* type : {".safetensors", ".bin"}) {
       for (const char* stem : {"model", "pytorch_model", "diffusion_pytorch_model"}) {
-        for (const std::string& name : {concat(stem, variant, type), concat(stem, type, ".index", variant, ".json")})
+        // The last is where diffusers used to put an index's variant.
+        for (const std::string& name : {concat(stem, variant, type), concat(stem, type, ".index", variant, ".json"),
+                                        concat(stem, type, variant, ".index.json")})
           if (fs::exists(folder / name)) return folder / name;
       }
     }

@@ -47,6 +47,13 @@ class ToolTest(unittest.TestCase):
 
 
 class Files(ToolTest):
+    def test_types_that_kinema_lacks_are_listed_but_not_converted(self):
+        for name, kind in (("other_types.pt", "float8_e4m3fn"), ("other_types.safetensors", "F8_E4M3")):
+            listed = self.kinema(f"inspect {FILES / name}")
+            self.assert_has(listed, "bias f32[1]\n", f"float8_e4m3fn {kind}[2, 3], not supported\n")
+            self.assert_has(self.kinema(f"convert {FILES / name} a.npz", 2), "[2, 3], whose type is not supported")
+        self.assertEqual(list(self.folder.iterdir()), [])
+
     def test_a_pickle_is_listed_without_being_run(self):
         for name in ("protocol2.pt", "protocol5.pt", "legacy.pt"):
             self.assert_has(

@@ -1,5 +1,8 @@
 // The same values in each form that the real tools write; files/forms.py makes them.
 #include "engine/io/npy.h"
+#include "engine/io/pickle.h"
+#include "engine/io/safetensors.h"
+#include "engine/io/sparse.h"
 #include "engine/io/torch_file.h"
 #include "engine/io/weights.h"
 #include "tests/io/files.h"
@@ -46,6 +49,54 @@ TEST_F(Forms, ArraysInPicklesOfEachProtocol) {
     EXPECT_EQ(from_numpy(file["words"]), Object::list({"é", "bc"}));
     EXPECT_EQ(file["scalar"], 0.5);
   }
+}
+
+TEST_F(Forms, PicklesInText) {
+  std::string windows;
+  for (const char c : test::contents(kFiles / "python2-0.pkl")) windows += c == '\n' ? "\r\n" : std::string(1, c);
+  for (const fs::path& path :
+       {kFiles / "python2-0.pkl", kFiles / "python2-1.pkl", kFiles / "python3-0.pkl", write("a.pkl", windows)}) {
+    SCOPED_TRACE(path);
+    Reader file(path);
+    const Object read = unpickle(file, {});
+    expect_grid(from_numpy(read["shapedirs"]["x"]).as_tensor());
+    EXPECT_THAT(as_sparse(read["regressor"]).dense().to_vector<double>(), ElementsAre(0, 2, 3, 0));
+    EXPECT_EQ(read["plain"], Object::list({true, false, -7, int64_t{1} << 40, 0.1, -HUGE_VAL, "é€😀\\u\n", "'\""}));
+    EXPECT_EQ(read["huge"].class_name(), "builtins.int");
+    EXPECT_EQ(read["old"]["again"], read["plain"]);
+    const std::string bytes = read["bytes"].as_string();
+    ASSERT_EQ(bytes.size(), 256);
+    for (int i = 0; i < 256; ++i) EXPECT_EQ(static_cast<uint8_t>(bytes[i]), i);
+  }
+}
+
+TEST_F(Forms, ANegatedViewIsNegated) {
+  for (const char* name : {"negated.pt", "negated_legacy.pt"}) {
+    const StateDict weights = read_weights(kFiles / name);
+    EXPECT_THAT(weights.at("negated").to_vector<double>(), ElementsAre(-2, -4)) << name;
+    EXPECT_THAT(weights.at("plain").to_vector<double>(), ElementsAre(2, 4)) << name;
+  }
+}
+
+TEST_F(Forms, ATypeThatTensorsLackIsNamedWhenItIsUsed) {
+  const Object file = read_torch(kFiles / "other_types.pt");
+  EXPECT_EQ(file["bias"].as_double(), 0.25);
+  for (const std::string type : {"float8_e4m3fn", "float8_e5m2", "int8", "int16", "uint16", "complex64", "complex128"})
+    EXPECT_REFUSED(file[type].as_tensor(),
+                   concat(type, ": expected a tensor, found ", type, "[2, 3], whose type is not"));
+  EXPECT_REFUSED(read_weights(kFiles / "other_types.pt"), "float8_e4m3fn[2, 3]");
+  EXPECT_REFUSED(write_torch(folder / "a.pt", file), "float8_e4m3fn[2, 3] was not read");
+}
+
+TEST_F(Forms, AFolderGivesFullPrecisionFirstAndKnowsEachNameOfAnIndex) {
+  const auto value = [&] { return read_weights(folder).at("w").item(); };
+  write_safetensors(folder / "part.safetensors", {{"w", full({}, 1)}});
+  write("diffusion_pytorch_model.safetensors.fp16.index.json", R"({"weight_map": {"w": "part.safetensors"}})");
+  EXPECT_EQ(value(), 1);
+  write_torch(folder / "diffusion_pytorch_model.bin", StateDict{{"w", full({}, 2)}});
+  EXPECT_EQ(value(), 2);
+  write_safetensors(folder / "diffusion_pytorch_model.safetensors", {{"w", full({}, 3)}});
+  EXPECT_EQ(value(), 3);
 }
 
 TEST_F(Forms, WeightsHoweverTheyWereWrapped) {

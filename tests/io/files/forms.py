@@ -65,3 +65,12 @@ for key, shard in shards.items():
     save_file({key: plain[key]}, f"weights/sharded/{shard}")
 with open("weights/sharded/model.safetensors.index.json", "w") as index:
     json.dump({"metadata": {"total_size": 12}, "weight_map": shards}, index)
+
+kinds = ["float8_e4m3fn", "float8_e5m2", "int8", "int16", "uint16", "complex64", "complex128"]
+others = {"bias": torch.tensor([0.25]), **{kind: torch.ones(2, 3).to(getattr(torch, kind)) for kind in kinds}}
+torch.save(others, "other_types.pt")
+save_file({key: others[key] for key in ("bias", "float8_e4m3fn", "int8")}, "other_types.safetensors")
+pair = torch.tensor([1 + 2j, 3 + 4j])
+views = {"negated": pair.conj().imag, "plain": pair.imag}
+torch.save(views, "negated.pt")
+torch.save(views, "negated_legacy.pt", _use_new_zipfile_serialization=False)
