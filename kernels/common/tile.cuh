@@ -86,6 +86,25 @@ KINEMA_DEVICE FragmentA as_fragment(const Accumulator& left, const Accumulator& 
            narrow_pair<T>(right[2], right[3])}};
 }
 
+/// Four blocks of eight chunks, one for each word. Lane l gives the address of chunk l. The whole warp calls it.
+template <bool kTransposed>
+KINEMA_DEVICE FragmentA load_matrices(uint32_t address) {
+  FragmentA blocks;
+  auto& w = blocks.word;
+  if constexpr (kTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                 : "r"(address)
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                 : "r"(address)
+                 : "memory");
+  }
+  return blocks;
+}
+
 /// A row-major matrix in shared memory, aligned to 128 bytes. The chunks of each row are permuted so that neither
 /// eight rows of one chunk (ldmatrix) nor four chunks of two rows (cp.async) meet in a bank.
 ///
@@ -141,17 +160,12 @@ struct SharedTile {
     const auto line_of = [](int block) { return (kDepthFirst ? block / 2 : block % 2) * 8; };
     const auto k_of = [](int block) { return (kDepthFirst ? block % 2 : block / 2) * kChunk<T>; };
     const int lane = lane_index(), block = lane / 8;
-    uint32_t w[4];
+    FragmentA blocks;
+    auto& w = blocks.word;
     if constexpr (!kTransposed) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
-                   : "r"(address(line, line_of(block) + lane % 8, k + k_of(block)))
-                   : "memory");
+      blocks = load_matrices<false>(address(line, line_of(block) + lane % 8, k + k_of(block)));
     } else if constexpr (sizeof(T) == 2) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
-                   : "r"(address(k, k_of(block) + lane % 8, line + line_of(block)))
-                   : "memory");
+      blocks = load_matrices<true>(address(k, k_of(block) + lane % 8, line + line_of(block)));
     } else {  // ldmatrix cannot transpose words
 #pragma unroll
       for (int i = 0; i < 4; ++i) {

@@ -75,8 +75,9 @@ KINEMA_DEVICE void wait_for_products(Sums&... sums) {
 #define KINEMA_NAMES_64 KINEMA_NAMES_32 \
   ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
-#define KINEMA_NAMES_128 KINEMA_NAMES_64 \
-  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, " \
+#define KINEMA_NAMES_72 KINEMA_NAMES_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define KINEMA_NAMES_128 KINEMA_NAMES_72 \
+  ", %72, %73, %74, %75, %76, %77, %78, %79, " \
   "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, " \
   "%96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, " \
   "%112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
@@ -84,6 +85,7 @@ KINEMA_DEVICE void wait_for_products(Sums&... sums) {
 #define KINEMA_SUMS_16(n) KINEMA_SUMS_4(n), KINEMA_SUMS_4(n + 1), KINEMA_SUMS_4(n + 2), KINEMA_SUMS_4(n + 3)
 #define KINEMA_SUMS_32(n) KINEMA_SUMS_16(n), KINEMA_SUMS_16(n + 4)
 #define KINEMA_SUMS_64(n) KINEMA_SUMS_32(n), KINEMA_SUMS_32(n + 8)
+#define KINEMA_SUMS_72(n) KINEMA_SUMS_64(n), KINEMA_SUMS_4(n + 16), KINEMA_SUMS_4(n + 17)
 #define KINEMA_SUMS_128(n) KINEMA_SUMS_64(n), KINEMA_SUMS_64(n + 16)
 #define KINEMA_WGMMA_OF(TYPES, COLUMNS, SUMS, FACTORS, ...)                                                      \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #COLUMNS "k16.f32." TYPES " {" KINEMA_NAMES_##SUMS "}, " FACTORS \
@@ -92,24 +94,26 @@ KINEMA_DEVICE void wait_for_products(Sums&... sums) {
   if constexpr (8 * kCount == COLUMNS && std::is_same_v<T, BFloat16>) KINEMA_WGMMA_OF("bf16.bf16", COLUMNS, __VA_ARGS__); \
   if constexpr (8 * kCount == COLUMNS && std::is_same_v<T, Float16>) KINEMA_WGMMA_OF("f16.f16", COLUMNS, __VA_ARGS__)
 
-/// sums += a b^T, for 64, 128 or 256 columns. The whole warpgroup calls it.
-template <class T, int kCount, bool kTransposedA, bool kTransposedB>
+/// sums += a b^T, or without kAdds sums = a b^T, for 64, 128, 144 or 256 columns. The whole warpgroup calls it.
+template <class T, bool kAdds = true, int kCount, bool kTransposedA, bool kTransposedB>
 KINEMA_DEVICE void wgmma(Accumulator (&sums)[kCount], Factor<kTransposedA> a, Factor<kTransposedB> b) {
-  static_assert(kCount == 8 || kCount == 16 || kCount == 32);
-#define KINEMA_FACTORS "l"(a.descriptor), "l"(b.descriptor), "n"(int{kTransposedA}), "n"(int{kTransposedB})
-  KINEMA_WGMMA(64, 32, "%32, %33, 1, 1, 1, %34, %35;", KINEMA_FACTORS);
-  KINEMA_WGMMA(128, 64, "%64, %65, 1, 1, 1, %66, %67;", KINEMA_FACTORS);
-  KINEMA_WGMMA(256, 128, "%128, %129, 1, 1, 1, %130, %131;", KINEMA_FACTORS);
+  static_assert(kCount == 8 || kCount == 16 || kCount == 18 || kCount == 32);
+#define KINEMA_FACTORS "l"(a.descriptor), "l"(b.descriptor), "n"(int{kAdds}), "n"(int{kTransposedA}), "n"(int{kTransposedB})
+  KINEMA_WGMMA(64, 32, "%32, %33, %34, 1, 1, %35, %36;", KINEMA_FACTORS);
+  KINEMA_WGMMA(128, 64, "%64, %65, %66, 1, 1, %67, %68;", KINEMA_FACTORS);
+  KINEMA_WGMMA(144, 72, "%72, %73, %74, 1, 1, %75, %76;", KINEMA_FACTORS);
+  KINEMA_WGMMA(256, 128, "%128, %129, %130, 1, 1, %131, %132;", KINEMA_FACTORS);
 #undef KINEMA_FACTORS
 }
 
 /// The same with each warp's rows of `a` in registers, for 64 or 128 columns.
-template <class T, int kCount, bool kTransposedB>
+template <class T, bool kAdds = true, int kCount, bool kTransposedB>
 KINEMA_DEVICE void wgmma(Accumulator (&sums)[kCount], const FragmentA& a, Factor<kTransposedB> b) {
   static_assert(kCount == 8 || kCount == 16);
-#define KINEMA_FACTORS "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "l"(b.descriptor), "n"(int{kTransposedB})
-  KINEMA_WGMMA(64, 32, "{%32, %33, %34, %35}, %36, 1, 1, 1, %37;", KINEMA_FACTORS);
-  KINEMA_WGMMA(128, 64, "{%64, %65, %66, %67}, %68, 1, 1, 1, %69;", KINEMA_FACTORS);
+#define KINEMA_FACTORS "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "l"(b.descriptor), \
+                       "n"(int{kAdds}), "n"(int{kTransposedB})
+  KINEMA_WGMMA(64, 32, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38;", KINEMA_FACTORS);
+  KINEMA_WGMMA(128, 64, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70;", KINEMA_FACTORS);
 #undef KINEMA_FACTORS
 }
 // clang-format on
@@ -117,11 +121,13 @@ KINEMA_DEVICE void wgmma(Accumulator (&sums)[kCount], const FragmentA& a, Factor
 #undef KINEMA_WGMMA
 #undef KINEMA_WGMMA_OF
 #undef KINEMA_SUMS_128
+#undef KINEMA_SUMS_72
 #undef KINEMA_SUMS_64
 #undef KINEMA_SUMS_32
 #undef KINEMA_SUMS_16
 #undef KINEMA_SUMS_4
 #undef KINEMA_NAMES_128
+#undef KINEMA_NAMES_72
 #undef KINEMA_NAMES_64
 #undef KINEMA_NAMES_32
 
