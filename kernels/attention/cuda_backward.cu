@@ -1,5 +1,6 @@
 // The first kernel of attention's backward pass: dq, and each query's totals.
 #include "kernels/attention/cuda_backward.cuh"
+#include "kernels/attention/short/cuda.h"
 
 namespace kinema::kernels::cuda {
 namespace {
@@ -32,6 +33,7 @@ __global__ void __launch_bounds__(kMostThreads, HeadTile<T, kSize>::kResidentBlo
 }
 
 void attention_backward(const Context& context, const AttentionBackward& call) {
+  if (short_attention(context, call)) return;
   const AttentionProblem& problem = call.problem;
   const BackwardInputs inputs{chunked(context, problem.q), chunked(context, problem.k), chunked(context, problem.v),
                               chunked(context, call.dout)};

@@ -1,5 +1,6 @@
 // Attention's forward pass. Long sequences are bound by reads of shared memory, and short ones by global memory.
 #include "kernels/attention/cuda_forward.cuh"
+#include "kernels/attention/short/cuda.h"
 
 namespace kinema::kernels::cuda {
 namespace {
@@ -33,6 +34,7 @@ __global__ void __launch_bounds__(kMostThreads, HeadTile<T, kSize>::kResidentBlo
 }
 
 void attention_forward(const Context& context, const AttentionForward& call) {
+  if (short_attention(context, call)) return;
   const AttentionProblem& problem = call.problem;
   const View q = chunked(context, problem.q), k = chunked(context, problem.k), v = chunked(context, problem.v);
   if (attention_forward_on_hopper(context, call, q, k, v)) return;

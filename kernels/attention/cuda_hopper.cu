@@ -174,9 +174,11 @@ bool attention_backward_on_hopper(const Context& context, const AttentionBackwar
   const View floats = dense_view(totals, DType::f32, in.q.sizes.slice(0, 4).with(3, in.q.size(3) * kFloats));
   const AttentionMaps by_query{{q, dout}, {k, v}}, by_key{{k, v}, {q, dout}, box_map(floats, {kStep * kFloats})};
   with_head_panels(call.problem, [&]<class T, int kSize>() {
-    const Plan queries = Walk<T, kSize, Side::queries, 2>::plan(context, call.problem);
-    launch(context, hopper_attention_dq_kernel<T, kSize>, queries.grid, by_query, queries.rows(call.dq), totals,
-           queries.rows(out), queries.rows(in.dout), call.log_sum.as<float>(), queries);
+    if (!find_dq_against_few_keys(context, call, in, totals)) {
+      const Plan queries = Walk<T, kSize, Side::queries, 2>::plan(context, call.problem);
+      launch(context, hopper_attention_dq_kernel<T, kSize>, queries.grid, by_query, queries.rows(call.dq), totals,
+             queries.rows(out), queries.rows(in.dout), call.log_sum.as<float>(), queries);
+    }
 
     Plan keys = Walk<T, kSize, Side::keys, 2>::plan(context, call.problem);
     keys.split_queries(gpu_of(context));

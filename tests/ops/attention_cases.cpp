@@ -98,6 +98,17 @@ OpCase attention_case(const Shape& s, const Variant& variant = {}) {
           .has_dropout = variant.dropout > 0};
 }
 
+/// A padded case in which the first sample has no valid key.
+OpCase with_no_keys_at_first(OpCase padded) {
+  for (Function* function : {&padded.op, &padded.plain}) {
+    *function = [whole = *function](Tensors x) {
+      x[3] = x[3] * (arange(x[3].size(0), x[3].device()).unsqueeze(1) > 0);
+      return whole(x);
+    };
+  }
+  return padded;
+}
+
 /// Decoding gives row `position` of causal attention; with a negative position, a row of unmasked attention.
 OpCase decode_case(const Shape& s, int block, int64_t position) {
   const Variant variant{position >= 0, block};
@@ -148,7 +159,22 @@ void add_attention_cases(CaseTable& table) {
   table.test(attention_case({1, 1, 1, 420, 420, 8}, {.block = 96, .dropout = 0.3}));
   table.test(attention_case({1, 1, 1, 193, 400, 8}, {.causal = true}));  // some keys meet no query
   table.test(attention_case({1, 1, 1, 1030, 192, 8, 72}));               // blocks share the queries
-  table.test(decode_case({1, 1, 2, 600, 600, 256}, 0, 70));              // most of the cache is still empty
+  table.test(attention_case({2, 1, 1, 650, 201, 72}));                   // few keys
+  // A whole head to a block.
+  table.test(attention_case({2, 2, 1, 131, 144, 72}, {.rotary = true}));
+  table.test(with_no_keys_at_first(
+      attention_case({2, 1, 2, 120, 120, 128}, {.padded = true, .dropout = 0.1, .rotary = true})));
+  table.test(attention_case({1, 2, 1, 101, 107, 88}, {.dropout = 0.6, .rotary = true}));
+  table.test(attention_case({2, 1, 2, 120, 50, 128}, {.dropout = 0.1}));
+  table.test(with_no_keys_at_first(attention_case({3, 1, 1, 99, 37, 104}, {.padded = true, .dropout = 0.3})));
+  table.test(attention_case({3, 2, 1, 19, 27, 72}, {.padded = true}));
+  table.test(with_no_keys_at_first(attention_case({9, 1, 2, 13, 5, 128}, {.padded = true})));
+  // More heads than a GPU runs at once, so that a block takes one after another.
+  table.test(attention_case({9, 5, 3, 129, 129, 72}, {.padded = true, .rotary = true}));
+  OpCase many_heads = attention_case({2, 1, 192, 97, 33, 72}, {.dropout = 0.3});
+  many_heads.has_dropout = false;  // finite differences would triple its time, and the small cases take them
+  table.test(many_heads);
+  table.test(decode_case({1, 1, 2, 600, 600, 256}, 0, 70));  // most of the cache is still empty
   table.test(decode_case({2, 1, 3, 50, 50, 7}, 0, 33));
   table.test(decode_case({2, 1, 2, 288, 288, 128}, 32, 270));
   table.test(decode_case({2, 1, 2, 75, 75, 24}, 3, 70));
@@ -184,6 +210,7 @@ void add_attention_cases(CaseTable& table) {
   table.bench(decode_case({n, 1, 4, 8192, 8192, 128}, 0, 8191));
   table.bench(attention_case({n * 16, 1, 8, 120, 120, 128}, {.padded = true, .dropout = 0.1, .rotary = true}));
   table.bench(attention_case({n * 32, 1, 5, 1024, 1024, 64}));
+  table.bench(attention_case({n * 8, 1, 8, 120, 50, 128}, {.dropout = 0.1}));
 }
 
 }  // namespace kinema::testing
