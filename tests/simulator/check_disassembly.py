@@ -61,6 +61,7 @@ RULES = [
         )
     ),
     Rule("attention_(forward|dq|dkv)_kernel", needs=[WIDE_STORE]),
+    Rule("short_attention_(forward|backward)_kernel<Warps<", needs=[MMA, ASYNC_COPY, WIDE_STORE]),
     *(
         Rule(f"{name}_kernel", needs=[WIDE_LOAD, WIDE_STORE])
         for name in (
@@ -121,6 +122,10 @@ HOPPER_RULES = [
     ),
     Rule("hopper_conv_kernel", needs=[r"UTMALDG\..*IM2COL.*", WIDE_STORE]),
     Rule("hopper_attention", needs=[WIDE_STORE]),
+    *(
+        Rule(name, needs=[WGMMA, TENSOR_COPY, r"UTMASTG\..*"], forbids=[MMA])
+        for name in ("short_attention_(forward|backward)_kernel<Warpgroups<", "few_keys_dq_kernel")
+    ),
 ]
 
 
