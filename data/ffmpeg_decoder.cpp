@@ -36,6 +36,9 @@ class Demuxer {
                               format != nullptr ? av_find_input_format(format) : nullptr, nullptr),
           "read ", path, " as a video");
     input_.reset(input);
+    // FFmpeg would draw a .txt or .bin file as a terminal shows it.
+    const std::string_view found = input->iformat->name;
+    require(found != "tty" && found != "bin", "cannot read ", path, " as a video: it is text, or plain bytes");
     if (!is_described(use)) check(avformat_find_stream_info(input, nullptr), "read ", path, " as a video");
     stream_ = input->streams[check(av_find_best_stream(input, AVMEDIA_TYPE_VIDEO, -1, -1, nullptr, 0), "find video in ",
                                    path)];
@@ -249,13 +252,13 @@ class EncodedVideo : public Video {
     Demuxer input(name, format_);
     Decoder decoder(*input.stream().codecpar, name);
     int64_t sent = 0, pictures = 1;
-    const auto first = required(decoder.next([&] {
+    const auto feed = [&] {
       decoder.send(input.packet());
       if (input.packet() == nullptr) return;
       sent += (input.packet()->flags & AV_PKT_FLAG_DISCARD) == 0 ? 1 : 0;
       input.advance();
-    }),
-                                name);
+    };
+    const auto first = required(decoder.next(feed), name);
     geometry_ = Geometry::of(input.stream(), first.get());
     while (decoder.next([&] { decoder.send(nullptr); })) ++pictures;
 

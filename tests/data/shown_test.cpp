@@ -93,6 +93,13 @@ TEST_F(Shown, PacketsThatAreOnlyReferencesAreNoFrames) {
   }
 }
 
+TEST_F(Shown, TwoFieldsThatAreCodedApartAreOneFrame) {
+  const auto video = open_video(kShown / "fields.MTS");
+  ASSERT_EQ(video->frames, 6);
+  for (int t = 0; t < 6; ++t)
+    EXPECT_LE(difference(decode(*video, t, 1), full({1, 32, 16, 3}, 40.0 * t * 255 / 219)).largest, 3) << t;
+}
+
 TEST_F(Shown, RecordingsThatWereJoinedKeepAllTheirFrames) {
   const std::string six = contents(kShown / "six.MTS");
   const auto video = open_video(write("a.mts", six + six));
@@ -121,6 +128,10 @@ TEST_F(Shown, APlaylistOpensNoOtherFile) {
   EXPECT_REFUSED(open_video(write("a.mp4", "ffconcat version 1.0\nfile a.ts\n")), "a.mp4 as a video");
   EXPECT_REFUSED(open_video(write("a.m3u8", "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\na.ts\n#EXT-X-ENDLIST\n")),
                  "a.m3u8 as a video");
+}
+
+TEST_F(Shown, TextIsNoVideo) {
+  EXPECT_REFUSED(open_video(write("list.txt", std::string(4000, 'a'))), "list.txt as a video");
 }
 
 class FrameFolders : public test::WithFolder {

@@ -93,3 +93,7 @@ six six.nut -c:v ffv1
 six six.mjpeg -q 1
 six six.png -f apng
 six six.webp -c:v libwebp_anim -lossless 1 -pix_fmt bgra
+
+python3 fields.py >fields.h264
+run -i fields.h264 -c copy -bsf:v setts=ts=N*24000 shown/fields.MTS
+rm fields.h264
