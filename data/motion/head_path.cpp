@@ -39,8 +39,8 @@ void find_gaps(HeadPath& path) {
       path.breaks.push_back({i, concat("a gap of ", step / 1'000'000, " ms in its tracking")});
   }
   std::ranges::stable_sort(path.breaks, {}, &HeadPath::Break::pose);
-  const auto repeated = std::ranges::unique(path.breaks, {}, &HeadPath::Break::pose);
-  path.breaks.erase(repeated.begin(), repeated.end());
+  const auto same_pose = [](const HeadPath::Break& a, const HeadPath::Break& b) { return a.pose == b.pose; };
+  path.breaks.erase(std::unique(path.breaks.begin(), path.breaks.end(), same_pose), path.breaks.end());
 }
 
 }  // namespace
