@@ -8,6 +8,7 @@
 #include "engine/io/npy.h"
 #include "engine/io/safetensors.h"
 #include "engine/io/torch_file.h"
+#include "trainers/core/output_guard.h"
 
 namespace kinema::cli {
 
@@ -18,8 +19,7 @@ void convert(const fs::path& from, const fs::path& to, const std::string& prefix
   const bool for_torch = type == ".pt" || type == ".pth" || type == ".bin" || type == ".ckpt";
   require(for_torch || type == ".safetensors" || type == ".npz", "cannot write ", to,
           ": expected a name that ends in .safetensors, .npz, or for torch.load .pt, .pth, .bin or .ckpt");
-  std::error_code absent;
-  require(!fs::equivalent(from, to, absent), to, " is the file to convert. Give the result another name");
+  const trainers::OutputGuard guard(to);
 
   Contents contents = read_contents(from, prefix);
   const StateDict& tensors = contents.tensors;

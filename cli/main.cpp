@@ -1,10 +1,9 @@
 // kinema: what is not one model's business. docs/tool.md describes it.
-#include <fmt/core.h>
-
 #include <CLI/CLI.hpp>
 
 #include "cli/commands.h"
 #include "kernels/common/error.h"
+#include "trainers/core/exit_status.h"
 
 namespace kinema::cli {
 namespace {
@@ -55,26 +54,9 @@ int run(int argc, char** argv) {
   return 0;
 }
 
-int report(std::string_view message, int status) {
-  std::fflush(stdout);
-  fmt::print(stderr, "kinema: {}\n", message);
-  return status;
-}
-
 }  // namespace
 }  // namespace kinema::cli
 
 int main(int argc, char** argv) {
-  using kinema::cli::report;
-  try {
-    return kinema::cli::run(argc, argv);
-  } catch (const kinema::InputError& error) {
-    return report(error.what(), 2);
-  } catch (const std::filesystem::filesystem_error& error) {
-    return report(kinema::concat(error.path1(), ": ", error.code().message()), 2);
-  } catch (const std::bad_alloc&) {
-    return report("out of memory", 2);
-  } catch (const std::exception& error) {
-    return report(error.what(), 1);
-  }
+  return kinema::trainers::exit_status_of("kinema", [&] { return kinema::cli::run(argc, argv); });
 }

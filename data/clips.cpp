@@ -73,7 +73,10 @@ class Clips : public VideoDataset {
         cache_(options.cache_bytes) {
     class_names_ = std::move(source.class_names);
     warnings_ = std::move(source.warnings);
-    const std::string_view role = split == Split::train ? "training " : split == Split::test ? "test " : "";
+    const std::string_view role = split == Split::train        ? "training "
+                                  : split == Split::test       ? "test "
+                                  : split == Split::validation ? "validation "
+                                                               : "";
     require(!source.footage.empty(), options.path, " has no ", role, "videos");
 
     video_count_ = std::ssize(source.footage) + source.unreadable;

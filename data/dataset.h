@@ -8,6 +8,10 @@
 
 namespace kinema::data {
 
+/// `all` is for scoring: the whole of a path without splits, and the test split of one that has them. Where data has
+/// one held-out part, that is `test`, and nobody asks for `validation`.
+enum class Split : uint8_t { train, test, all, validation };
+
 /// The random choices of one item. Each is a pure function of (seed, epoch, item, name), so it does not depend on the
 /// thread, the process or the order of the calls.
 class ItemRandom {

@@ -8,12 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "data/dataset.h"
+#include "data/holdout.h"
 
 namespace kinema::data {
-
-/// `all` is for scoring: the whole of a path without splits, and the test split of one that has them.
-enum class Split : uint8_t { train, test, all };
 
 struct VideoOptions {
   std::filesystem::path path;
@@ -23,7 +20,7 @@ struct VideoOptions {
   int64_t test_clip_stride = 16;
   /// Random crop and mirror in training. Unset: on for UCF-101, plain folders and single videos, otherwise off.
   std::optional<bool> augment;
-  /// The test videos of a plain folder, as file stems or globs. Empty: about a tenth, chosen by name.
+  /// The test videos of a folder, as file stems or globs. Empty: its own test split, or else a tenth, chosen by name.
   std::vector<std::string> held_out;
   /// For decoded and resized frames. Videos that do not fit are decoded a clip at a time.
   int64_t cache_bytes = int64_t{2} << 30;
@@ -34,6 +31,12 @@ struct VideoOptions {
   /// If given, a file that cannot be opened is left out, and reported here with the number of files in its split.
   std::function<void(const std::string& video, std::string_view reason, int64_t among)> on_unreadable;
 
+  /// Keeps the split from one opening to the next. Without it, the split follows from the files that are there now.
+  Holdout* holdout = nullptr;
+  int64_t test_span = 0;  ///< the `span` of held-out clips, if it is another
+  /// Is told what the search of a folder has passed over.
+  std::function<void(const std::string&)> on_note;
+
   /// The frames of a video that a clip stretches over.
   int64_t span() const { return (n_frames - 1) * frame_interval + 1; }
 };
@@ -42,7 +45,7 @@ struct VideoOptions {
 /// `label`, i64 []. Its draws are "start", "left", "top" and "mirror".
 class VideoDataset : public Dataset {
  public:
-  /// Sorted, and the same for both splits. Empty if the layout has no classes.
+  /// In the order of their labels, which is the same in every split. Empty if the layout has no classes.
   const std::vector<std::string>& class_names() const { return class_names_; }
   int64_t n_classes() const { return static_cast<int64_t>(class_names_.size()); }
   /// What the user should be told about the files, a line each.
@@ -55,9 +58,6 @@ class VideoDataset : public Dataset {
  protected:
   std::vector<std::string> class_names_, warnings_;
 };
-
-/// The videos at any depth below a folder, sorted. An error if there are none.
-std::vector<std::filesystem::path> find_videos(const std::filesystem::path& folder, bool takes_images);
 
 /// Recognises the layout from what is at `options.path`.
 std::shared_ptr<VideoDataset> open_video_dataset(const VideoOptions& options, Split split);

@@ -98,6 +98,7 @@ class VideoList : public FrameDataset {
     if (options.num_sample > 0) entries_.resize(std::min(options.num_sample, size()));
 
     for (Entry& entry : entries_) {
+      if (!options.training) io::expect_input(entry.video);
       if (options.type != Type::minecraft) entry.actions = options.type == Type::dmlab ? entry.video : "";
       has_actions_ = has_actions_ && !entry.actions.empty();
       has_labels_ = has_labels_ && entry.label;

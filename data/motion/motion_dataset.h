@@ -5,11 +5,10 @@
 #include <filesystem>
 #include <functional>
 
-#include "data/dataset.h"
+#include "data/holdout.h"
+#include "engine/ops/finite.h"
 
 namespace kinema::data {
-
-enum class Split : uint8_t;
 
 /// The data set that BVH files join by default. It is part of the split "train".
 inline constexpr std::string_view kBvhDataset = "BVH";
@@ -26,6 +25,9 @@ struct MotionSet {
   std::vector<MotionClip> clips;
 
   void add(const std::string& name, const StateDict& arrays);
+  Names names() const;
+  /// The clips of those names.
+  MotionSet only(const Names& names) const;
 };
 
 /// NAME_files.txt for NAME.hdf5.
@@ -36,24 +38,21 @@ MotionSet open_motion_hdf5(const std::filesystem::path& hdf5, const std::filesys
 std::string dataset_of(const std::string& clip);
 bool is_in_a_split(const std::string& clip);
 std::string mirrored_name(const std::string& clip);
-/// An error that gives the first row of `what` that is not finite.
-void require_finite(const Tensor& array, const std::string& what);
 
 struct SplitRules {
   /// The authors' splits, or names of data sets.
-  std::vector<std::string> train{"train", "val"}, test{"test"};
-  /// If given, these clips and their mirror images are the test split, and are not trained on.
-  std::vector<std::string> held_out;
+  Names train{"train"}, validation{"val"}, test{"test"};
+  /// If given, these clips and their mirror images are the test split.
+  Names held_out;
+  /// A data set in both `train` and `test` is trained on. With this it is scored instead.
+  bool scores = false;
 };
 
-/// The clips that one of `patterns` matches: a glob for a name, or for its last part with or without the extension.
-MotionSet matching(const MotionSet& set, const std::vector<std::string>& patterns, bool with_mirror_images);
-/// The test split, which may be empty.
-MotionSet held_out_clips(const MotionSet& set, const SplitRules& rules);
-/// Never empty. Split::all is the test split if there is one.
-MotionSet clips_of(const MotionSet& set, const SplitRules& rules, Split split);
-/// A tenth of the BVH recordings that have more than `frames`; none unless another is left to train on.
-std::vector<std::string> choose_held_out(const MotionSet& set, int64_t frames);
+/// For a Holdout. Clips from BVH files follow their folders, such as val/, and only they may be chosen for holding out.
+/// One that is long enough has more than `frames`.
+Items items_of(const MotionSet& set, const SplitRules& rules, int64_t frames);
+/// Never empty.
+MotionSet clips_of(const MotionSet& set, const SplitRules& rules, const Partition& partition, Split split);
 
 struct WindowOptions {
   enum class Strategy { deterministic, random_uniform_len, random_variable_len };

@@ -1,21 +1,16 @@
 // Which clips there are, and which make up a split.
-#include <fnmatch.h>
-
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "data/hdf5.h"
 #include "data/motion/motion_dataset.h"
 #include "data/motion/text_file.h"
-#include "data/video_dataset.h"
 #include "models/geometry/tensors.h"
 
 namespace kinema::data {
 namespace {
 
 namespace fs = std::filesystem;
-using Names = std::vector<std::string>;
 
 constexpr std::string_view kMirrored = "_reflect";
 
@@ -57,46 +52,30 @@ std::string unmirrored(std::string clip) {
   return clip;
 }
 
-/// Finds clips by their name, file name or stem. Only a glob is tried on every clip.
-class Finder {
- public:
-  explicit Finder(const MotionSet& set) {
-    for (const MotionClip& clip : set.clips) {
-      const fs::path path = clip.name;
-      for (const fs::path& name : {path, path.filename(), path.stem()}) clips_.emplace(name, clip.name);
-    }
+Names in_splits(const MotionSet& set, const Names& chosen) {
+  Names names = set.names();
+  for (const std::string& split : chosen) {
+    require(splits().contains(split) || std::ranges::any_of(names, [&](auto& clip) { return is_in(clip, split); }),
+            "unknown split '", split, "': expected train, val, test, test_humor, just_humaneva, or a data set of ",
+            set.source);
   }
-
-  Names operator()(const std::string& pattern) const {
-    const bool is_glob = pattern.find_first_of("*?[\\") != pattern.npos;
-    Names found;
-    for (auto [entry, end] = is_glob ? std::pair(clips_.begin(), clips_.end()) : clips_.equal_range(pattern);
-         entry != end; ++entry) {
-      if (entry->first == pattern || ::fnmatch(pattern.c_str(), entry->first.c_str(), 0) == 0)
-        found.push_back(entry->second);
-    }
-    return found;
-  }
-
- private:
-  std::multimap<std::string, std::string> clips_;
-};
-
-template <class Predicate>
-MotionSet filtered(MotionSet set, Predicate keeps) {
-  std::erase_if(set.clips, [&](const MotionClip& clip) { return !keeps(clip.name); });
-  return set;
+  std::erase_if(names, [&](const std::string& clip) {
+    return std::ranges::none_of(chosen, [&](const std::string& split) { return is_in(clip, split); });
+  });
+  return names;
 }
 
-MotionSet in_splits(const MotionSet& set, const Names& chosen) {
-  for (const std::string& split : chosen) {
-    const auto belongs = [&](const MotionClip& clip) { return is_in(clip.name, split); };
-    require(splits().contains(split) || std::ranges::any_of(set.clips, belongs), "unknown split '", split,
-            "': expected train, val, test, test_humor, just_humaneva, or a data set of ", set.source);
-  }
-  return filtered(set, [&](const std::string& clip) {
-    return std::ranges::any_of(chosen, [&](const std::string& split) { return is_in(clip, split); });
-  });
+/// By the data sets that the rules name.
+Partition by_data_sets(const MotionSet& set, const SplitRules& rules) {
+  const auto is_trained_on = [&](const std::string& clip) {
+    return std::ranges::any_of(rules.train, [&](const std::string& split) { return is_in(clip, split); });
+  };
+  Partition partition{in_splits(set, rules.train), in_splits(set, rules.validation)};
+  Names test = rules.held_out.empty() ? in_splits(set, rules.test) : Names();
+  std::erase_if(partition.validation, is_trained_on);
+  if (!rules.scores) std::erase_if(test, is_trained_on);
+  partition.hold_out(test);
+  return partition;
 }
 
 }  // namespace
@@ -111,12 +90,17 @@ std::string mirrored_name(const std::string& clip) {
   return concat(fs::path(clip).replace_extension(), kMirrored, fs::path(clip).extension());
 }
 
-void require_finite(const Tensor& array, const std::string& what) {
-  const std::vector<float> values = array.to_vector<float>();
-  const auto bad = std::ranges::find_if(values, [](float value) { return !std::isfinite(value); });
-  if (bad == values.end()) return;
-  fail(what, " holds ", std::isnan(*bad) ? "NaN" : "an infinity",
-       array.rank() > 1 ? concat(" in row ", (bad - values.begin()) / array[0].numel()) : "");
+Names MotionSet::names() const {
+  Names all;
+  for (const MotionClip& clip : clips) all.push_back(clip.name);
+  return all;
+}
+
+MotionSet MotionSet::only(const Names& names) const {
+  const std::set<std::string> kept(names.begin(), names.end());
+  MotionSet set = *this;
+  std::erase_if(set.clips, [&](const MotionClip& clip) { return !kept.contains(clip.name); });
+  return set;
 }
 
 void MotionSet::add(const std::string& name, const StateDict& arrays) {
@@ -154,54 +138,52 @@ MotionSet open_motion_hdf5(const fs::path& hdf5, const fs::path& list) {
   return set;
 }
 
-MotionSet matching(const MotionSet& set, const Names& patterns, bool with_mirror_images) {
-  std::set<std::string> found;
-  const auto key = [&](const std::string& clip) { return with_mirror_images ? unmirrored(clip) : clip; };
-  const Finder find(set);
-  for (const std::string& pattern : patterns) {
-    for (const std::string& clip : find(pattern)) found.insert(key(clip));
-  }
-  return filtered(set, [&](const std::string& clip) { return found.contains(key(clip)); });
-}
-
-MotionSet held_out_clips(const MotionSet& set, const SplitRules& rules) {
-  return rules.held_out.empty() ? in_splits(set, rules.test) : matching(set, rules.held_out, true);
-}
-
-MotionSet clips_of(const MotionSet& set, const SplitRules& rules, Split split) {
+Items items_of(const MotionSet& set, const SplitRules& rules, int64_t frames) {
   require(!set.clips.empty(), set.source, " has no clips");
-  MotionSet chosen = held_out_clips(set, rules);
-  if (split == Split::all) return chosen.clips.empty() ? set : chosen;
-  const Finder find(set);
-  for (const std::string& pattern : rules.held_out) {
-    require(!find(pattern).empty(), "data.held_out: \"", pattern, "\" matches no clip of ", set.source,
-            "; give a name such as \"", fs::path(set.clips[0].name).stem(), "\" or a glob");
+  const Partition named = by_data_sets(set, rules);
+  Items items{set.source, set.names(), named, rules.held_out,
+              concat(joined(rules.train), "; ", joined(rules.validation), "; ", joined(rules.test))};
+  items.may_hold_out = [](const std::string& clip) { return dataset_of(clip) == kBvhDataset; };
+  items.recording_of = [](const std::string& clip) {  // as a folder of the BVH files would name it
+    return Items::without_extension(unmirrored(clip))
+        .substr(dataset_of(clip) == kBvhDataset ? kBvhDataset.size() + 1 : 0);
+  };
+
+  std::set<std::string> long_enough;
+  for (const MotionClip& clip : set.clips) {
+    if (clip.frames > frames) long_enough.insert(clip.name);
   }
-  if (split == Split::train) {
-    std::set<std::string> excluded;
-    for (const MotionClip& clip : matching(set, rules.held_out, true).clips) excluded.insert(clip.name);
-    chosen = filtered(in_splits(set, rules.train), [&](const std::string& clip) { return !excluded.contains(clip); });
-    require(!chosen.clips.empty() || excluded.empty(), "data.held_out leaves no clip of ", set.source, " to train on");
+  items.is_long_enough = [long_enough](const std::string& clip) { return long_enough.contains(clip); };
+
+  if (const Partition folders = split_by_folders(named.train); !folders.held_out().empty()) {
+    items.own.train = folders.train;
+    std::ranges::copy(folders.validation, std::back_inserter(items.own.validation));
+    items.own.hold_out(folders.test);
   }
+
+  // Its settings name any clips that it chose.
+  items.format_1_split = [named, names = items.names, patterns = rules.held_out] {
+    Partition partition{named.train, {}, named.test};
+    std::set<std::string> recordings;
+    for (const NameIndex find(names); const std::string& pattern : patterns) {
+      for (const std::string& clip : find(pattern)) recordings.insert(unmirrored(clip));
+    }
+    std::ranges::copy_if(names, std::back_inserter(partition.test),
+                         [&](const std::string& clip) { return recordings.contains(unmirrored(clip)); });
+    return partition;
+  };
+  return items;
+}
+
+MotionSet clips_of(const MotionSet& set, const SplitRules& rules, const Partition& partition, Split split) {
+  if (split == Split::all && partition.held_out().empty()) return set;
+  MotionSet chosen = set.only(partition.of(split));
   std::set<std::string> datasets;
   for (const MotionClip& clip : set.clips) datasets.insert(dataset_of(clip.name));
   require(!chosen.clips.empty(), "no clip of ", set.source, " matches the splits [",
           joined(split == Split::train ? rules.train : rules.test),
           "]. The first part of a clip's name is its data set, and these are [", joined(datasets),
           "]; name them in data.", split == Split::train ? "train_splits" : "test_splits");
-  return chosen;
-}
-
-Names choose_held_out(const MotionSet& set, int64_t frames) {
-  std::set<std::string> recordings;
-  for (const MotionClip& clip : set.clips) {
-    if (dataset_of(clip.name) == kBvhDataset && clip.frames > frames && clip.name == unmirrored(clip.name))
-      recordings.insert(clip.name);
-  }
-  const int64_t all = std::ssize(recordings), count = all > 1 ? ceil_div(all, 10) : 0;
-  const Names sorted(recordings.begin(), recordings.end());
-  Names chosen;
-  for (int64_t i = 0; i < count; ++i) chosen.push_back(sorted[(2 * i + 1) * all / (2 * count)]);
   return chosen;
 }
 

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "data/motion/retarget.h"
+#include "data/scan.h"
 #include "data/video.h"
 #include "engine/io/npy.h"
 #include "kernels/backend/backend.h"
@@ -39,25 +40,32 @@ bool is_excluded(const std::string& name) {
 }
 
 /// Each file by its clip's name.
-std::map<std::string, fs::path> find_files(const fs::path& source, const PrepareOptions& options) {
-  require(fs::exists(source), source, " does not exist: expected a folder of AMASS data sets or of BVH files");
+std::map<std::string, fs::path> find_motion(const fs::path& source, const PrepareOptions& options,
+                                            const PrepareSinks& sinks) {
+  require(is_bvh(source) || fs::is_directory(source), source, " is no folder of AMASS data sets or of BVH files");
   if (is_bvh(source)) return {{fs::path(options.bvh_dataset) / source.filename(), source}};
+  const auto wanted = [](const fs::path& file) {
+    return is_bvh(file) || file.native().ends_with("_poses.npz") || file.native().ends_with("_stageii.npz");
+  };
   std::map<std::string, fs::path> files;
   fs::path other_edition;
-  for (const fs::path& file :
-       fs::recursive_directory_iterator(source, fs::directory_options::follow_directory_symlink)) {
-    std::string name = file.lexically_relative(source);
-    if (name.starts_with('.') || mentions(name, "/.")) continue;
-    if (is_bvh(file)) files[concat(options.bvh_dataset, '/', name)] = file;
-    if (name.ends_with("_stageii.npz")) other_edition = file;
-    if (!name.ends_with("_poses.npz")) continue;
-    for (const auto& [shown, inside] : kRenamed) {
-      if (name.starts_with(concat(shown, '/'))) name.replace(0, shown.size(), inside);
+  for (std::string name : scan_folder(source, {wanted, sinks.note})) {
+    const fs::path file = source / name;
+    require(name.find_first_of("\r\n") == name.npos, file,
+            " has a line break in its name, which no list of clips can hold");
+    if (name.ends_with("_stageii.npz")) {
+      other_edition = file;
+      continue;
     }
-    files[name] = file;
+    for (const auto& [shown, inside] : kRenamed) {
+      if (!is_bvh(file) && name.starts_with(concat(shown, '/'))) name.replace(0, shown.size(), inside);
+    }
+    files[is_bvh(file) ? concat(options.bvh_dataset, '/', name) : name] = file;
   }
   require(!files.empty() || other_edition.empty(), other_edition,
           " is from AMASS's SMPL-X edition; download the SMPL+H one");
+  if (!other_edition.empty())
+    sinks.note(concat("warning: files such as ", other_edition, " are from AMASS's SMPL-X edition, and are left out"));
   require(!files.empty(), source, " holds no motion: expected DATASET/.../NAME_poses.npz from AMASS, or .bvh files");
   return files;
 }
@@ -170,7 +178,7 @@ std::vector<double> convert_betas(const std::vector<double>& betas, const Tensor
 
 void prepare_motion(const fs::path& source, const BodyModel& body, const PrepareOptions& options,
                     const PrepareSinks& sinks) {
-  const auto found = find_files(source, options);
+  const auto found = find_motion(source, options, sinks);
   const std::vector<std::pair<std::string, fs::path>> files(found.begin(), found.end());
   const bool is_generic = &body == &geometry::generic_body();
   require(is_generic || options.bvh_scale == 0,
@@ -182,9 +190,9 @@ void prepare_motion(const fs::path& source, const BodyModel& body, const Prepare
     require(!options.mirror || !found.contains(mirrored_name(name)), "the mirror image of ", path, " would be named ",
             mirrored_name(name), ", as another file is. Rename one");
     if (!is_in_a_split(name) && strangers.insert(dataset_of(name)).second) {
-      sinks.warning(concat(path, " matches no split, since '", dataset_of(name),
-                           "' is not one of the authors' data sets. Prepare the folder that holds those, or add this "
-                           "name to data.train_splits"));
+      sinks.note(concat("warning: ", path, " matches no split, since '", dataset_of(name),
+                        "' is not one of the authors' data sets. Prepare the folder that holds those, or add this "
+                        "name to data.train_splits"));
     }
   }
 
@@ -198,7 +206,7 @@ void prepare_motion(const fs::path& source, const BodyModel& body, const Prepare
     for (const Outcome& outcome : outcomes) {
       const std::string& name = files[done++].first;
       if (outcome.error) std::rethrow_exception(outcome.error);
-      if (!outcome.warning.empty()) sinks.warning(outcome.warning);
+      if (!outcome.warning.empty()) sinks.note("warning: " + outcome.warning);
       for (size_t i = 0; i < outcome.clips.size(); ++i)
         sinks.clip(i == 0 ? name : mirrored_name(name), outcome.clips[i]);
       clips += outcome.clips.size();

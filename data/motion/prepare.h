@@ -25,7 +25,7 @@ struct PrepareOptions {
 
 struct PrepareSinks {
   std::function<void(const std::string& name, const StateDict& arrays)> clip;
-  std::function<void(const std::string&)> warning;
+  std::function<void(const std::string&)> note;
   std::function<void(size_t done, size_t files)> progress;
 };
 

@@ -11,6 +11,8 @@
 #include <cerrno>
 #include <system_error>
 
+#include "engine/io/temporary.h"
+
 #ifdef KINEMA_ASAN
 #include <sanitizer/asan_interface.h>
 #endif
@@ -48,9 +50,22 @@ std::filesystem::path folder_of(const std::filesystem::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
+thread_local FileObserver* current_observer = nullptr;
+
 }  // namespace
 
+Scoped<FileObserver*> observe_files(FileObserver* observer) { return {current_observer, observer}; }
+
+void expect_input(const std::filesystem::path& file) {
+  if (current_observer != nullptr) current_observer->reading(file);
+}
+
+void expect_output(const std::filesystem::path& file) {
+  if (current_observer != nullptr) current_observer->writing(file, {});
+}
+
 MappedFile::MappedFile(const std::filesystem::path& path) {
+  expect_input(path);
   const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // opening a pipe must not wait for a writer
   struct stat status {};
   if (::fstat(file, &status) != 0) fail("cannot read ", path, ": ", last_error());
@@ -187,19 +202,37 @@ void Writer::sync() {
 }
 
 void replace_file(const std::filesystem::path& path, const std::function<void(const std::filesystem::path&)>& write) {
-  static std::atomic<int> serial;
+  std::error_code absent;
+  require(!std::filesystem::is_other(path, absent), "cannot write ", path, ": it is a device or a pipe");
   const auto folder = folder_of(path);
-  const auto temporary = folder / concat(".partial-", ::getpid(), '-', serial++);
+  const Temporary draft(folder);
   make_directories(folder);
-  try {
-    write(temporary);
-    if (::fsync(Descriptor(temporary, O_RDONLY)) != 0) fail("cannot write ", path, ": ", last_error());
-    if (std::rename(temporary.c_str(), path.c_str()) != 0) fail("cannot write ", path, ": ", last_error());
-  } catch (...) {
-    ::unlink(temporary.c_str());
-    throw;
-  }
+  write(draft.path());
+  if (::fsync(Descriptor(draft.path(), O_RDONLY)) != 0) fail("cannot write ", path, ": ", last_error());
+  if (current_observer != nullptr) current_observer->writing(path, draft.path());
+  if (std::rename(draft.path().c_str(), path.c_str()) != 0) fail("cannot write ", path, ": ", last_error());
   sync_directory(folder);
+}
+
+void write_folder_atomically(const std::filesystem::path& path,
+                             const std::function<void(const std::filesystem::path&)>& fill) {
+  const auto folder = folder_of(path);
+  const Temporary draft(folder);
+  make_directories(draft.path());
+  fill(draft.path());
+  if (!std::filesystem::exists(path)) {
+    expect_output(path);
+    std::filesystem::rename(draft.path(), path);
+    return sync_directory(folder);
+  }
+  for (const std::filesystem::path& file : std::filesystem::directory_iterator(draft.path()))
+    require(have_same_bytes(file, path / file.filename()), path, " is already there. Remove it, or write elsewhere");
+}
+
+bool have_same_bytes(const std::filesystem::path& a, const std::filesystem::path& b) {
+  const auto unobserved = observe_files(nullptr);
+  return std::filesystem::is_regular_file(a) && std::filesystem::is_regular_file(b) &&
+         MappedFile(a).bytes() == MappedFile(b).bytes();
 }
 
 void write_file_atomically(const std::filesystem::path& path, const std::function<void(Writer&)>& write) {

@@ -9,9 +9,25 @@
 #include <string>
 #include <string_view>
 
+#include "engine/core/scoped.h"
 #include "engine/core/tensor.h"
 
 namespace kinema::io {
+
+/// Hears of each file that its thread maps or replaces, and refuses by throwing.
+class FileObserver {
+ public:
+  virtual ~FileObserver() = default;
+
+  virtual void reading(const std::filesystem::path& file) = 0;
+  /// `draft` is about to take the name `file`. It is empty if the work has not been done yet.
+  virtual void writing(const std::filesystem::path& file, const std::filesystem::path& draft) = 0;
+};
+
+Scoped<FileObserver*> observe_files(FileObserver* observer);
+/// Tell the observer ahead of time, so that a refusal comes before the work.
+void expect_input(const std::filesystem::path& file);
+void expect_output(const std::filesystem::path& file);
 
 /// A whole file in memory, paged in on demand. Writes to the pages stay private to this process.
 class MappedFile {
@@ -111,6 +127,14 @@ void write_file_atomically(const std::filesystem::path& path, std::string_view b
 
 /// The same for a library that opens files itself: `write` makes and closes the file of the name that it is given.
 void replace_file(const std::filesystem::path& path, const std::function<void(const std::filesystem::path&)>& write);
+
+/// The same for a new folder of files, which `fill` writes into the one that it is given. A folder that is already
+/// there is an error, unless it has those very files.
+void write_folder_atomically(const std::filesystem::path& path,
+                             const std::function<void(const std::filesystem::path&)>& fill);
+
+/// Whether both are files, with the same bytes.
+bool have_same_bytes(const std::filesystem::path& a, const std::filesystem::path& b);
 
 /// Creates the folder and its parents, if they are not there.
 void make_directories(const std::filesystem::path& folder);

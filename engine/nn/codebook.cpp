@@ -18,12 +18,12 @@ Tensor lookup_in(const Tensor& embeddings, const Tensor& codes) {
   return gather_rows(embeddings, by_book).transpose(0, 1).reshape(shape);
 }
 
+}  // namespace
+
 Tensor perplexity_of(const Tensor& counts) {
   const Tensor p = counts / sum(counts, {1}, true);
   return mean(exp(-sum(p * log(p + 1e-10), {1})));
 }
-
-}  // namespace
 
 Codebook::Codebook(const Scope& s, const Options& options) : scope_(s), options_(options) {
   require(options.books > 0 && options.codes > 0 && options.width > 0 && (options.book_axis || options.books == 1),

@@ -4,6 +4,9 @@
 
 namespace kinema::nn {
 
+/// Of how often each code is used, [books, codes], averaged over the books.
+Tensor perplexity_of(const Tensor& counts);
+
 /// Vector quantisation with codes that follow a moving average of the vectors assigned to them, and restart from the
 /// data when they fall out of use (van den Oord et al. 2017; Dhariwal et al. 2020).
 class Codebook {

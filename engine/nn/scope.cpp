@@ -7,6 +7,7 @@
 #include "engine/core/layout.h"
 #include "engine/core/random.h"
 #include "engine/core/storage.h"
+#include "engine/ops/finite.h"
 #include "engine/ops/pointwise.h"
 
 namespace kinema::nn {
@@ -45,7 +46,7 @@ Init pretrained(StateDict state, std::string source) {
     require(stored.defined(), source, " does not fit the network: it lacks ", name);
     require(stored.shape() == shape && is_floating(stored.dtype()), source, " does not fit the network: ", name, " is ",
             stored, ", expected floats of ", shape);
-    return stored;
+    return require_finite(stored, concat(source, ": ", name));
   };
 }
 
@@ -107,6 +108,11 @@ void Weights::load(const StateDict& state, std::string_view source) const {
           " does not fit the network; check that the model's settings are those it was trained with.",
           summarise(missing, "missing"), summarise(unknown, "not in the network"),
           summarise(misshapen, "of another shape"));
+  for (const auto& [name, tensor] : state) {
+    const std::string fault = first_not_finite(tensor);
+    // A mask, say, has infinities from the start.
+    require(fault.empty() || !first_not_finite(state_->by_name.at(name)).empty(), source, ": ", name, " holds ", fault);
+  }
   for (const auto& [name, tensor] : state) state_->by_name.at(name).copy_(tensor);
 }
 

@@ -18,7 +18,7 @@ Init normal(double deviation);
 /// Uniform in +-1 / sqrt(fan_in): PyTorch's default for linear layers and convolutions.
 Init fan_in_uniform(int64_t fan_in);
 
-/// The tensor of that name in `state`. One that is missing or misshapen is an error that names `source`.
+/// The tensor of that name in `state`. One that is missing, misshapen or not finite is an error that names `source`.
 Init pretrained(StateDict state, std::string source);
 
 enum class Role { trained, frozen, buffer };
@@ -57,7 +57,7 @@ class Weights {
   StateDict state_dict() const;
 
   /// Overwrites every tensor. Missing, unknown or misshapen entries are reported together, with `source` as their
-  /// origin, and then nothing is changed.
+  /// origin, as is a value that is not finite, and then nothing is changed.
   void load(const StateDict& state, std::string_view source) const;
 
   bool training() const;

@@ -18,6 +18,8 @@ enum class Mode { off, rule, fast, always };
 
 const Backend* unrouted = nullptr;
 std::atomic<bool> is_autotuning = false;
+std::mutex timed_mutex;
+TimedRoutes::Choices timed_choices;
 
 std::string_view setting(const char* variable, std::string_view otherwise) {
   const char* value = std::getenv(variable);
@@ -80,12 +82,17 @@ class Search {
     return {};
   }
 
-  /// What the file of choices says, after timing the routes if it says nothing.
+  /// What this process has chosen or been told, or else what the file of choices says, after timing the routes if it
+  /// says nothing.
   Route tuned() {
-    const ChoiceFile file(own_backend().runtime->info(context_.device).name, cudnn::version());
-    if (const std::optional<int> known = file.find(name_)) return take(*known);
+    const std::string gpu = own_backend().runtime->info(context_.device).name;
+    const std::string key = concat(name_, " on ", gpu, " with cuDNN ", cudnn::version());
+    const std::lock_guard lock(timed_mutex);
+    if (timed_choices.contains(key)) return take(timed_choices.at(key));
+    const ChoiceFile file(gpu, cudnn::version());
+    if (const std::optional<int> known = file.find(name_)) return take(timed_choices[key] = *known);
     const Route own_finding = fastest();
-    const int agreed = file.add(name_, own_finding.choice);
+    const int agreed = timed_choices[key] = file.add(name_, own_finding.choice);
     return agreed == own_finding.choice ? own_finding : take(agreed);
   }
 
@@ -221,6 +228,11 @@ void route(const Context& context, const Task& task, const Task::Views& views) {
 void add_routes(Backend& backend) {
   unrouted = new Backend(backend);
   backend.kernels.add<Autotune>([](const Context&, const Autotune& call) { is_autotuning = call.is_on; });
+  backend.kernels.add<TimedRoutes>([](const Context&, const TimedRoutes& call) {
+    const std::lock_guard lock(timed_mutex);
+    call.choices->merge(timed_choices);
+    timed_choices = *call.choices;
+  });
   add_attention_routes(backend.kernels);
   add_conv_routes(backend.kernels);
 }

@@ -1,7 +1,8 @@
 // The choice between our kernels and a vendor's library. See "cuDNN" in docs/gpu.md.
 #pragma once
 
-#include <string_view>
+#include <map>
+#include <string>
 
 namespace kinema::kernels {
 
@@ -9,6 +10,14 @@ namespace kinema::kernels {
 struct Autotune {
   static constexpr std::string_view kName = "autotune";
   bool is_on;
+};
+
+/// Adds `choices` to the autotuner's, in place of any that it has or would find, and then fills it with them all. Each
+/// is for one task, GPU and version of cuDNN.
+struct TimedRoutes {
+  static constexpr std::string_view kName = "timed_routes";
+  using Choices = std::map<std::string, int>;
+  Choices* choices;
 };
 
 }  // namespace kinema::kernels

@@ -39,6 +39,11 @@ Tensor hands_move(const Tensor& clean, const Tensor& mask) {
   return sum(sum(abs(hands - hands.narrow(1, 0, 1)), {2}) * mask, {1}, true) > 1e-5;
 }
 
+/// [batch, frames]: 1 unless a frame is padding.
+Tensor real_frames(const Tensor& clean, const Tensor& mask) {
+  return mask.defined() ? mask.to(DType::f32) : ones(clean.shape().slice(0, 2), DType::f32, clean.device());
+}
+
 /// 1000, 29^2, 28^2, ..., 1, 0.
 std::vector<int64_t> sampled_levels() {
   std::vector<int64_t> levels{kLevels};
@@ -109,6 +114,15 @@ Loss::Loss(const LossConfig& config, Device device)
       by_level_(level_table().to(device)),
       beta_weights_(from_vector(config.beta_coeff_weights).to(DType::f32).to(device)) {}
 
+StateDict Loss::counts(const StateDict& batch, bool with_hands) {
+  const Tensor clean = with_hands ? state_of(batch, true) : batch.at("contacts"),
+               real = real_frames(clean, batch.find("mask"));
+  StateDict counts{{"samples", full({}, static_cast<double>(real.size(0)), DType::f32, real.device())},
+                   {"frames", sum(real)}};
+  if (with_hands) counts.set("frames_with_hands", sum(where(hands_move(clean, real), real, 0)));
+  return counts;
+}
+
 StateDict Loss::operator()(const Denoiser& denoiser, const StateDict& batch) const {
   const Tensor clean = state_of(batch, denoiser.config().include_hands);
   const int64_t count = clean.size(0);
@@ -121,8 +135,8 @@ StateDict Loss::operator()(const Denoiser& denoiser, const StateDict& batch) con
   if (config_.cond_dropout_prob > 0) observed.keep = random_uniform("cond_keep_u", {count}) > config_.cond_dropout_prob;
   const Tensor prediction = denoiser(noisy, levels, observed), error = prediction - clean;
 
-  const Tensor real = observed.mask.defined() ? observed.mask.to(DType::f32)
-                                              : ones(clean.shape().slice(0, 2), DType::f32, clean.device());
+  const Tensor real = real_frames(clean, observed.mask);
+  const StateDict whole = batch.under("whole/");
   const Tensor zero = zeros({}, DType::f32, clean.device());
   StateDict results{{"loss", zero}};
   for (const Part& part : kParts) {
@@ -131,7 +145,9 @@ StateDict Loss::operator()(const Denoiser& denoiser, const StateDict& batch) con
       const Tensor own = part.of(error);
       const Tensor squares = &part == &kShape ? sum(own * own * beta_weights_, {2}) : sum_of_squares(own, {2});
       const Tensor counted = &part == &kHands ? where(hands_move(clean, real), real, 0) : real;
-      const Tensor frames = &part == &kHands ? clamp(sum(counted), 256, INFINITY) : sum(counted);
+      Tensor frames = whole.empty() ? sum(counted) : whole.at(&part == &kHands ? "frames_with_hands" : "frames");
+      if (&part == &kHands) frames = clamp(frames, 256, INFINITY);
+      if (!whole.empty()) frames = frames * count / whole.at("samples");
       term = sum(squares * (counted * factors.select(2, 2))) / (frames * part.width);
       results.set("loss", results.at("loss") + term * config_.loss_weights[&part - kParts]);
     }

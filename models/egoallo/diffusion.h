@@ -25,8 +25,11 @@ class Loss {
  public:
   Loss(const LossConfig& config, Device device);
 
-  /// "loss", "loss_term/PART" and "x_0_packed_pred", for a batch of the data set's arrays. "mask" is optional.
+  /// "loss", "loss_term/PART" and "x_0_packed_pred", for a batch of the data set's arrays. "mask" is optional. So are
+  /// the `counts` of a larger batch that this is a part of, under "whole/".
   StateDict operator()(const Denoiser& denoiser, const StateDict& batch) const;
+  /// What the terms are divided by: "samples", "frames" and "frames_with_hands".
+  static StateDict counts(const StateDict& batch, bool with_hands);
 
  private:
   LossConfig config_;

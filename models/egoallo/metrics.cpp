@@ -22,8 +22,8 @@ Figures body_metrics(const std::vector<Motion>& samples, const Motion& label) {
     for (const Motion& sample : samples) values.push_back(measure(sample));
   };
   add("mpjpe", [&](const Motion& m) { return 1000 * mpjpe(m, label); });
-  add("pampjpe", [&](const Motion& m) { return 1000 * mpjpe(procrustes_aligned(label, m), label); });
-  add("pampjpe_standard", [&](const Motion& m) { return 1000 * mpjpe(procrustes_aligned(m, label), label); });
+  add("pampjpe", [&](const Motion& m) { return 1000 * mpjpe(procrustes_aligned(m, label), label); });
+  add("pampjpe_authors", [&](const Motion& m) { return 1000 * mpjpe(procrustes_aligned(label, m), label); });
   add("T_head", [&](const Motion& m) { return position_error(m, label, kHead); });
   add("head_ori", [&](const Motion& m) { return orientation_error(m, label, kHead); });
   add("foot_contact", [&](const Motion& m) { return touches_floor(m, kFeet) ? 1.0 : 0.0; });

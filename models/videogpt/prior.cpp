@@ -7,6 +7,7 @@
 #include "engine/core/graphed.h"
 #include "engine/core/random.h"
 #include "engine/nn/residual_stream.h"
+#include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
 #include "models/videogpt/sparse_mask.h"
 
@@ -221,8 +222,10 @@ Prior::Sample Prior::sample(int64_t batch, const Condition& condition, double te
   const Context context = net.context_of(condition, batch);
   const Tensor uniform = random_uniform("uniform", {batch, length});
   const Tensor positions = net.positions().flatten(0, -2);
-  const Tensor inputs = net.embed(net.codebook.embeddings()).flatten(0, 1);  // row book * vocabulary + code
-  const Tensor first_rows = (arange(books, device) * vocabulary).expand({length / books, books}).flatten();
+  // Row 1 + book * vocabulary + code. Logits that are not finite give the code -1, which thus has a row too.
+  const Tensor embedded = net.embed(net.codebook.embeddings()).flatten(0, 1),
+               inputs = cat({embedded.narrow(0, 0, 1), embedded}, 0);
+  const Tensor first_rows = (1 + arange(books, device) * vocabulary).expand({length / books, books}).flatten();
   std::vector<nn::KeyValueCache> caches;
   for (const Branch& branch : net.branches) {
     caches.push_back(branch.kind == Branch::Kind::self_attention    ? branch.attention.empty_cache(batch, length)
@@ -251,6 +254,7 @@ Prior::Sample Prior::sample(int64_t batch, const Condition& condition, double te
   };
   Graphed graphed(device);
   for (int64_t token = 0; token < length; ++token) graphed(decode);
+  require<NotFinite>(amin(codes).item() >= 0, "the prior's predictions are not finite");
   return {codes.unflatten(1, net.grid), keep_logits ? all_logits.unflatten(1, net.grid) : Tensor()};
 }
 

@@ -224,14 +224,17 @@ Tensor Vqvae::latents(const Tensor& video) const {
   return z.movedim(1, -1).unflatten(-1, {config_.n_codebooks, config_.embedding_dim});
 }
 
-Tensor Vqvae::encode(const Tensor& video) const {
-  const Tensor z = latents(video);
+Tensor Vqvae::encode(const Tensor& video) const { return codes_of(latents(video)); }
+
+Tensor Vqvae::codes_of(const Tensor& z) const {
   return codebook().encode(z.flatten(0, 3)).reshape(z.shape().slice(0, 5));
 }
 
 Tensor Vqvae::decode(const Tensor& codes) const {
   require(codes.rank() == 5 && codes.size(4) == config_.n_codebooks, "the VQ-VAE decodes codes [batch, t, h, w, ",
           config_.n_codebooks, "], got ", codes);
+  require(codes.shape().slice(1, 5) == config_.code_shape() || !network_->position_embedding,
+          "this VQ-VAE's position embedding is for codes of ", config_.code_shape(), ", got ", codes);
   return network_->decode(codebook().lookup(codes));
 }
 

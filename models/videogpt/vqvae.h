@@ -44,14 +44,15 @@ class Vqvae {
   Tensor encode(const Tensor& video) const;
   Tensor decode(const Tensor& codes) const;
 
+  /// The halves of `encode`. Latents are [batch, t, h, w, books, width]. They get codes even if they are not finite.
+  Tensor latents(const Tensor& video) const;
+  Tensor codes_of(const Tensor& latents) const;
+
   const VqvaeConfig& config() const { return config_; }
   const nn::Codebook& codebook() const;
 
  private:
   struct Network;
-
-  /// [batch, t, h, w, books, width], before quantisation.
-  Tensor latents(const Tensor& video) const;
 
   VqvaeConfig config_;
   std::shared_ptr<const Network> network_;

@@ -2,7 +2,6 @@
 // time.
 #include <nanobind/stl/filesystem.h>
 
-#include "data/video_dataset.h"
 #include "python/bindings/bindings.h"
 #include "trainers/core/restored.h"
 #include "trainers/dcae/recipe.h"
@@ -46,18 +45,19 @@ class Trained {
   void set(const Overrides& overrides) { recipe_->settings.apply(assignments_of(overrides)); }
 
   Tensor encode_clips(const Tensor& video) const {
-    return infer([&] { return as<VqvaeRecipe>().vqvae().encode(video); });
+    return infer([&] { return as<VqvaeRecipe>().encode(video); });
   }
   Tensor decode_codes(const Tensor& codes) const {
-    return infer([&] { return as<VqvaeRecipe>().vqvae().decode(codes).to(DType::f32); });
+    return infer([&] { return as<VqvaeRecipe>().decode(codes); });
   }
   Tensor encode_images(const Tensor& images) const {
-    return infer([&] { return as<DcaeRecipe>().autoencoder().encode(images); });
+    return infer([&] { return as<DcaeRecipe>().encode(images); });
   }
   Tensor decode_latents(const Tensor& latents) const {
-    return infer([&] { return as<DcaeRecipe>().autoencoder().decode(latents); });
+    return infer([&] { return as<DcaeRecipe>().decode(latents); });
   }
   Tensor generate_clips(int64_t count, const Named& conditions) const {
+    for (const auto& [name, given] : conditions) as<PriorRecipe>().require_takes(name);
     return infer([&] { return as<PriorRecipe>().generate(count, state_of(conditions)).at("samples"); });
   }
   void sample(const fs::path& out) const {

@@ -27,9 +27,12 @@ _Path = str | os.PathLike[str]
 
 
 def _overrides(settings: Mapping[str, object] | None) -> list[str]:
+    def quoted(text: str) -> str:
+        return f"'{text}'" if '"' in text else f'"{text}"'
+
     def spelt(value: object) -> str:
         if isinstance(value, list | tuple):
-            return ",".join(map(spelt, value))
+            return f"[{','.join(quoted(item) if isinstance(item, str) else spelt(item) for item in value)}]"
         return str(value).lower() if isinstance(value, bool) else str(value)
 
     return [f"{key}={spelt(value)}" for key, value in (settings or {}).items()]

@@ -136,7 +136,7 @@ class Files(ToolTest):
         self.write("long", **{"x" * 70000: ("F32", [], [1])})
         (self.folder / "folder.pt").mkdir()
         for line, message in {
-            "convert a.pt ./a.pt": "is the file to convert",
+            "convert a.pt ./a.pt": "is an input of this command",
             "convert a.pt b.onnx": "cannot write b.onnx",
             "convert a.pt folder.pt": "cannot write folder.pt",
             "convert a.pt b.pt --under nothing.": "no name that starts with 'nothing.'",

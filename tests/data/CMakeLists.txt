@@ -5,7 +5,7 @@ kinema_test(data_test SOURCES forms_test.cpp frames_test.cpp limits_test.cpp loa
             pixels_test.cpp video_test.cpp LIBRARIES kinema::data PNG::PNG ZLIB::ZLIB)
 add_test(NAME data COMMAND data_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
-kinema_test(calvin_test SOURCES calvin_test.cpp LIBRARIES kinema::data kinema_test_support)
+kinema_test(calvin_test SOURCES calvin_test.cpp tsv_test.cpp LIBRARIES kinema::data kinema_test_support)
 add_test(NAME calvin COMMAND calvin_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
 if(KINEMA_FFMPEG)

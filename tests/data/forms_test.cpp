@@ -79,7 +79,8 @@ TEST_F(VideoForms, AFolderMayMixThemWithLinksAndLitter) {
   fs::create_directory_symlink(fs::absolute(kForms), root / "linked");
   fs::create_directory_symlink(root, root / "loop");
   for (const char* name : {"-i 'a' \"b\" $(c) %03d.mp4", "concat:a|b.mp4", "new\nline.mp4"})
-    fs::create_symlink(fs::absolute(kForms / "UPPER.MP4"), root / name);
+    fs::copy(kForms / "UPPER.MP4", root / name);
+  fs::create_symlink(fs::absolute(kForms / "UPPER.MP4"), root / "again.mp4");
   for (const char* name : {".DS_Store", "._a.mp4", "__MACOSX/._b.avi", "Thumbs.db"})
     write(concat("mes vidéos/", name), "\0\5\26\7"s);
 

@@ -140,9 +140,9 @@ TEST_F(Layouts, APlainFolderHoldsVideosOut) {
   EXPECT_THAT(open_video_dataset(options, Split::train)->describe(),
               HasSubstr("held out: even/v2.npy, odd/v11.npy, odd/v13.npy"));
   options.held_out = {"v2", "v99"};
-  EXPECT_REFUSED(lengths(options), "\"v99\" matches no video");
+  EXPECT_REFUSED(lengths(options), "\"v99\" matches nothing");
   options.held_out = {"*"};
-  EXPECT_REFUSED(lengths(options), "none to train on");
+  EXPECT_REFUSED(lengths(options), "nothing to train on");
 }
 
 TEST_F(Layouts, ASingleVideoHoldsItsEndOut) {
@@ -159,7 +159,7 @@ TEST_F(Layouts, MistakesAreExplained) {
   EXPECT_REFUSED(lengths({.path = folder}), "holds no videos");
   add_video("a.npy", 5);
   add_video("b.npy", 6);
-  EXPECT_REFUSED(lengths({.path = folder}), "the longest video has 6");
+  EXPECT_REFUSED(lengths({.path = folder}), "the longest training video has 6");
   write("c.mp4", "not a video at all");
   EXPECT_REFUSED(lengths({.path = folder, .n_frames = 2}), "c.mp4");
   EXPECT_REFUSED(lengths({.path = kSample / "ucf101", .held_out = {"a"}}), "split of its own");

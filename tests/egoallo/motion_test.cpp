@@ -57,7 +57,7 @@ class AuthorsData : public MotionFiles {
   MotionWindows windows(const Names& splits, int64_t length, Strategy strategy = Strategy::deterministic) const {
     WindowOptions options{length, strategy, 1, kArrays};
     options.arrays.emplace_back("mask");
-    return {clips_of(set, {splits}, Split::train), options};
+    return {clips_of(set, {splits}, items_of(set, {splits}, 0).own, Split::train), options};
   }
 
   /// A copy of one clip, with an array changed or, if undefined, left out.
@@ -116,10 +116,10 @@ TEST_F(AuthorsData, PrepareWritesWhatTheirScriptsDo) {
 }
 
 TEST_F(AuthorsData, MistakesNameTheFileAndTheCause) {
-  expect_refused(altered("amass/CMU/a.npz", "", {}), "x.hdf5 matches the splits [train, val]");
+  expect_refused(altered("amass/CMU/a.npz", "", {}), "x.hdf5 matches the splits [train]");
   expect_refused(altered("CMU/a.npz", "", {}) + " data.subseq_len=44", "x.hdf5 has no clip to use: all are too short");
   expect_refused(altered("CMU/a.npz", "", {}) + " data.train_splits=trian", "unknown split 'trian'");
-  expect_refused(altered("CMU/a.npz", "", {}) + " data.held_out=b", "\"b\" matches no clip");
+  expect_refused(altered("CMU/a.npz", "", {}) + " data.held_out=b", "\"b\" matches nothing");
   expect_refused(altered("CMU/a.npz", "contacts", {}), "x.hdf5, clip CMU/a.npz: the array contacts is missing");
   expect_refused(altered("CMU/a.npz", "betas", zeros({1, 10})), "betas is [1, 10], expected [1, 16]");
   const Tensor contacts = zeros({43, 21});
@@ -167,16 +167,23 @@ TEST(Splits, AHeldOutClipTakesItsMirrorImageAlong) {
   for (const char* name : {"BVH/a.bvh", "BVH/a_reflect.bvh", "BVH/b.bvh", "BVH/b_reflect.bvh", "GRAB/c.npz"})
     set.clips.push_back({name, 50});
   const auto names = [&](const SplitRules& rules, Split split) {
-    Names found;
-    for (const MotionClip& clip : clips_of(set, rules, split).clips) found.push_back(clip.name);
-    return found;
+    return clips_of(set, rules, Holdout().settle(items_of(set, rules, 49)), split).names();
   };
-  const SplitRules rules{.train = {"train", "GRAB"}, .held_out = choose_held_out(set, 49)};
+  const SplitRules rules{.train = {"train", "GRAB"}};
   EXPECT_EQ(names(rules, Split::test), (Names{"BVH/b.bvh", "BVH/b_reflect.bvh"}));
   EXPECT_EQ(names(rules, Split::train), (Names{"BVH/a.bvh", "BVH/a_reflect.bvh", "GRAB/c.npz"}));
   EXPECT_EQ(names({.held_out = {"a_ref*"}}, Split::train), (Names{"BVH/b.bvh", "BVH/b_reflect.bvh"}));
-  EXPECT_EQ(names({}, Split::all).size(), 5);
-  EXPECT_TRUE(choose_held_out(set, 50).empty());
+  EXPECT_EQ(clips_of(set, {}, items_of(set, {}, 49).own, Split::all).clips.size(), 5);
+  EXPECT_TRUE(Holdout().settle(items_of(set, {}, 50)).held_out().empty());
+}
+
+TEST(Splits, TheTestSetsOfAmassChooseNoCheckpoint) {
+  MotionSet set;
+  for (const char* name : {"CMU/a.npz", "SFU/b.npz", "SSM_synced/c.npz"}) set.clips.push_back({name, 50});
+  const Partition partition = Holdout().settle(items_of(set, {}, 9));
+  EXPECT_EQ(partition.of(Split::train), Names{"CMU/a.npz"});
+  EXPECT_EQ(partition.of(Split::validation), Names{"SFU/b.npz"});
+  EXPECT_EQ(partition.of(Split::test), Names{"SSM_synced/c.npz"});
 }
 
 class BvhFiles : public MotionFiles {
@@ -351,7 +358,7 @@ TEST_F(BvhFiles, ALowRateIsInterpolated) {
     Tensor poses;
     prepare_motion(folder / name, generic_body(), {},
                    {.clip = [&](const std::string&, const StateDict& arrays) { poses = arrays.at("T_world_root"); },
-                    .warning = [](auto&&...) {},
+                    .note = [](auto&&...) {},
                     .progress = [](auto&&...) {}});
     return poses.narrow(0, 0, 30).narrow(1, 4, 3);
   };

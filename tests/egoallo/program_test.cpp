@@ -120,7 +120,7 @@ TEST_F(EgoAllo, TheAuthorsCheckpointIsSampledAndScoredOnTheirData) {
   expect_refused("egoallo eval " + kTheirs + data + kBody, "dataset.hdf5 has 30. Lower --subseq-len");
   const Result scores = run("egoallo eval --json --subseq-len 14 " + kTheirs + data + kBody);
   EXPECT_EQ(scores["windows"], 4);
-  EXPECT_GT(scores["mpjpe"], scores["pampjpe_standard"]);
+  EXPECT_GT(scores["mpjpe"], scores["pampjpe"]);
   EXPECT_LT(scores["head_ori"], 1e-5) << "the head is pinned to the device";
 }
 

@@ -5,6 +5,7 @@
 #include "engine/io/torch_file.h"
 #include "engine/ops/ops.h"
 #include "tests/genmo/fixture.h"
+#include "trainers/genmo/recipe.h"
 
 namespace kinema::testing {
 namespace {
@@ -94,6 +95,21 @@ TEST_F(Genmo, ALightningCheckpointResumesAsOursDoes) {
       "sampling.gen_only_test_timestep_respacing=2");
 }
 
+TEST_F(Genmo, ALegacyCheckpointIsKnownByItsKeys) {
+  run(kQuick + "--steps 1 --out @/run");
+  run("genmo export @/run --out @/export.ckpt");
+  StateDict weights = io::read_torch(folder / "export.ckpt")["state_dict"].as_state_dict();
+  const auto setting = [&](const char* key) {
+    io::write_torch(folder / "theirs.ckpt", io::Object::dict({{"state_dict", weights}}));
+    trainers::GenmoRecipe recipe;
+    recipe.settings.apply(recipe.open_checkpoint(folder / "theirs.ckpt", trainers::Prefer::best).settings);
+    return recipe.settings.value(key).as_bool();
+  };
+  EXPECT_TRUE(setting("endecoder.clip_std") && setting("compat.gv_y_up") && !setting("compat.local_vel_transpose"));
+  weights.set("pipeline.denoiser3d.denoiser.learned_pos_linear.weight", zeros({32, 2}));
+  EXPECT_TRUE(!setting("endecoder.clip_std") && !setting("compat.gv_y_up") && setting("compat.local_vel_transpose"));
+}
+
 TEST_F(Genmo, EachConditionChangesTheSample) {
   run(kQuick +
       "--steps 1 --out @/run model.encode_text=true model.encoded_text_dim=12 model.encoded_music_dim=3 "
@@ -173,7 +189,7 @@ TEST_F(Genmo, OwnFeaturesInThePlainLayoutAreTrainedOnAndScored) {
   fs::copy("tests/genmo/files/inputs/BEAT2/english/wave16k/talk.wav", folder / "data/c.wav");
   const std::string train =
       kQuick +
-      "--steps 2 --data @/data model.encode_text=true model.encoded_text_dim=6 "
+      "--steps 2 --data @/data data.held_out=b model.encode_text=true model.encoded_text_dim=6 "
       "model.encoded_music_dim=3 model.audio_channels=2,2,2 model.in_attr=obs,f_imgseq,encoded_music,encoded_audio ";
   run(train + "model.imgseq_dim=5 --out @/run");
   // Such a layer starts at zero, and moves only if its condition was there.

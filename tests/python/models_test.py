@@ -36,7 +36,6 @@ class Models(Test, TrainerTest):
                 self.assert_same(got[name], want[name])
 
     def test_videogpt_samples_and_the_vqvae_decodes_them(self):
-        self.succeed(self.command(PRIOR, self.root / PRIOR.name, "--steps 1"))  # on the VQ-VAE's clips
         prior = models.VideoGPT(self.first_run(PRIOR), CPU)
         clips = prior.sample(3, temperature=0.7, seed=5)
         want = self.written_by(PRIOR, "sample", "clips.npy", "sample.count=3", "sample.temperature=0.7", "train.seed=5")
@@ -49,6 +48,13 @@ class Models(Test, TrainerTest):
         self.assertEqual(vqvae.decode(codes).shape, clips.shape)
         with self.refused("out of range"):
             vqvae.decode(codes + 1000)
+        with self.refused("was trained on clips of 4 frames"):
+            vqvae.encode(np.zeros((1, 3, 8, 8, 8), np.float32))
+        with self.refused("holds NaN"):
+            vqvae.encode(np.full((1, 3, 4, 8, 8), np.nan, np.float32))
+        for ignored in ({"video": clips}, {"label": [0, 0, 0]}):
+            with self.refused("would ignore"):
+                prior.sample(3, **ignored)
 
     def test_the_vqvae_reconstructs_as_its_command_does(self):
         clip = np.random.default_rng(0).integers(256, size=(4, 8, 8, 3), dtype=np.uint8)

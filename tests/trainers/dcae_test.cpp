@@ -105,7 +105,8 @@ TEST_F(DcaeRuns, FarsCheckpointGoesOnAsItDidInFar) {
   // By way of an export in the middle.
   run(concat(train, "--out @/half --steps 4 schedule.total_steps=6 --resume_from_checkpoint ", kFar / "checkpoint-3"));
   run("dcae export @/half --out @/exported");
-  expect_refused("dcae export @/half --out @/exported", "already there");
+  run("dcae export @/half --out @/exported");
+  expect_refused("dcae export @/half --out @/exported optimizer.lr=1", "already there");
   run(train + "--out @/rest --resume_from_checkpoint @/exported/checkpoint-4");
   expect_to_end_as_far_did("rest");
 }
@@ -122,8 +123,7 @@ TEST_F(DcaeRuns, OptionFilesAreReadAsPublished) {
   const std::string keys = run(edited_options("num_frames: 5, frame_interval: 1", "n_frames: 7, frame_skip: 3")).out;
   for (const char* line : {"n_frames = 7", "frame_interval = 3", "weight_decay = 0.01", "keep_every = 3"})
     EXPECT_THAT(keys, HasSubstr(line));
-  EXPECT_THAT(run(edited_options("print_freq", "print_frq")).errors,
-              HasSubstr("edited.yml line 39 has no effect. Did you mean logger.print_freq?"));
+  expect_refused(edited_options("print_freq", "print_frq"), "edited.yml line 39. Did you mean logger.print_freq?");
   expect_refused(edited_options("model.json }", "model_32x_config.json }"), "Did you mean model_32x_c32_config.json?");
   EXPECT_THAT(run(edited_options("batch_size_per_gpu: 1", "batch_size_per_gpu: '3'")).out,
               HasSubstr("batch_size = 3 "));
@@ -203,6 +203,8 @@ TEST_F(DcaeRuns, PretrainedFilesAreNamedBeforeTheFirstStep) {
   EXPECT_NE(run(eval)["lpips"], run(eval + "compat.lpips_metric_unit_range=true")["lpips"]);
   expect_refused(eval + "--metrics fvd test_data.n_frames=10", "i3d_torchscript.pt");
   EXPECT_THAT(run(eval + "--metrics fvd").errors, HasSubstr("fvd is left out"));
+  io::write_torch(folder / "alex.pth", io::read_weights(folder / "vgg.pth"));
+  expect_refused(eval, "has other weights than the alexnet");
   fs::remove(folder / "vgg.pth");
   fs::remove(folder / "alex.pth");
   run("dcae export @/run --out @/model.pth");

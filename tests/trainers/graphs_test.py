@@ -1,6 +1,7 @@
 """On a GPU, every trainer's step becomes one graph, which changes no bit and needs nothing of the host."""
 
 import json
+import re
 import unittest
 
 from recipes import BUILD, CHOSEN, DCAE, PRIOR, VPP, VQVAE, TrainerTest
@@ -65,6 +66,9 @@ class Changes(Simulated):
         for steps in (2, 4):
             command = self.command(VQVAE, resumed, f"{ON_GPU}{more} --steps {steps}")
             self.assertGreater(self.simulate(command, XDG_CACHE_HOME=str(cache))["cudnn_executions"], 0)
+            # The next machine has timed them otherwise.
+            (timed,) = cache.glob("kinema/routes/*.txt")
+            timed.write_text(re.sub(r"(?m)^\d+ ", "own ", timed.read_text()))
         self.assert_identical(resumed, unbroken)
 
     def test_the_sampler_replays_its_decoding_step(self):

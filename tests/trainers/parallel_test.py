@@ -19,10 +19,6 @@ def starts(run):
 
 
 class Parallel(TrainerTest):
-    def alone(self, recipe, parts=2):
-        """One process that does the work of that many ranks or accumulated parts."""
-        return self.train(recipe, TEN_STEPS + (f"train.accumulate={parts}" if recipe.has_per_rank_terms else ""))
-
     def assert_two_ranks_agree(self, more, launcher=(), recipes=CHOSEN, **environment):
         """The two-process test: the ranks end with the same bits, and close to one process."""
         for recipe in recipes:
@@ -30,7 +26,7 @@ class Parallel(TrainerTest):
                 run = self.new_run()
                 output = self.succeed([*launcher, *self.command(recipe, run, TEN_STEPS + more)], **environment)
                 self.assertIn("\nafter step 10, all 2 ranks hold the same bits\n", output)  # with no terminal codes
-                self.assert_close(recipe, run, self.alone(recipe))
+                self.assert_close(recipe, run, self.train(recipe, TEN_STEPS))
 
     def run_by_hand(self, commands, **job):
         """Each command is a rank, with a machine to itself as far as it knows. Returns each one's status and output."""
@@ -69,10 +65,9 @@ class Cpu(Parallel):
             if recipe.has_batch_statistics:
                 continue
             with self.subTest(recipe.name):
-                reference = self.alone(recipe, parts=4)
+                reference = self.train(recipe, TEN_STEPS)
                 self.assert_close(recipe, self.train(recipe, TEN_STEPS + "train.accumulate=2 --devices 2"), reference)
-                if not recipe.has_per_rank_terms:
-                    self.assert_close(recipe, self.train(recipe, TEN_STEPS + "train.accumulate=4"), reference)
+                self.assert_close(recipe, self.train(recipe, TEN_STEPS + "train.accumulate=4"), reference)
 
     def test_recomputation(self):
         self.assert_two_ranks_agree("train.accumulate=2 --devices 2 model.checkpoint=true", recipes=[PRIOR])
@@ -81,14 +76,10 @@ class Cpu(Parallel):
         for recipe in CHOSEN:
             with self.subTest(recipe.name):
                 run, more = self.new_run(), TEN_STEPS + "--resume eval.every=2 schedule.total_steps=10 "
-
-                def on(ranks, recipe=recipe):
-                    return f" --devices {ranks} train.accumulate={4 // ranks if recipe.has_per_rank_terms else 1}"
-
-                for leg in ("--steps 4" + on(2) + SHARDED, "--steps 6" + on(1), on(4) + SHARDED):
+                for leg in ("--steps 4 --devices 2" + SHARDED, "--steps 6", "--devices 4" + SHARDED):
                     self.succeed(self.command(recipe, run, more + leg))
                 self.assertEqual([start["ranks"] for start in starts(run)], [2, 1, 4])
-                self.assert_close(recipe, run, self.train(recipe, more + on(1)))
+                self.assert_close(recipe, run, self.train(recipe, more))
 
     def test_validation_counts_each_sample_once(self):
         # 16 test clips, in batches of 15 and 1 over three ranks. At a rate of 0, the weights are the same.
@@ -153,7 +144,7 @@ class TwoHosts(Parallel):
             first, second = self.run_by_hand(commands, MASTER_ADDR="10.99.0.1", MASTER_PORT="29500")
             self.assertEqual((first.returncode, second.returncode), (0, 0), first.stdout + second.stdout)
             self.assertIn("after step 10, all 2 ranks hold the same bits", first.stdout)
-            self.assert_close(recipe, run, self.alone(recipe))
+            self.assert_close(recipe, run, self.train(recipe, TEN_STEPS))
 
 
 if __name__ == "__main__":

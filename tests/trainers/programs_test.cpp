@@ -138,14 +138,19 @@ TEST_F(Programs, ThePriorKeepsItsVqvaeAndSamplesByItsSeed) {
   EXPECT_FALSE(text_of(folder / "a/samples.npy") == text_of(folder / "c/samples.npy"));
 }
 
-TEST_F(Programs, APriorWarnsOfAnotherVqvae) {
+TEST_F(Programs, APriorRefusesAnotherVqvae) {
   train_vqvae();
   run(kPrior + " --out @/prior --steps 1");
   fs::rename(folder / "vqvae", folder / "moved");
   run(kVqvae + " --out @/other --steps 1");
   const std::string eval = "videogpt eval @/prior --device cpu --vqvae_ckpt ";
-  EXPECT_THAT(run(eval + "@/moved").errors, ::testing::Not(HasSubstr("other codes")));
-  EXPECT_THAT(run(eval + "@/other").errors, HasSubstr("other codes"));
+  run(eval + "@/moved");
+  expect_refused(eval + "@/other", "has other weights than the vqvae");
+  run(eval + "@/other accept.weights=true");
+
+  run("videogpt export @/prior --out @/prior.pt");
+  run("vqvae export @/other --out @/vqvae-prior.pt");
+  expect_refused("videogpt sample @/prior.pt --out @/clips", "has other weights than the vqvae");
 }
 
 TEST_F(Programs, AnExportResumesLikeTheRunItCameFrom) {
@@ -212,11 +217,12 @@ TEST_F(Programs, AWrappedCheckpointLoadsAndACutOneWritesNothing) {
 }
 
 TEST_F(Programs, AStoredCheckpointOfEachFormatOpens) {
-  const trainers::Checkpoint checkpoint =
-      trainers::VqvaeRecipe().open_checkpoint("tests/trainers/files/format-1", trainers::Prefer::best);
-  EXPECT_EQ(checkpoint.step, 2);
-  EXPECT_THAT(run("vqvae train --from tests/trainers/files/format-1 --out @/run --steps 3 --device cpu").out,
-              HasSubstr("step 3/3"));
+  for (int64_t format = 1; format <= trainers::kCheckpointFormat; ++format) {
+    const std::string stored = concat("tests/trainers/files/format-", format);
+    EXPECT_EQ(trainers::VqvaeRecipe().open_checkpoint(stored, trainers::Prefer::best).step, 2);
+    EXPECT_THAT(run(concat("vqvae train --from ", stored, " --out @/", format, " --steps 3 --device cpu")).out,
+                HasSubstr("step 3/3"));
+  }
 }
 
 TEST_F(Programs, EvalGivesFvdFromALocalFile) {
@@ -271,9 +277,10 @@ TEST_F(Programs, DivergenceStopsTheRunWithFiniteWeights) {
 }
 
 TEST_F(Programs, DebugSwitchesLookInsideAStep) {
-  const Result result = run(kVqvae +
-                            " --out @/run --steps 2 --lr 1e30 sample.every=0 train.log_every=1 debug.check_finite=true "
-                            "debug.gradient_norms=true debug.activations=encoder.conv_last*,*to_kv");
+  const Result result =
+      attempt(kVqvae +
+              " --out @/run --steps 2 --lr 1e30 sample.every=0 train.log_every=1 debug.check_finite=true "
+              "debug.gradient_norms=true debug.activations=encoder.conv_last*,*to_kv");
   EXPECT_THAT(result.out,
               HasSubstr("step 2: the first value that is not finite is the output of conv in encoder.ds_convs.1.conv"));
   const Result first{0, text_of(folder / "run/metrics.jsonl")};

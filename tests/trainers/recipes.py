@@ -3,11 +3,13 @@
 import json
 import math
 import os
+import random
 import shutil
 import struct
 import subprocess
 import tempfile
 import unittest
+import zlib
 from array import array
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,8 +27,6 @@ class Recipe:
     has_batch_statistics: bool
     # A bias that cancels has a gradient of rounding noise, which Adam amplifies. Running means absorb it.
     noise: tuple[str, ...] = ()
-    # A loss term is normalised within each rank's shard, so ranks match one process only if it takes the same shards.
-    has_per_rank_terms: bool = False
     # For the run that is killed. It should pass the end of an epoch, where the order is drawn again.
     long_run: str = "--steps 240 --precision bf16"
     # For the test that fails each write in turn, whose cost grows with the square of the number of tensors.
@@ -63,9 +63,8 @@ DCAE = Recipe(
 EGOALLO = Recipe(
     "egoallo",
     "model.d_latent=8 model.d_feedforward=8 model.include_hands=true model.dropout_p=0.1 loss.cond_dropout_prob=0.2 "
-    "data.subseq_len=20 data.slice_strategy=random_variable_len",
+    "data.subseq_len=20 data.slice_strategy=random_variable_len eval.subseq_len=20",
     has_batch_statistics=False,
-    has_per_rank_terms=True,
     long_run="--steps 120 --precision bf16",
     fewer_tensors="model.include_hands=false model.encoder_layers=0 model.decoder_layers=0",
 )
@@ -88,6 +87,8 @@ GENMO = Recipe(
     long_run="--steps 60 --precision bf16",
 )
 RECIPES = (VQVAE, PRIOR, DCAE, EGOALLO, VPP, GENMO)
+ON_VIDEO = (VQVAE, PRIOR, DCAE)
+ON_FILES = (*ON_VIDEO, EGOALLO, GENMO)  # whose data is any folder of files
 CHOSEN = [recipe for recipe in RECIPES if recipe.name == os.environ.get("KINEMA_RECIPE", recipe.name)]
 assert CHOSEN, "every trainer needs a row in RECIPES"
 
@@ -102,6 +103,36 @@ def read_tensors(path: Path) -> dict[str, list[float]]:
     return {name: list(array(codes[t["dtype"]], body[slice(*t["data_offsets"])])) for name, t in header.items()}
 
 
+def edit_tensors(path: Path, edit) -> None:
+    """`edit(name, values)` may change the values of each f32 tensor in place. A checkpoint stays sound."""
+    raw = bytearray(path.read_bytes())
+    before = f"{zlib.crc32(raw):08x}"
+    (size,) = struct.unpack_from("<Q", raw)
+    for name, entry in json.loads(raw[8 : 8 + size]).items():
+        if entry.get("dtype") == "F32":
+            edit(name, memoryview(raw)[8 + size :][slice(*entry["data_offsets"])].cast("f"))
+    path.write_bytes(raw)
+    if (path.parent / "state.toml").exists():
+        edit_state(path.parent, lambda text: text.replace(before, f"{zlib.crc32(raw):08x}"))
+
+
+def edit_state(checkpoint: Path, edit) -> None:
+    state = checkpoint / "state.toml"
+    text = edit(state.read_text().rpartition("# crc32 ")[0])
+    state.write_text(f"{text}# crc32 {zlib.crc32(text.encode()):08x}\n")
+
+
+def write_video(path: Path, frames: int = 12) -> None:
+    """Of noise that follows from its name, as a .npy file."""
+    header = str({"descr": "|u1", "fortran_order": False, "shape": (frames, 8, 8, 3)}).ljust(117) + "\n"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(b"\x93NUMPY\1\0\x76\0" + header.encode() + random.Random(path.name).randbytes(frames * 192))
+
+
+def contents(folder: Path) -> dict[Path, bytes]:
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def checkpoints(run: Path) -> list[Path]:
     return sorted(run.glob("checkpoints/step-*"), key=lambda path: int(path.name.removeprefix("step-")))
 
@@ -109,6 +140,20 @@ def checkpoints(run: Path) -> list[Path]:
 def logged(run: Path) -> list[dict[str, float]]:
     rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     return [{key: value for key, value in row.items() if key not in MACHINE_FIGURES} for row in rows]
+
+
+def for_each(*recipes: Recipe):
+    """Makes a test of one recipe a test of these or, without any, of all."""
+
+    def decorate(test):
+        def run(self):
+            for recipe in recipes or RECIPES:
+                with self.subTest(recipe.name):
+                    test(self, recipe)
+
+        return run
+
+    return decorate
 
 
 class TrainerTest(unittest.TestCase):
@@ -125,7 +170,9 @@ class TrainerTest(unittest.TestCase):
         run = cls.root / recipe.name
         if not run.exists():
             run.mkdir()
-            command = cls.command(recipe, run, f"--steps {30 if recipe is VQVAE else 1} data.path=")
+            command = cls.command(
+                recipe, run, f"--steps {30 if recipe is VQVAE else 1} " + "data.path=" * (recipe is not PRIOR)
+            )
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=TIME_LIMIT)
         return run
 
@@ -138,6 +185,41 @@ class TrainerTest(unittest.TestCase):
             f"train.log_every=2 sample.every=0 eval.max_batches=2 {recipe.settings.format(**runs)} {more}"
         )
         return [str(BUILD / "bin" / f"kinema-{recipe.name}"), *words.split()]
+
+    @classmethod
+    def other_command(cls, recipe: Recipe, words: str) -> list[str]:
+        """Any but `train`."""
+        return [str(BUILD / "bin" / f"kinema-{recipe.name}"), *words.split(), "machine.device=cpu", "machine.threads=1"]
+
+    @classmethod
+    def write_item(cls, recipe: Recipe, stem: Path) -> Path:
+        """One file of the recipe's data, which follows from its name: a video, or motion that EgoAllo makes up."""
+        if recipe in ON_VIDEO:
+            write_video(path := stem.with_name(stem.name + ".npy"))
+            return path
+        made = cls.root / "motion" / f"{zlib.crc32(stem.name.encode())}.bvh"
+        if not made.exists():
+            words = f"sample {cls.first_run(EGOALLO)} --traj-length 40 --guidance-mode off --out {made} "
+            words += f"--clip walk_{int(made.stem) % 24} --seed {made.stem}"
+            subprocess.run(cls.other_command(EGOALLO, words), check=True, capture_output=True, timeout=TIME_LIMIT)
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        return Path(shutil.copy(made, f"{stem}.bvh"))
+
+    def new_data(self, recipe: Recipe, stems: str = "a b e") -> Path:
+        """Of these three, b is held out. Of all the letters, d would be."""
+        folder = self.new_run().with_name("data")
+        for stem in stems.split():
+            self.write_item(recipe, folder / stem)
+        return folder
+
+    def refuse(self, command: list[str], message: str, status: int = 2) -> None:
+        result = self.attempt(command)
+        self.assertEqual(result.returncode, status, f"{' '.join(command)}\n{result.stdout}")
+        self.assertIn(message, result.stdout)
+
+    def scores(self, recipe: Recipe, words: str) -> dict[str, float]:
+        output = self.succeed(self.other_command(recipe, f"eval --json {words}"))
+        return json.loads(next(line for line in output.splitlines() if line.startswith("{")))
 
     def new_run(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.root)) / "run"

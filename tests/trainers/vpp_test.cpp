@@ -4,6 +4,7 @@
 #include "engine/io/npy.h"
 #include "engine/io/safetensors.h"
 #include "engine/io/torch_file.h"
+#include "engine/io/weights.h"
 #include "engine/ops/ops.h"
 #include "models/vpp/blocks.h"
 #include "tests/support/expect.h"
@@ -93,6 +94,33 @@ TEST_F(Vpp, TheAuthorsFlagsTrainFromDownloadedFolders) {
   EXPECT_TRUE(weights("run") == weights("uncached"));
 }
 
+TEST_F(Vpp, ARunIsTiedToItsFrozenNetworks) {
+  const std::string train = prepare() + "--out @/run --resume ";
+  run(train + "--steps 1");
+  for (const char* name : {"svd/unet/diffusion_pytorch_model.safetensors", "svd/vae/diffusion_pytorch_model.bin",
+                           "clip/model.safetensors"}) {
+    fs::rename(folder / name, folder / "kept");
+    const StateDict kept = io::read_weights(folder / "kept");
+    StateDict changed = kept;
+    changed.set(kept.begin()->first, kept.begin()->second + 1);
+    io::write_safetensors(folder / name, changed);
+    for (const std::string& command : {train, std::string("vpp eval @/run"), std::string("vpp sample @/run")})
+      expect_refused(command, "has other weights than");
+    run("vpp eval @/run accept.weights=true");
+    io::write_torch(folder / name, kept);
+    run("vpp eval @/run");  // the file's format is no part of it
+  }
+}
+
+TEST_F(Vpp, AnInstructionIsOneCellOfText) {
+  run(prepare() + "--out @/run --steps 1");
+  io::write_npy_object(folder / "calvin/validation/auto_lang_ann.npy",
+                       Object::dict({{"language", Object::dict({{"ann", Object::list({"=push\tit\nnow"})}})},
+                                     {"info", Object::dict({{"indx", Object::list({Object::tuple({0, 5})})}})}}));
+  run("vpp sample @/run -n 1");
+  EXPECT_EQ(text_of(folder / "run/samples/instructions.tsv"), "frame\tinstruction\n0\t'=push\\tit\\nnow\n");
+}
+
 TEST_F(Vpp, APolicyFollowsEachPlanAndSurvivesExport) {
   run(prepare() + "--out @/run sampling.multistep=2");
   EXPECT_THAT(run("vpp export @/run --out @/policy.pt").errors, HasSubstr("model.n_heads is 2, but the authors"));
@@ -142,8 +170,7 @@ TEST_F(Vpp, TheAuthorsYamlConfiguresARun) {
   for (const char* line : {"batch_size = 5 ", "pad = 3 ", "latent_dim = 48 ", "lr_schedule = \"constant\""})
     EXPECT_THAT(keys, HasSubstr(line));
   write("typo.yaml", "model:\n  latent_dim: 48\n  Former_dpeth: 2\n");
-  EXPECT_THAT(run("vpp describe @/typo.yaml --keys").errors,
-              HasSubstr("typo.yaml line 3) has no effect. Did you mean model.Former_depth?"));
+  expect_refused("vpp describe @/typo.yaml --keys", "typo.yaml line 3). Did you mean model.Former_depth?");
 }
 
 TEST_F(Vpp, MistakesAreNamedBeforeTheFirstStep) {

@@ -1,9 +1,9 @@
 #include "trainers/core/checkpoint.h"
 
-#include <zlib.h>
-
 #include <charconv>
 
+#include "data/holdout.h"
+#include "engine/io/checksum.h"
 #include "engine/io/file.h"
 #include "engine/io/safetensors.h"
 
@@ -14,15 +14,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kStepPrefix = "step-", kSeal = "# crc32 ";
 constexpr const char *kStateFile = "state.toml", *kConfigFile = "config.toml";
-
-std::string checksum(std::string_view bytes) {
-  std::string hex(9, '\0');
-  hex.resize(std::snprintf(hex.data(), hex.size(), "%08lx",
-                           crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size())));
-  return hex;
-}
-
-std::string checksum_of(const fs::path& file) { return checksum(io::MappedFile(file).bytes()); }
+constexpr std::pair<const char*, std::string Checkpoint::*> kTables[] = {{"split.tsv", &Checkpoint::split},
+                                                                         {"routes.tsv", &Checkpoint::routes}};
 
 /// The contents of state.toml, whose last line is the checksum of the others.
 struct State {
@@ -30,7 +23,8 @@ struct State {
   std::string recipe;
   int64_t step = 0, best_step = 0;
   double best_loss = 0;
-  bool owes_validation = false;
+  std::vector<double> best_basis;
+  bool owes_validation = false, failed_validation = false;
   std::vector<std::string> files, checksums;
   Settings settings;
 
@@ -39,8 +33,10 @@ struct State {
     settings.add("checkpoint.recipe", recipe, "what was trained");
     settings.add("checkpoint.step", step, "updates made").at_least(0);
     settings.add("checkpoint.owes_validation", owes_validation, "this step's validation is still to be made");
+    settings.add("checkpoint.failed_validation", failed_validation, "the latest held-out loss was not finite");
     settings.add("best.step", best_step, "where the held-out loss was lowest; 0 if it was never measured").at_least(0);
     settings.add("best.loss", best_loss, "that loss");
+    settings.add("best.basis", best_basis, "a fingerprint of the data and the figure that it was measured on");
     settings.add("files.names", files, "the rest of this folder");
     settings.add("files.crc32", checksums, "of each");
   }
@@ -61,7 +57,7 @@ struct State {
                                " is damaged: its files and checksums do not pair up");
   }
 
-  static std::string sealed(const std::string& body) { return concat(body, kSeal, checksum(body), "\n"); }
+  static std::string sealed(const std::string& body) { return concat(body, kSeal, io::checksum(body), "\n"); }
 };
 
 fs::path step_folder(const fs::path& folder, int64_t step) { return folder / concat(kStepPrefix, step); }
@@ -81,18 +77,39 @@ std::vector<int64_t> saved_steps(const fs::path& folder) {
   return steps;
 }
 
-/// The links are a convenience: nothing reads them, so a file system without links loses nothing.
+void set_aside(const fs::path& folder, std::string_view prefix) {
+  fs::path aside = folder.parent_path() / concat(prefix, folder.filename());
+  while (fs::exists(aside)) aside += "~";
+  fs::rename(folder, aside);
+}
+
+/// A copy that follows links leaves a folder in a link's place. It goes if it repeats a checkpoint, and otherwise
+/// aside.
+void clear_the_way(const fs::path& link) {
+  if (fs::is_symlink(link) || !fs::is_directory(link)) return;
+  for (const int64_t step : saved_steps(link.parent_path())) {
+    const auto repeats = [&](const fs::path& file) {
+      return io::have_same_bytes(file, step_folder(link.parent_path(), step) / file.filename());
+    };
+    if (std::all_of(fs::directory_iterator(link), {}, repeats)) return void(fs::remove_all(link));
+  }
+  set_aside(link, "copied-");
+}
+
+/// The links are a convenience, so a file system without them loses nothing. One without a target is removed.
 void point_link(const fs::path& link, const fs::path& target) {
+  clear_the_way(link);
   const fs::path fresh = link.parent_path() / concat(".", link.filename());
   std::error_code ignored;
   fs::remove(fresh, ignored);
+  if (!fs::exists(target)) return void(fs::remove(link, ignored));
   fs::create_directory_symlink(target.filename(), fresh, ignored);
   fs::rename(fresh, link, ignored);
 }
 
 void point_links(const fs::path& folder, const Checkpoint& newest) {
   point_link(folder / "last", step_folder(folder, newest.step));
-  if (const fs::path best = step_folder(folder, newest.best_step); fs::exists(best)) point_link(folder / "best", best);
+  point_link(folder / "best", step_folder(folder, newest.best_step));
 }
 
 void prune(const fs::path& folder, CheckpointWriter::Retention retention, int64_t best_step) {
@@ -111,7 +128,9 @@ void write_state(const fs::path& folder, const Checkpoint& checkpoint, State& st
   state.step = checkpoint.step;
   state.best_step = checkpoint.best_step;
   state.best_loss = checkpoint.best_loss.value_or(0);
+  state.best_basis = checkpoint.best_basis;
   state.owes_validation = checkpoint.owes_validation;
+  state.failed_validation = checkpoint.failed_validation;
   io::write_file_atomically(folder / kStateFile, State::sealed(state.settings.to_toml()));
 }
 
@@ -124,7 +143,11 @@ void write_new(const fs::path& whole, const Checkpoint& checkpoint, const std::s
     for (const auto& [name, tensors] : checkpoint.parts) {
       io::write_safetensors(partial / state.files.emplace_back(name + ".safetensors"), tensors, {{"format", "pt"}});
     }
-    for (const std::string& name : state.files) state.checksums.push_back(checksum_of(partial / name));
+    for (const auto& [name, table] : kTables) {
+      if (!(checkpoint.*table).empty())
+        io::write_file_atomically(partial / state.files.emplace_back(name), checkpoint.*table);
+    }
+    for (const std::string& name : state.files) state.checksums.push_back(io::checksum_of_file(partial / name));
     write_state(partial, checkpoint, state);
     fs::rename(partial, whole);
   } catch (const std::exception&) {
@@ -148,7 +171,25 @@ void amend(const fs::path& whole, const Checkpoint& checkpoint) {
   if (!checkpoint.owes_validation) fs::remove(whole / "log.safetensors", harmless);
 }
 
+/// Format 1 stored no names, only the settings from which its split was worked out at each start.
+std::string format_1_split(const Assignments& settings) {
+  const Assignment *path = find_assignment(settings, "data.path"),
+                   *held_out = find_assignment(settings, "data.held_out");
+  data::Names patterns;
+  if (held_out != nullptr && held_out->value.is_sequence()) {
+    for (const io::Object& pattern : held_out->value.elements()) patterns.push_back(pattern.as_string());
+  }
+  return data::Holdout::format_1_record(path != nullptr ? path->value.as_string() : "", patterns);
+}
+
 }  // namespace
+
+StateDict Checkpoint::weights() const {
+  const Assignment* uses_average = find_assignment(settings, "ema.use");
+  StateDict chosen = part("model");
+  if (uses_average == nullptr || uses_average->value != io::Object(false)) chosen.merge(averages());
+  return chosen;
+}
 
 const StateDict& Checkpoint::part(const std::string& name) const {
   require(parts.contains(name), source, " has no part '", name, "'");
@@ -191,15 +232,25 @@ Checkpoint load_checkpoint(const fs::path& folder) {
   for (size_t i = 0; i < state.files.size(); ++i) {
     const fs::path file = folder / state.files[i];
     require<DamagedCheckpoint>(fs::is_regular_file(file), folder, " is damaged: ", state.files[i], " is missing");
-    require<DamagedCheckpoint>(checksum_of(file) == state.checksums[i], folder, " is damaged: ", state.files[i],
-                               " does not match its checksum");
+    require<DamagedCheckpoint>(io::checksum_of_file(file) == state.checksums[i], folder,
+                               " is damaged: ", state.files[i], " does not match its checksum");
   }
-  Checkpoint checkpoint{folder, state.recipe,         read_toml(folder / kConfigFile), state.step, {}, state.best_step,
-                        {},     state.owes_validation};
+  Checkpoint checkpoint{.source = folder,
+                        .recipe = state.recipe,
+                        .settings = read_toml(folder / kConfigFile),
+                        .step = state.step,
+                        .best_step = state.best_step,
+                        .owes_validation = state.owes_validation,
+                        .failed_validation = state.failed_validation,
+                        .best_basis = state.best_basis};
   if (state.best_step > 0) checkpoint.best_loss = state.best_loss;
   for (const fs::path name : state.files) {
     if (name.extension() == ".safetensors") checkpoint.parts[name.stem()] = io::read_safetensors(folder / name).tensors;
+    for (const auto& [file, table] : kTables) {
+      if (name == file) checkpoint.*table = io::MappedFile(folder / name).bytes();
+    }
   }
+  if (state.format == 1) checkpoint.split = format_1_split(checkpoint.settings);
   return checkpoint;
 }
 
@@ -230,13 +281,23 @@ std::vector<fs::path> locate_checkpoints(const fs::path& path, Prefer prefer) {
   return found;
 }
 
+void require_outside_checkpoints(const fs::path& path) {
+  for (fs::path above = fs::weakly_canonical(fs::absolute(path)); above.has_relative_path();
+       above = above.parent_path()) {
+    const bool has_the_name = above.parent_path().filename() == "checkpoints" &&
+                              above.filename().native().starts_with(kStepPrefix) && !above.has_extension();
+    std::error_code unreadable;
+    require(!has_the_name &&
+                !(fs::exists(above / kStateFile, unreadable) && fs::exists(above / "model.safetensors", unreadable)),
+            "cannot write ", path, ": ", above, " is a checkpoint. Write elsewhere");
+  }
+}
+
 void rewind_to(const Checkpoint& checkpoint) {
   const fs::path folder = checkpoint.source.parent_path();
   for (int64_t later : saved_steps(folder)) {
     if (later <= checkpoint.step) break;
-    fs::path aside = folder / concat("damaged-", kStepPrefix, later);
-    while (fs::exists(aside)) aside += "~";
-    fs::rename(step_folder(folder, later), aside);
+    set_aside(step_folder(folder, later), "damaged-");
   }
   if (fs::is_directory(checkpoint.source)) point_links(folder, checkpoint);
 }

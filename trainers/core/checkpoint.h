@@ -8,7 +8,7 @@
 
 namespace kinema::trainers {
 
-inline constexpr int64_t kCheckpointFormat = 1;
+inline constexpr int64_t kCheckpointFormat = 2;
 
 /// All that a run needs to go on, whether it came from our folder or from the authors' file.
 struct Checkpoint {
@@ -22,11 +22,17 @@ struct Checkpoint {
   std::map<std::string, StateDict> parts;
   /// The validation of this step was not finished, so a resumed run begins with it.
   bool owes_validation = false;
+  bool failed_validation = false;  ///< the latest held-out loss was not finite
+  std::vector<double> best_basis;  ///< a fingerprint of what `best_loss` was measured on
+  std::string split;               ///< data::Holdout's record
+  std::string routes;              ///< the kernels that were chosen by timing
 
   /// An error if it is not there.
   const StateDict& part(const std::string& name) const;
   /// The moving averages of the model's parameters, if any were kept.
   StateDict averages() const { return parts.contains("ema") ? part("ema") : StateDict(); }
+  /// The model as it is meant to be used: with its averages, unless the checkpoint's ema.use is false.
+  StateDict weights() const;
 };
 
 /// Writes a run's checkpoints on a thread of its own. Each is written under another name, synced and renamed, so it is
@@ -70,6 +76,9 @@ enum class Prefer { best, last };
 /// What a user's argument can mean, likeliest first: a checkpoint of ours or a file of the authors', or those in a run
 /// folder or its `checkpoints`, from the preferred one on to ever older ones.
 std::vector<std::filesystem::path> locate_checkpoints(const std::filesystem::path& path, Prefer prefer);
+
+/// An error if `path`, with its links followed, is a checkpoint's folder or lies in one.
+void require_outside_checkpoints(const std::filesystem::path& path);
 
 /// Makes `checkpoint` the newest of its run. Later ones, which were damaged, are renamed to damaged-step-N so that
 /// their steps can be saved again; nothing is deleted.

@@ -4,14 +4,17 @@
 
 #include <chrono>
 
-#include "data/video_dataset.h"
+#include "data/tsv.h"
+#include "data/video.h"
 #include "engine/core/launch.h"
 #include "engine/core/policy.h"
 #include "engine/core/random.h"
+#include "engine/ops/finite.h"
 #include "kernels/gemm/library.h"
 #include "trainers/core/evaluate.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
+#include "trainers/core/output_names.h"
 #include "trainers/core/profile.h"
 #include "trainers/core/provenance.h"
 #include "trainers/core/restored.h"
@@ -26,6 +29,37 @@ namespace fs = std::filesystem;
 data::Split split_for(const Invocation& invocation) {
   const auto given = [&](const char* key) { return find_assignment(invocation.settings, key) != nullptr; };
   return given("data.path") && !given("data.held_out") ? data::Split::all : data::Split::test;
+}
+
+/// On the data that the run was trained on, whatever the invocation scores.
+void fit_baselines(Recipe& recipe, const Invocation& invocation,
+                   const std::function<std::unique_ptr<Recipe>()>& make_twin) {
+  Invocation as_trained = invocation;
+  const bool has_other_data =
+      std::erase_if(as_trained.settings, [](const Assignment& a) { return a.key.starts_with("data."); }) > 0;
+  std::unique_ptr<Recipe> twin;
+  std::optional<Restored> restored;
+  try {
+    recipe.fit_baselines([&]() -> Recipe& {
+      if (has_other_data && !twin) restored.emplace(*(twin = make_twin()), as_trained);
+      return twin ? *twin : recipe;
+    });
+  } catch (const InputError& error) {
+    note(concat("warning: the baselines are left out, since they need the run's training data: ", error.what()));
+  }
+}
+
+/// Says so if the figures flatter the model.
+void note_bias(const Recipe& recipe, const Checkpoint& checkpoint, data::Split split) {
+  if (split == data::Split::all) {
+    const Assignment* trained_on = find_assignment(checkpoint.settings, "data.path");
+    if (std::error_code absent;
+        trained_on != nullptr &&
+        fs::equivalent(trained_on->value.as_string(), recipe.settings.value("data.path").as_string(), absent))
+      note("--data is what this run was trained on. Leave it out to score only what the run held out");
+  } else if (checkpoint.best_loss && checkpoint.best_step == checkpoint.step && !recipe.holdout.has_validation()) {
+    note("the data has one held-out split, so the items that are scored also chose this checkpoint");
+  }
 }
 
 template <class Work>
@@ -83,19 +117,23 @@ void profile_step(Stepper& stepper, const StateDict& batch, Device device, const
 
 }  // namespace
 
-void run_eval(Recipe& recipe, const Invocation& invocation) {
+void run_eval(Recipe& recipe, const Invocation& invocation, const std::function<std::unique_ptr<Recipe>()>& make_twin) {
   const Restored restored(recipe, invocation, Restored::kLive);
   const data::Split split = split_for(invocation);
   const auto dataset = recipe.dataset(split);
   note("scoring " + dataset->describe());
+  note_bias(recipe, restored.checkpoint(), split);
+  require_finite(restored.checkpoint().averages(), restored.checkpoint().source);
+  fit_baselines(recipe, invocation, make_twin);
   const bool limited = find_assignment(invocation.settings, "eval.max_batches") != nullptr;
   const Metrics metrics = *measure_live_and_averaged(recipe, restored.checkpoint().averages(), [&] {
     auto figures = evaluate(recipe, dataset, restored.precision(), limited ? recipe.loop.eval_batches : 0);
-    add_scores(recipe, split, restored.precision(), *figures);
+    if (has_finite_loss(recipe, *figures)) add_scores(recipe, split, restored.precision(), *figures);
     return figures;
   });
-  if (invocation.json) return fmt::print("{}\n", to_json(metrics));
-  for (const auto& [name, value] : metrics) fmt::print("{} {:.6g}\n", name, value);
+  if (invocation.json) fmt::print("{}\n", to_json(metrics));
+  for (const auto& [name, value] : invocation.json ? Metrics() : metrics) fmt::print("{} {:.6g}\n", name, value);
+  require<NotFinite>(has_finite_loss(recipe, metrics), "the loss of ", restored.checkpoint().source, " is not finite");
 }
 
 void run_sample(Recipe& recipe, const Invocation& invocation) {
@@ -108,12 +146,14 @@ void run_sample(Recipe& recipe, const Invocation& invocation) {
 }
 
 void run_export(Recipe& recipe, const Invocation& invocation) {
-  require(recipe.exports_a_folder() || !fs::is_directory(invocation.out), "--out must name a file, and ",
-          invocation.out, " is a folder");
+  const bool is_bare = data::extension_of(invocation.out) == ".safetensors";
+  FileTypes types = kTorchTypes;
+  types.emplace_back(".safetensors");
+  if (is_bare || !recipe.exports_a_folder()) require_file_name(invocation.out, types);
   Invocation on_cpu = invocation;
   on_cpu.settings.insert(on_cpu.settings.begin(), {"machine.device", "cpu", "export"});
   const Restored restored(recipe, on_cpu);
-  if (invocation.out.extension() == ".safetensors") {
+  if (is_bare) {
     recipe.export_safetensors(invocation.out);
   } else {
     recipe.export_checkpoint(restored.checkpoint(), invocation.out);
@@ -145,6 +185,8 @@ void run_bench(Recipe& recipe, const Invocation& invocation, int64_t steps) {
   const Job job(recipe.loop);
   const Device device = job.device;
   const int ranks = dist::current_group().size();
+  const fs::path trace = concat("kinema-", recipe.name, "-trace.json");
+  if (recipe.loop.profile) io::expect_output(trace);
   recipe.build({.device = device, .synthetic = true});
   const int64_t weight_bytes = memory_stats(device).live_bytes;
   Stepper stepper(recipe);
@@ -156,7 +198,7 @@ void run_bench(Recipe& recipe, const Invocation& invocation, int64_t steps) {
   if (steps > 0 && device != Device::cpu()) stepper.step(batch);  // which records the graph
   const double seconds = steps > 0 ? median_seconds(device, steps, [&] { stepper.step(batch); }) : first;
   const auto peak = static_cast<double>(memory_stats(device).peak_bytes);
-  if (recipe.loop.profile) profile_step(stepper, batch, device, concat("kinema-", recipe.name, "-trace.json"));
+  if (recipe.loop.profile) profile_step(stepper, batch, device, trace);
 
   if (!is_first_rank()) return;
 
@@ -180,8 +222,8 @@ void run_bench(Recipe& recipe, const Invocation& invocation, int64_t steps) {
         fmt::format(", {:.0f}% of the GEMM rate ({:.0f} GFLOP/s)", 100 * flops / seconds / ceiling, ceiling / 1e9);
   }
   if (invocation.json) return fmt::print("{}\n", to_json(figures));
-  fmt::print("{} at batch {} in {} on {} x {}, deterministic, median of {} steps\n", recipe.name,
-             recipe.loop.batch_size, to_string(stepper.precision()), ranks, device_name(device),
+  fmt::print("{} at batch {} in {} on {} x {}, {}median of {} steps\n", recipe.name, recipe.loop.batch_size,
+             to_string(stepper.precision()), ranks, device_name(device), recipe.loop.fast ? "" : "deterministic, ",
              std::max<int64_t>(steps, 1));
   fmt::print("{:.4g} s a step, {:.1f} GFLOP/s{}, peak memory {}\n", seconds, flops / seconds / 1e9, against_ceiling,
              format_bytes(peak));
@@ -212,7 +254,7 @@ void run_bench_sampler(Recipe& recipe, const Invocation& invocation, int64_t ste
 
 std::string weights_tsv(const std::vector<nn::Weight>& weights) {
   std::string text;
-  for (const auto& [name, tensor, role] : weights) text += concat(name, '\t', tensor.shape(), '\t', role, '\n');
+  for (const auto& [name, tensor, role] : weights) text += data::tsv_row({name, concat(tensor.shape()), concat(role)});
   return text;
 }
 

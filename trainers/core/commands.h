@@ -6,7 +6,8 @@
 
 namespace kinema::trainers {
 
-void run_eval(Recipe& recipe, const Invocation& invocation);
+/// `make_twin` gives another recipe of the same kind.
+void run_eval(Recipe& recipe, const Invocation& invocation, const std::function<std::unique_ptr<Recipe>()>& make_twin);
 void run_sample(Recipe& recipe, const Invocation& invocation);
 void run_export(Recipe& recipe, const Invocation& invocation);
 /// These time `steps` repeats after a first that warms up or, if there are none, that first.

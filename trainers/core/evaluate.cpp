@@ -13,18 +13,19 @@ namespace {
 
 /// The sum of the weights, beside the weighted sums.
 const std::string kWeight = "(weight)";
+constexpr std::string_view kMean = "mean/";
 
 }  // namespace
 
 void Meter::add(const StateDict& results, double weight) {
   const Tensor skipped = results.find("skipped");
   const auto accumulate = [&](const std::string& name, const Tensor& value) {
-    if (!sums.contains(name)) sums.set(name, zeros({}, DType::f64, value.device()));
+    if (!sums.contains(name)) sums.set(name, zeros(value.shape(), DType::f64, value.device()));
     if (weight > 0)
       sums.at(name).add_((skipped.defined() && name != "skipped" ? where(skipped, 0, value) : value) * weight);
   };
   for (const auto& [name, value] : results) {
-    if (value.rank() == 0) accumulate(name, value);
+    if (value.rank() == 0 || name.starts_with(kMean)) accumulate(name, value);
   }
   accumulate(kWeight, ones({}, DType::f64, results.at("loss").device()));
 }
@@ -35,13 +36,31 @@ void Meter::pool() {
   dist::current_group().finish();
 }
 
+StateDict Meter::tensor_means() const {
+  StateDict means;
+  for (const auto& [name, sum] : sums.under(kMean)) means.set(name, sum / sums.at(kWeight));
+  return means;
+}
+
 Metrics Meter::take() {
   Metrics means;
   for (const auto& [name, sum] : sums) {
-    if (name != kWeight) means.emplace_back(name, sum.item() / (name == "skipped" ? 1 : sums.at(kWeight).item()));
+    if (name != kWeight && !name.starts_with(kMean))
+      means.emplace_back(name, sum.item() / (name == "skipped" ? 1 : sums.at(kWeight).item()));
   }
   sums = {};
   return means;
+}
+
+StateDict whole_batch_counts(const Recipe& recipe, const StateDict& batch, int64_t real) {
+  dist::Communicator& group = dist::current_group();
+  if (recipe.loop.accumulate * group.size() == 1) return {};
+  StateDict whole;
+  for (const auto& [name, own] : recipe.counts_of(batch.rows(0, std::max<int64_t>(real, 1)))) {
+    whole.set("whole/" + name, own.to(DType::f32) * (real > 0 ? 1 : 0));
+    group.run(dist::Collective::all_reduce, whole.at("whole/" + name), "the batch's counts");
+  }
+  return whole;
 }
 
 std::optional<Metrics> evaluate(const Recipe& recipe, const std::shared_ptr<const data::Dataset>& dataset,
@@ -63,17 +82,33 @@ std::optional<Metrics> evaluate(const Recipe& recipe, const std::shared_ptr<cons
       const StateDict tensors = recipe.to_device(batch.tensors);
       // A rank that holds only padding still runs one sample, with no weight, to learn the results' names.
       const int64_t count = batch.size() - batch.repeats;
+      const StateDict whole = whole_batch_counts(recipe, tensors, count);
       for (int64_t start = 0; start < std::max<int64_t>(count, 1); start += most_at_once) {
         const int64_t size = std::min(most_at_once, count - start);
         // Draws follow the sample's place in the epoch, so they are the same at each validation and on any ranks.
         const RandomScope draws({random_state().clock, done * recipe.loop.batch_size + batch.first_position + start});
-        meter.add(recipe.forward(tensors.rows(start, std::max<int64_t>(size, 1))), static_cast<double>(size));
+        StateDict part = tensors.rows(start, std::max<int64_t>(size, 1));
+        part.merge(whole);
+        meter.add(recipe.forward(part), static_cast<double>(size));
       }
     }
   });
   if (stopped) return std::nullopt;
   meter.pool();
-  return meter.take();
+  const Metrics of_the_set = recipe.figures_of(meter.tensor_means());
+  Metrics metrics = meter.take();
+  for (const auto& figure : of_the_set) {
+    const auto namesake = std::ranges::find(metrics, figure.first, &Metrics::value_type::first);
+    (namesake != metrics.end() ? *namesake : metrics.emplace_back()) = figure;
+  }
+  return metrics;
+}
+
+bool has_finite_loss(const Recipe& recipe, const Metrics& metrics) {
+  return std::ranges::all_of(metrics, [&](const auto& figure) {
+    const std::string name = figure.first.substr(figure.first.starts_with("ema/") ? 4 : 0);
+    return std::isfinite(figure.second) || (name != "loss" && name != recipe.ranked_by());
+  });
 }
 
 void add_scores(Recipe& recipe, data::Split split, Precision precision, Metrics& metrics) {
@@ -84,18 +119,20 @@ void add_scores(Recipe& recipe, data::Split split, Precision precision, Metrics&
 
 void with_weights(const Recipe& recipe, const StateDict& values, const std::function<void()>& work) {
   if (values.empty()) return work();
+  const StateDict live = recipe.model().state_dict();
+  const auto put = [&](const StateDict& tensors) {
+    for (const auto& [name, tensor] : tensors) live.at(name).copy_(tensor);
+  };
   StateDict own;
-  for (const auto& [name, tensor] : recipe.model().state_dict()) own.set(name, tensor.clone());
-  StateDict swapped = own;
-  swapped.merge(values);
-  recipe.model().load(swapped, "the moving average");
+  for (const auto& [name, tensor] : values) own.set(name, live.at(name).clone());
+  put(values);
   try {
     work();
   } catch (...) {
-    recipe.model().load(own, "the model");
+    put(own);
     throw;
   }
-  recipe.model().load(own, "the model");
+  put(own);
 }
 
 std::optional<Metrics> measure_live_and_averaged(const Recipe& recipe, const StateDict& averages,

@@ -4,25 +4,35 @@
 
 namespace kinema::trainers {
 
-/// Weighted means of the results that have no axes. The sums stay on the device until they are asked for.
+/// Weighted means of the results that have no axes, or are named "mean/NAME". The sums stay on the device until they
+/// are asked for.
 class Meter {
  public:
   /// Of a step that is marked "skipped", only the mark counts.
   void add(const StateDict& results, double weight = 1);
   /// Adds in the other ranks' sums.
   void pool();
-  /// The means, and "skipped" as a count. It then starts again.
+  /// Those named "mean/NAME", by NAME.
+  StateDict tensor_means() const;
+  /// The other means, and "skipped" as a count. It then starts again.
   Metrics take();
 
   /// What a checkpoint keeps, so that a resumed run logs what an unbroken one would.
   StateDict sums;
 };
 
+/// What the parts of a batch get from Recipe::counts_of, given this rank's share, of which the first `real` samples
+/// count. A batch that is never split needs nothing. Every rank calls it together.
+StateDict whole_batch_counts(const Recipe& recipe, const StateDict& batch, int64_t real);
+
 /// The means of the recipe's results over a data set, or over its first `max_batches` in one fixed, shuffled order. The
 /// ranks of the current group share the work, and each sample counts once. It gives up, and returns nothing, once
 /// `stop` says so; that is asked before each batch.
 std::optional<Metrics> evaluate(const Recipe& recipe, const std::shared_ptr<const data::Dataset>& dataset,
                                 Precision precision, int64_t max_batches = 0, const std::function<bool()>& stop = {});
+
+/// Whether the loss and the ranking figure are finite, for the average too.
+bool has_finite_loss(const Recipe& recipe, const Metrics& metrics);
 
 /// Appends the figures of Recipe::score.
 void add_scores(Recipe& recipe, data::Split split, Precision precision, Metrics& metrics);

@@ -8,6 +8,7 @@
 #include <cstring>
 #include <sstream>
 
+#include "data/own_outputs.h"
 #include "trainers/core/evaluate.h"
 #include "trainers/core/job.h"
 
@@ -18,6 +19,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kClearLine = "\r\033[K";
 RunLog* open_log = nullptr;
+Transcript* transcript = nullptr;
 
 /// Cuts the file after its last whole line of a step that is done. Each line starts {"step": N.
 fs::path without_later_steps(fs::path path, int64_t steps_done) {
@@ -33,10 +35,9 @@ fs::path without_later_steps(fs::path path, int64_t steps_done) {
   return path;
 }
 
-/// A console that has gone away is no reason to stop.
+/// A failure is no reason to stop, and a reader that has gone away is no failure.
 void show(std::FILE* console, const std::string& text) {
-  std::fputs(text.c_str(), console);
-  std::fflush(console);
+  if ((std::fputs(text.c_str(), console) < 0 || std::fflush(console) != 0) && errno == EPIPE) std::clearerr(console);
 }
 
 }  // namespace
@@ -44,7 +45,14 @@ void show(std::FILE* console, const std::string& text) {
 void note(const std::string& line) {
   if (open_log != nullptr) return open_log->line(line);
   if (is_first_rank()) show(stderr, printable(line) + "\n");
+  if (transcript != nullptr) transcript->early.push_back(line);
 }
+
+void note_once(const std::string& line) {
+  if (transcript == nullptr || transcript->said_once.insert(line).second) note(line);
+}
+
+Transcript::Transcript() : current_(transcript, this) {}
 
 void note_lines(std::string_view text) {
   std::istringstream lines{std::string(text)};
@@ -85,12 +93,15 @@ void RunLog::AppendedFile::add_line(const std::string& text) {
 
 RunLog::RunLog(const fs::path& folder, int64_t steps_done)
     : text_(folder / "train.log"),
-      starts_(folder / "starts.jsonl"),
+      starts_(folder / data::kRunMark),
       metrics_(without_later_steps(folder / "metrics.jsonl", steps_done)),
       events_(folder / "logs", steps_done + 1),
       // mpirun gives its ranks a terminal even when its own output is a file.
       on_terminal_(isatty(STDOUT_FILENO) != 0 && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr),
-      current_(open_log, this) {}
+      current_(open_log, this) {
+  if (transcript == nullptr) return;
+  for (const std::string& text : transcript->early) write_only(text);
+}
 
 void RunLog::line(const std::string& text) {
   show(stdout, concat(on_terminal_ ? kClearLine : "", printable(text), '\n'));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdio>
+#include <set>
 
 #include "data/tensorboard.h"
 #include "engine/core/scoped.h"
@@ -13,6 +14,20 @@ namespace kinema::trainers {
 /// it does not mix with a command's result. Only the first rank is heard.
 void note(const std::string& line);
 void note_lines(std::string_view text);
+/// Unless it has been said during the current Transcript.
+void note_once(const std::string& line);
+
+/// While it lives, notes that no RunLog takes are kept, and each train.log that is opened begins with them.
+class Transcript {
+ public:
+  Transcript();
+
+  std::vector<std::string> early;
+  std::set<std::string> said_once;
+
+ private:
+  Scoped<Transcript*> current_;
+};
 
 /// With control characters spelt out as \xNN, so that a file's name can neither forge a line nor command the terminal.
 std::string printable(std::string_view text, std::string_view except = "");

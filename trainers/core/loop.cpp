@@ -5,13 +5,14 @@
 #include <chrono>
 #include <cmath>
 
-#include "data/video_dataset.h"
 #include "engine/io/safetensors.h"
+#include "engine/ops/finite.h"
 #include "kernels/backend/backend.h"
 #include "trainers/core/debug.h"
 #include "trainers/core/job.h"
 #include "trainers/core/profile.h"
 #include "trainers/core/provenance.h"
+#include "trainers/core/routes.h"
 
 namespace kinema::trainers {
 namespace {
@@ -28,12 +29,15 @@ struct StopOnSignal final : OpObserver {
   }
 };
 
+/// For what training can do without.
 void unless_signalled(const std::function<void()>& work) {
   StopOnSignal stopper;
   const ObserverScope scope(&stopper);
   try {
     work();
   } catch (const Interrupted&) {  // the caller will learn of the signal with the other ranks
+  } catch (const NotFinite& error) {
+    note(concat("warning: ", error.what()));
   }
 }
 
@@ -61,18 +65,19 @@ Loop::Loop(Recipe& recipe, fs::path folder, const Checkpoint* start)
       group_(dist::current_group()),
       folder_(std::move(folder)),
       train_set_(open_train_set(recipe)),
-      test_set_(config_.eval_every > 0 ? recipe.dataset(data::Split::test) : nullptr),
+      validation_set_(config_.eval_every > 0 ? recipe.dataset(recipe.validation_split()) : nullptr),
       stepper_(recipe),
       checkpoints_(folder_ / "checkpoints", config_.retention),
-      skips_(train_set_, config_.max_skipped) {
+      skips_(train_set_, config_.max_skipped),
+      ranking_(recipe, validation_set_, start) {
   const Device device = recipe.model().device();
   require(!config_.log_gradient_norms || !config_.shard_optimizer || group_.size() == 1,
           "debug.gradient_norms needs every gradient on one rank; turn parallel.shard_optimizer off");
   if (start != nullptr) {
     stepper_.resume(*start);
     first_step_ = start->step;
-    best_loss_ = start->best_loss;
-    best_step_ = start->best_step;
+    restore_routes(device, start->routes);
+    failed_validation_ = start->failed_validation;
     owes_validation_ = start->owes_validation;
     if (owes_validation_) saved_step_ = first_step_;
     for (const auto& [name, sum] : start->parts.contains("log") ? start->part("log") : StateDict())
@@ -87,7 +92,8 @@ Loop::Loop(Recipe& recipe, fs::path folder, const Checkpoint* start)
   note(concat("training ", recipe.name, " (", parameters, " parameters) in ", stepper_.precision(), " on ",
               describe_machine(device, group_.size()), " into ", folder_));
   note("train: " + train_set_->describe());
-  if (test_set_) note("test: " + test_set_->describe());
+  if (validation_set_)
+    note((recipe.holdout.has_validation() ? "validation: " : "test: ") + validation_set_->describe());
   if (start != nullptr)
     note(concat(first_step_ > 0 ? concat("resuming after step ", first_step_) : "starting", " from ", start->source));
   if (config_.use_wandb)
@@ -97,12 +103,12 @@ Loop::Loop(Recipe& recipe, fs::path folder, const Checkpoint* start)
 
 void Loop::run(double started) {
   started_ = started;
-  if (first_step_ >= config_.last_step() && !owes_validation_) {
+  if (!has_work()) {
+    require_sound_validation();
     return note(first_step_ >= config_.steps
                     ? concat("nothing to do: train.steps is ", config_.steps, ". Raise it with --steps")
                     : concat("nothing to do: train.epochs is ", config_.epochs, ". Raise it to go on"));
   }
-  if (log_) io::write_file_atomically(folder_ / "config.toml", recipe_.settings.to_toml());
   loader_.emplace(train_set_, data::LoaderOptions{.batch_size = config_.batch_size,
                                                   .seed = static_cast<uint64_t>(config_.seed),
                                                   .rank = group_.rank(),
@@ -140,8 +146,14 @@ void Loop::run(double started) {
     note(concat("stopped after step ", step, " by signal ", signal_, ". Go on with --resume"));
     throw Interrupted{signal_};
   }
+  require_sound_validation();
   if (step < config_.last_step()) note(concat("stopped after step ", step, ": train.minutes is ", config_.minutes));
   note(concat("done in ", format_duration(seconds_now() - started_), ": ", folder_));
+}
+
+void Loop::require_sound_validation() const {
+  require<NotFinite>(!failed_validation_, "the held-out loss after step ", stepper_.steps_done(),
+                     " is not finite. Start again with a lower optimizer.lr, or check the held-out data");
 }
 
 data::Batch Loop::next_batch() {
@@ -248,12 +260,14 @@ bool Loop::after_step() {
   const bool last = step >= config_.last_step() || out_of_time_;
   const auto due = [&](int64_t every) { return every > 0 && (last || step % every == 0); };
   announce(checkpoints_.poll());
+  ranking_.advance_to(step);
+  if (!validation_set_) failed_validation_ = false;
 
   // A signal adds nothing to the logs, and an interrupted validation is owed, so the resumed run logs what this would
   // have.
   std::optional<Metrics> test = Metrics();
   const bool ends_epoch = config_.eval_each_epoch && due(config_.steps_per_epoch());
-  const bool validates = test_set_ && (due(config_.eval_every) || ends_epoch || owes_validation_);
+  const bool validates = validation_set_ && (due(config_.eval_every) || ends_epoch || owes_validation_);
   const bool samples = due(config_.sample_every);
   if (validates) {
     if (saved_step_ != step) save(/*owes_validation=*/true);  // so that whatever goes wrong in it loses nothing
@@ -304,7 +318,7 @@ void Loop::report(const Metrics& test) {
     note(progress(shown));
     if (!test.empty())
       note(concat("held out, step ", stepper_.steps_done(), ": ", format_metrics(test),
-                  best_step_ == stepper_.steps_done() ? "  (best so far)" : ""));
+                  ranking_.best_step() == stepper_.steps_done() ? "  (best so far)" : ""));
     latest_loss_ = {{"loss", metric(train, "loss")}};
     train.emplace_back("lr", config_.lr * recipe_.rate_factor(stepper_.steps_done() - 1));
     log_->record(stepper_.steps_done(), train, test,
@@ -321,30 +335,39 @@ std::optional<Metrics> Loop::validate() {
   synchronize(recipe_.model().device());
   stretch_.seconds += seconds_now() - began;
   const auto measure = [&] {
-    auto figures = evaluate(recipe_, test_set_, Precision::fp32, config_.eval_batches, [&] {
+    auto figures = evaluate(recipe_, validation_set_, Precision::fp32, config_.eval_batches, [&] {
       agree_on_signal();
       return signal_ != 0;
     });
     if (!figures || !config_.validation_scores) return figures;
-    if (log_) unless_signalled([&] { add_scores(recipe_, data::Split::test, Precision::fp32, *figures); });
+    if (log_ && has_finite_loss(recipe_, *figures)) {
+      unless_signalled([&] {
+        if (!std::exchange(has_baselines_, true)) recipe_.fit_baselines([&]() -> Recipe& { return recipe_; });
+        add_scores(recipe_, recipe_.validation_split(), Precision::fp32, *figures);
+      });
+    }
     agree_on_signal();
     return signal_ != 0 ? std::nullopt : figures;
   };
   auto test = measure_live_and_averaged(recipe_, stepper_.averages(), measure);
-  const std::string ranked_by = (config_.use_ema && config_.ema_decay > 0 ? "ema/" : "") + recipe_.ranked_by();
-  if (const double loss = test ? metric(*test, ranked_by) : NAN; loss < best_loss_.value_or(INFINITY)) {
-    best_loss_ = loss;
-    best_step_ = stepper_.steps_done();
-  }
+  if (!test) return test;
+  ranking_.add(stepper_.steps_done(), *test);
+  failed_validation_ = !has_finite_loss(recipe_, *test);
   return test;
 }
 
 void Loop::save(bool owes_validation) {
   skips_.read();
   const int64_t step = stepper_.steps_done();
-  Checkpoint checkpoint{{}, recipe_.name, {}, step, best_loss_, best_step_, {}, owes_validation};
+  Checkpoint checkpoint{.recipe = recipe_.name,
+                        .step = step,
+                        .owes_validation = owes_validation,
+                        .failed_validation = failed_validation_};
+  ranking_.write_to(checkpoint);
   if (std::exchange(saved_step_, step) != step) {  // a second save only amends the first
     checkpoint.parts = stepper_.parts();
+    checkpoint.split = recipe_.holdout.record();
+    checkpoint.routes = timed_routes(recipe_.model().device());
     if (config_.compare_ranks) compare_ranks(checkpoint);
     if (!meter_.sums.empty()) checkpoint.parts["log"] = meter_.sums;
   }
@@ -360,7 +383,7 @@ void Loop::announce(const std::optional<fs::path>& saved) {
 void Loop::sample(const StateDict& averages) {
   const int64_t step = stepper_.steps_done();
   const auto write = [&] {
-    note(concat("wrote ", recipe_.sample({folder_ / "samples" / concat("step-", step), data::Split::test,
+    note(concat("wrote ", recipe_.sample({folder_ / "samples" / concat("step-", step), recipe_.validation_split(),
                                           &log_->events(), step})));
   };
   with_weights(recipe_, averages,

@@ -4,6 +4,7 @@
 #include "engine/core/profile.h"
 #include "trainers/core/evaluate.h"
 #include "trainers/core/log.h"
+#include "trainers/core/ranking.h"
 #include "trainers/core/skips.h"
 #include "trainers/core/stepper.h"
 
@@ -17,6 +18,7 @@ class Loop {
   /// The recipe has been built and, if there is a `start`, has its weights.
   Loop(Recipe& recipe, std::filesystem::path folder, const Checkpoint* start);
 
+  bool has_work() const { return first_step_ < config_.last_step() || owes_validation_; }
   /// `started` is when the clock of train.minutes began.
   void run(double started);
 
@@ -31,6 +33,7 @@ class Loop {
   /// Tells every rank of a signal that any has had, so that all stop at the same step.
   void agree_on_signal();
   void stop_if_diverged(const data::Batch& latest);
+  void require_sound_validation() const;
 
   void report(const Metrics& test);
   std::optional<Metrics> validate();
@@ -45,18 +48,17 @@ class Loop {
   const LoopConfig& config_;
   dist::Communicator& group_;
   std::filesystem::path folder_;
-  std::shared_ptr<const data::Dataset> train_set_, test_set_;
+  std::shared_ptr<const data::Dataset> train_set_, validation_set_;
   Stepper stepper_;
   std::optional<data::Loader> loader_;
   std::optional<RunLog> log_;
   CheckpointWriter checkpoints_;
   Meter meter_;
   SkipTracker skips_;
+  Ranking ranking_;
 
   int64_t first_step_ = 0;
-  std::optional<double> best_loss_;
-  int64_t best_step_ = 0;
-  bool owes_validation_ = false;
+  bool owes_validation_ = false, failed_validation_ = false, has_baselines_ = false;
   int64_t saved_step_ = -1;
   std::filesystem::path announced_;
   std::exception_ptr load_error_;

@@ -1,18 +1,19 @@
 #include "trainers/core/program.h"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <CLI/CLI.hpp>
-#include <chrono>
 
 #include "engine/dist/job.h"
-#include "engine/io/file.h"
 #include "trainers/core/commands.h"
 #include "trainers/core/config_file.h"
+#include "trainers/core/exit_status.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
+#include "trainers/core/output_guard.h"
 #include "trainers/core/prerequisites.h"
 #include "trainers/core/provenance.h"
+#include "trainers/core/run_folder.h"
 #include "trainers/core/spelling.h"
 #include "trainers/core/train.h"
 
@@ -211,19 +212,6 @@ Invocation invocation_of(const Arguments& arguments, const Program& program, con
   return invocation;
 }
 
-fs::path stamped_folder(std::string name, bool resume) {
-  while (name.size() > 1 && name.ends_with('/')) name.pop_back();
-  if (resume && fs::exists(name)) return name;
-  const std::chrono::duration<double> time = std::chrono::system_clock::now().time_since_epoch();
-  fs::path folder = fmt::format("{}_{:.6f}", name, time.count());
-  io::make_directories(folder);
-  std::error_code ignored;
-  if (fs::is_symlink(name) && fs::read_symlink(name).string().starts_with(fs::path(name).filename().string() + "_"))
-    fs::remove(name);
-  fs::create_directory_symlink(folder.filename(), name, ignored);
-  return folder;
-}
-
 /// `stem` and a number: the latest that `resumes`, or else the next one.
 fs::path numbered_folder(const fs::path& stem, const std::function<bool(const fs::path&)>& resumes) {
   const std::string pattern = concat(stem.filename(), "%8d");
@@ -248,9 +236,11 @@ void run_train(Recipe& recipe, const Arguments& arguments, const Invocation& inv
   require(invocation.out.empty() || experiment.empty(), "give either --out or an experiment's name, not both");
   require(from.empty() || weights.empty(),
           "give either --from, to go on with a run, or --init, to take only its weights");
+  std::optional<StampedFolder> fresh;
   const auto folder = [&] {
     if (!invocation.out.empty()) return invocation.out;
-    if (!stamped.empty()) return stamped_folder(stamped, arguments.resume);
+    if (!stamped.empty())
+      return arguments.resume && fs::exists(stamped) ? fs::path(stamped) : fresh.emplace(stamped).path();
     if (!experiment.empty())
       return numbered_folder(fs::path("experiments") / experiment / "v",
                              [&](const fs::path&) { return arguments.resume; });
@@ -259,7 +249,7 @@ void run_train(Recipe& recipe, const Arguments& arguments, const Invocation& inv
       return arguments.resume && (invocation.settings.empty() || was_started_like_this(run));
     });
   };
-  train(recipe, {invocation.settings, folder, arguments.resume, from + weights, !weights.empty()});
+  train(recipe, {invocation.settings, folder, arguments.resume, from + weights, !weights.empty(), invocation.source});
 }
 
 void describe_other(const Program& program, const Recipe& recipe, const std::string& name) {
@@ -276,9 +266,11 @@ void dispatch(const Program& program, Recipe& recipe, const Arguments& arguments
   require(!invocation.out.empty() || (arguments.command & (Alias::exporting | Alias::replay)) == 0,
           "this command needs --out FILE");
   require(arguments.bench_steps >= 0, "--steps must be at least 0, got ", arguments.bench_steps);
+  std::optional<OutputGuard> guard;  // a run has its RunFolder instead
+  if (arguments.command != Alias::train) guard.emplace(invocation.out);
   switch (arguments.command) {
     case Alias::train: return run_train(recipe, arguments, invocation);
-    case Alias::eval: return run_eval(recipe, invocation);
+    case Alias::eval: return run_eval(recipe, invocation, program.make_recipe);
     case Alias::sample: return run_sample(recipe, invocation);
     case Alias::exporting: return run_export(recipe, invocation);
     case Alias::bench:
@@ -296,18 +288,9 @@ void dispatch(const Program& program, Recipe& recipe, const Arguments& arguments
   }
 }
 
-}  // namespace
-
-int run_program(const Program& program, int argc, const char* const* argv) {
-  const std::unique_ptr<Recipe> recipe = program.make_recipe();
-  const std::string name = "kinema-" + recipe->name;
-  const auto report = [&](std::string_view message, int status) {
-    std::fflush(stdout);
-    fmt::print(stderr, "{}: {}\n", name, printable(message, /*except=*/"\n"));
-    return status;
-  };
-
-  CLI::App app(program.summary, name);
+int run(const Program& program, Recipe& recipe, int argc, const char* const* argv) {
+  const Transcript transcript;
+  CLI::App app(program.summary, "kinema-" + recipe.name);
   Arguments arguments;
   try {
     std::vector<std::string> given(argv + 1, argv + argc);
@@ -319,7 +302,7 @@ int run_program(const Program& program, int argc, const char* const* argv) {
     std::vector<const char*> words{argv[0]};
     for (const std::string& word : given) words.push_back(word.c_str());
 
-    declare_commands(app, program, recipe->settings, arguments);
+    declare_commands(app, program, recipe.settings, arguments);
     if (!first.starts_with('-')) check_command_word(program, first);
     app.parse(static_cast<int>(words.size()), words.data());
     if (as_authors && std::all_of(arguments.words.begin(), arguments.words.end(), is_override))
@@ -335,23 +318,22 @@ int run_program(const Program& program, int argc, const char* const* argv) {
             ", but the launcher has started another number of ranks here; leave it out");
     // The other commands are one process's work.
     if (is_first_rank() || (arguments.command & (Alias::train | Alias::bench)) != 0)
-      dispatch(program, *recipe, arguments);
+      dispatch(program, recipe, arguments);
     return 0;
   } catch (const Interrupted& stop) {
     return 128 + stop.signal;
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    return report(concat(error.what(), "; see --help"), 2);
-  } catch (const InputError& error) {
-    return report(error.what(), 2);
-  } catch (const fs::filesystem_error& error) {
-    return report(concat(error.path1(), ": ", error.code().message()), 2);
-  } catch (const std::bad_alloc&) {
-    return report("out of memory. Use a smaller batch or model, or a smaller data.cache_gib", 2);
-  } catch (const std::exception& error) {
-    return report(error.what(), 1);
+    fail(error.what(), "; see --help");
   }
+}
+
+}  // namespace
+
+int run_program(const Program& program, int argc, const char* const* argv) {
+  const std::unique_ptr<Recipe> recipe = program.make_recipe();
+  return exit_status_of("kinema-" + recipe->name, [&] { return run(program, *recipe, argc, argv); });
 }
 
 }  // namespace kinema::trainers

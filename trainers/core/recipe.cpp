@@ -1,11 +1,13 @@
 #include "trainers/core/recipe.h"
 
 #include "data/pixels.h"
+#include "data/video.h"
 #include "engine/autograd/autograd.h"
 #include "engine/core/random.h"
-#include "engine/io/safetensors.h"
+#include "engine/io/checksum.h"
 #include "engine/io/torch_file.h"
 #include "trainers/core/log.h"
+#include "trainers/core/weights_file.h"
 
 namespace kinema::trainers {
 namespace {
@@ -18,12 +20,26 @@ void declare_optimizer(Settings& s, const std::string& table, OptimizerConfig& c
   s.add(table + ".max_norm", c.max_norm, "gradients are clipped to this joint norm; 0: never").at_least(0);
 }
 
+Checkpoint read_checkpoint(const Recipe& recipe, const std::filesystem::path& path) {
+  if (std::filesystem::is_directory(path)) return load_checkpoint(path);
+  if (data::extension_of(path) != ".safetensors") return recipe.import_checkpoint(path);
+  Checkpoint weights = read_weights_file(path);
+  if (!weights.recipe.empty()) return weights;
+  if (recipe.exports_a_folder()) return recipe.import_checkpoint(path);  // such authors keep settings beside the file
+  weights.recipe = recipe.name;
+  return weights;
+}
+
 }  // namespace
 
 Precision LoopConfig::precision_on(Device target) const {
   if (precision != PrecisionChoice::automatic) return static_cast<Precision>(precision);
   if (target == Device::meta()) target = Device::cpu();  // counting opens no GPU to ask
   return has_native_bf16(target) ? Precision::bf16 : Precision::fp32;
+}
+
+bool lasts_one_attempt(std::string_view key) {
+  return key.starts_with("machine.") || key.starts_with("debug.") || key.starts_with("accept.");
 }
 
 int64_t LoopConfig::last_step() const {
@@ -77,6 +93,11 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   s.add("checkpoint.keep", loop.retention.newest, "how many of the newest stay, besides the best").at_least(1);
   s.add("checkpoint.keep_every", loop.retention.every, "those at multiples of this step stay too; 0: none").at_least(0);
 
+  s.add("frozen.digests", loop.frozen_digests, "the frozen networks that the run was trained with; it fills this in");
+  s.add("accept.weights", loop.accepts_other_weights,
+        "go on with frozen networks that are not those of frozen.digests");
+  s.add("accept.data", loop.accepts_other_data, "split the data again, in place of the split that the run has stored");
+
   s.add("parallel.shard_optimizer", loop.shard_optimizer, "each rank keeps only its part of Adam's moments (ZeRO-1)");
   s.add("parallel.bucket_mib", loop.bucket_mib, "gradients are exchanged in slices of this size").above(0).below(1e6);
   s.add("parallel.per_rank_shuffle", loop.per_rank_shuffle, "each rank shuffles on its own, so shards overlap");
@@ -120,20 +141,38 @@ int64_t Recipe::generate_like(const StateDict& /*batch*/) {
   fail("--sampler times the samplers of kinema-videogpt and kinema-egoallo, not kinema-", name);
 }
 
-void Recipe::export_safetensors(const std::filesystem::path& file) const {
-  io::write_safetensors(file, model().state_dict(), {{"format", "pt"}});
+void Recipe::export_safetensors(const std::filesystem::path& file) const { write_weights_file(file, *this); }
+
+void Recipe::recall_split(const Checkpoint* checkpoint, bool trains) {
+  holdout.options = {trains, loop.accepts_other_data, note_once};
+  if (checkpoint != nullptr) holdout.recall(checkpoint->split);
+}
+
+std::string Recipe::check_frozen(const std::string& network, const StateDict& weights,
+                                 const std::string& source) const {
+  std::string digest = concat(network, ':', io::checksum(weights));
+  for (const std::string& known : loop.frozen_digests) {
+    require(known == digest || !known.starts_with(network + ':') || loop.accepts_other_weights, source,
+            " has other weights than the ", network,
+            " that this run was trained with. Give those, or set accept.weights=true");
+  }
+  return digest;
+}
+
+std::string Recipe::tie_frozen(const std::string& network, const StateDict& weights, const std::string& source) {
+  const std::string digest = check_frozen(network, weights, source);
+  std::erase_if(loop.frozen_digests, [&](const std::string& known) { return known.starts_with(network + ':'); });
+  return *loop.frozen_digests.insert(std::ranges::lower_bound(loop.frozen_digests, digest), digest);
 }
 
 Checkpoint Recipe::open_checkpoint(const std::filesystem::path& path, Prefer prefer) const {
   const auto candidates = locate_checkpoints(path, prefer);
   for (const auto& found : candidates) {
     try {
-      Checkpoint checkpoint = std::filesystem::is_directory(found) ? load_checkpoint(found) : import_checkpoint(found);
+      Checkpoint checkpoint = read_checkpoint(*this, found);
       require(checkpoint.recipe == name, found, " is a checkpoint of kinema-", checkpoint.recipe,
               ", expected one of kinema-", name);
-      // They describe the attempt that wrote it, not the run.
-      std::erase_if(checkpoint.settings,
-                    [](const Assignment& a) { return a.key.starts_with("machine.") || a.key.starts_with("debug."); });
+      std::erase_if(checkpoint.settings, [](const Assignment& a) { return lasts_one_attempt(a.key); });
       return checkpoint;
     } catch (const DamagedCheckpoint& damage) {
       if (&found == &candidates.back()) throw;

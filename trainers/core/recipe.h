@@ -2,7 +2,7 @@
 // everything else.
 #pragma once
 
-#include "data/dataset.h"
+#include "data/holdout.h"
 #include "engine/core/precision.h"
 #include "engine/core/stream.h"
 #include "engine/nn/scope.h"
@@ -11,7 +11,6 @@
 
 namespace kinema::data {
 class EventWriter;
-enum class Split : uint8_t;
 }  // namespace kinema::data
 
 namespace kinema::trainers {
@@ -60,6 +59,9 @@ struct LoopConfig : OptimizerConfig {
   bool check_finite = false, log_gradient_norms = false, compare_ranks = false, profile = false;
   std::vector<std::string> dump_activations;
 
+  std::vector<std::string> frozen_digests;
+  bool accepts_other_weights = false, accepts_other_data = false;
+
   /// Not a setting, but known once the data is open.
   int64_t train_samples = 0;
 
@@ -72,6 +74,9 @@ struct LoopConfig : OptimizerConfig {
   /// With its length settled.
   optim::Schedule full_schedule() const;
 };
+
+/// Whether a key describes one start of a run, not the run, so that a checkpoint does not hand it on.
+bool lasts_one_attempt(std::string_view key);
 
 /// What a recipe is built for.
 struct Setup {
@@ -126,6 +131,7 @@ class Recipe {
   /// Makes the networks, once the settings are final. It may settle keys that were left to the data or to other files.
   virtual void build(const Setup& setup) = 0;
 
+  /// Split::validation is asked for only if `holdout` has one.
   virtual std::shared_ptr<const data::Dataset> dataset(data::Split split) = 0;
   /// Shaped like a batch of `dataset`, from the current RandomScope.
   virtual StateDict random_batch(int64_t size) const = 0;
@@ -133,6 +139,9 @@ class Recipe {
   /// Moves a batch of `dataset` to the networks' device. What a recipe caches for a sample, it can make here.
   virtual StateDict to_device(const StateDict& batch) const;
 
+  /// For a loss that divides by something else than the number of samples, such as that of the real frames. These
+  /// counts are summed over all the ranks, and each part of the batch that `forward` gets has them as "whole/NAME".
+  virtual StateDict counts_of(const StateDict& /*batch*/) const { return {}; }
   /// "loss" is what training lowers. Every other result without axes is logged too, as a mean over samples.
   virtual StateDict forward(const StateDict& batch) const = 0;
   /// What a training step runs. One backward pass from its "loss" serves every optimiser.
@@ -141,6 +150,12 @@ class Recipe {
   virtual double rate_factor(int64_t done) const { return loop.full_schedule()(done); }
   /// The result of `forward` on held-out data that ranks checkpoints; lower is better.
   virtual std::string ranked_by() const { return "loss"; }
+  /// Held-out figures that are no mean over samples, such as a perplexity. They follow from the results of `forward`
+  /// that are named "mean/NAME", which are averaged over the whole set, and replace any of their names.
+  virtual Metrics figures_of(const StateDict& /*means*/) const { return {}; }
+  /// Fits what `score` compares the model with, such as a mean pose, to the training split of `run()`. That is this
+  /// recipe or, if it has been given other data, a twin with the run's own.
+  virtual void fit_baselines(const std::function<Recipe&()>& /*run*/) {}
   /// What `eval` adds to the means of `forward`: figures that are too costly for every validation.
   virtual Metrics score(data::Split /*split*/) { return {}; }
 
@@ -157,7 +172,7 @@ class Recipe {
   virtual Checkpoint import_checkpoint(const std::filesystem::path& file) const;
   virtual void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const;
 
-  /// Bare weights. A recipe may put beside them what it needs to read them back.
+  /// Bare weights, with the settings as metadata. A recipe may put beside them what the authors' code needs.
   virtual void export_safetensors(const std::filesystem::path& file) const;
 
   /// For authors whose checkpoints are folders: the file to import from a checkpoint's or a run's, or else empty.
@@ -171,12 +186,26 @@ class Recipe {
   /// is named, and the one before it used.
   Checkpoint open_checkpoint(const std::filesystem::path& path, Prefer prefer) const;
 
+  /// Before `build`, once the settings are applied: makes `holdout` keep the split of the checkpoint, if there is one.
+  void recall_split(const Checkpoint* checkpoint, bool trains);
+  /// What ranks checkpoints, once the training split is open. It is the test split only for want of another.
+  data::Split validation_split() const {
+    return holdout.has_validation() ? data::Split::validation : data::Split::test;
+  }
+
+  /// The digest of a frozen network's weights. It is an error if the run was trained with others.
+  std::string check_frozen(const std::string& network, const StateDict& weights, const std::string& source) const;
+  /// The same, and the run keeps that digest.
+  std::string tie_frozen(const std::string& network, const StateDict& weights, const std::string& source);
+
   /// The one that is trained.
   const nn::Weights& model() const { return networks.at("model"); }
 
   const std::string name;
   Settings settings;
   LoopConfig loop;
+  /// A recipe whose items have names lets this split them, and its runs then keep the split.
+  data::Holdout holdout;
   /// Filled by `build`: "model", and any others that a checkpoint must hold too.
   std::map<std::string, nn::Weights> networks;
   /// For the other networks that learn, if `build` has made them. They share the schedule of "model".

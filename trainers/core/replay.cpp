@@ -3,12 +3,14 @@
 #include "engine/autograd/autograd.h"
 #include "engine/io/safetensors.h"
 #include "trainers/core/job.h"
+#include "trainers/core/output_names.h"
 #include "trainers/core/stepper.h"
 
 namespace kinema::trainers {
 
 Case::Case(const Invocation& invocation)
     : settings(read_toml(invocation.source)), path_(invocation.source), out_(invocation.out) {
+  require_file_name(out_, {".safetensors"});
   std::erase_if(settings, [](const Assignment& a) { return a.key.starts_with("tolerance."); });  // the checker's
   given_ = io::read_safetensors(std::filesystem::path(path_).replace_extension(".safetensors")).tensors;
 

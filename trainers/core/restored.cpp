@@ -1,20 +1,17 @@
 #include "trainers/core/restored.h"
 
-#include <unistd.h>
-
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
 
 namespace kinema::trainers {
-
-namespace fs = std::filesystem;
 
 Restored::Restored(Recipe& recipe, const Invocation& invocation, Choice choice)
     : checkpoint_(recipe.open_checkpoint(invocation.source, Prefer::best)) {
   recipe.settings.apply(checkpoint_.settings);
   recipe.loop.precision = LoopConfig::PrecisionChoice::fp32;
   recipe.settings.apply(invocation.settings);
-  recipe.build({open_device(recipe.loop), &checkpoint_, false, scratch_.path});
+  recipe.recall_split(&checkpoint_, /*trains=*/false);
+  recipe.build({open_device(recipe.loop), &checkpoint_, false, scratch_.path()});
 
   const StateDict averages = choice == kPreferred && recipe.loop.use_ema ? checkpoint_.averages() : StateDict();
   StateDict weights = checkpoint_.part("model");
@@ -23,17 +20,6 @@ Restored::Restored(Recipe& recipe, const Invocation& invocation, Choice choice)
   precision_ = recipe.loop.precision_on(recipe.model().device());
   note(
       concat("loaded ", checkpoint_.source, " (step ", checkpoint_.step, averages.empty() ? ")" : ", moving average)"));
-}
-
-Restored::ScratchFolder::ScratchFolder() {
-  std::string name = fs::temp_directory_path() / "kinema-XXXXXX";
-  require(mkdtemp(name.data()) != nullptr, "cannot make a folder in ", fs::temp_directory_path(), ". Set TMPDIR");
-  path = name;
-}
-
-Restored::ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  fs::remove_all(path, ignored);
 }
 
 }  // namespace kinema::trainers

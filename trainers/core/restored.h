@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/io/temporary.h"
 #include "trainers/core/commands.h"
 
 namespace kinema::trainers {
@@ -17,14 +18,7 @@ class Restored {
   Precision precision() const { return precision_; }
 
  private:
-  struct ScratchFolder {
-    ScratchFolder();
-    ~ScratchFolder();
-
-    std::filesystem::path path;
-  };
-
-  ScratchFolder scratch_;
+  io::ScratchFolder scratch_;
   Checkpoint checkpoint_;
   Precision precision_;
 };

@@ -80,10 +80,13 @@ std::vector<Object> to_list(const Object& value) {
   }
   std::vector<Object> elements;
   while (!rest.empty()) {
-    size_t comma = 0;
+    // Between quotes, commas, brackets and spaces are text.
+    rest = trimmed(rest, " \t");
+    const size_t closing = rest.find_first_of("\"'") == 0 ? rest.find(rest[0], 1) : rest.npos;
+    size_t comma = closing != rest.npos ? closing : 0;
     for (int depth = 0; comma < rest.size() && (rest[comma] != ',' || depth > 0); ++comma)
       depth += (rest[comma] == '[' ? 1 : 0) - (rest[comma] == ']' ? 1 : 0);
-    elements.emplace_back(trimmed(rest.substr(0, comma)));
+    elements.emplace_back(closing != rest.npos ? rest.substr(1, closing - 1) : trimmed(rest.substr(0, comma)));
     rest.remove_prefix(std::min(comma + 1, rest.size()));
   }
   return elements;

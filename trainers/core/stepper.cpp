@@ -5,8 +5,10 @@
 #include "engine/autograd/autograd.h"
 #include "engine/core/profile.h"
 #include "engine/core/random.h"
+#include "engine/ops/finite.h"
 #include "engine/ops/index.h"
 #include "trainers/core/debug.h"
+#include "trainers/core/evaluate.h"
 
 namespace kinema::trainers {
 namespace {
@@ -106,13 +108,16 @@ StateDict Stepper::take_gradients(const StateDict& batch, const StateDict& draws
 
   // Each part's loss is weighted by its share of the global batch, so that gradients need only be summed.
   const int64_t count = batch.begin()->second.size(0), part_size = ceil_div(count, recipe_.loop.accumulate);
+  const StateDict whole = whole_batch_counts(recipe_, batch, count);
   StateDict results;
   for (int64_t start = 0; start < count; start += part_size) {
     const int64_t size = std::min(part_size, count - start);
     const double share = static_cast<double>(size) / static_cast<double>(count * group_.size());
     const RandomScope random({clock_, group_.rank() * count + start, draws});
     std::optional<TraceRange> stage(std::in_place, clock_.device(), "forward");
-    const StateDict outputs = recipe_.forward_in(recipe_.phase_at(steps_done_), batch.rows(start, size));
+    StateDict part = batch.rows(start, size);
+    part.merge(whole);
+    const StateDict outputs = recipe_.forward_in(recipe_.phase_at(steps_done_), part);
     for (const auto& [name, output] : outputs) {
       const Tensor value = output.rank() == 0 ? output.detach() * share : output.detach();
       results.set(name, output.rank() == 0 && start > 0 ? results.at(name) + value : value);
@@ -196,8 +201,10 @@ void Stepper::resume(const Checkpoint& checkpoint) {
     if (!checkpoint.parts.contains(network)) continue;
     const nn::Weights& weights = recipe_.networks.at(network);
     if (!prefix.empty()) weights.load(checkpoint.part(network), concat("the ", network, " of ", source));
+    require_finite(checkpoint.part(prefix + "optimizer"), source);
     optimizer.load(without_frozen(checkpoint.part(prefix + "optimizer"), weights), source);
   }
+  require_finite(checkpoint.averages(), source);
   load_averages(checkpoint.averages(), source);
   if (!scaler_ || !checkpoint.parts.contains("loss_scale")) return;
   for (const auto& [name, value] : scaler_->state_dict()) value.copy_(checkpoint.part("loss_scale").at(name));

@@ -1,10 +1,10 @@
 // The only file that sees the TOML library, which is slow to compile.
+#include "trainers/core/toml_file.h"
+
 #include <sstream>
 #include <toml.hpp>
 
 #include "data/text.h"
-#include "engine/io/file.h"
-#include "trainers/core/settings.h"
 
 namespace kinema::trainers {
 namespace {
@@ -77,9 +77,11 @@ std::string prepared(const io::Reader& file) {
 
 }  // namespace
 
-Assignments read_toml(const std::filesystem::path& path) {
+Assignments read_toml(const std::filesystem::path& path) { return parse_toml(io::Reader(path)); }
+
+Assignments parse_toml(const io::Reader& file) {
   constexpr uint64_t kLargest = 1 << 20;
-  const io::Reader file(path);
+  const std::filesystem::path& path = file.path();
   file.reject_placeholder();
   file.require(file.bytes().substr(0, 256).find('\0') == std::string_view::npos,
                "it is binary or UTF-16, expected a configuration in TOML, saved as UTF-8");

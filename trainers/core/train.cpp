@@ -1,43 +1,14 @@
 #include "trainers/core/train.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
 #include "trainers/core/loop.h"
+#include "trainers/core/run_folder.h"
 
 namespace kinema::trainers {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Makes a run folder and keeps other runs out of it. The system lets go when the process ends, however it ends.
-class FolderLock {
- public:
-  explicit FolderLock(fs::path folder) : folder_(std::move(folder)) {
-    io::make_directories(folder_);
-    descriptor_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) return;
-    if (errno != EWOULDBLOCK) {
-      note(concat("warning: this file system has no locks, so nothing keeps a second run out of ", folder_));
-      return;
-    }
-    close(descriptor_);
-    fail("another run is using ", folder_, ". Wait for it, or choose another --out");
-  }
-  ~FolderLock() {
-    rmdir(folder_.c_str());  // only if it is empty: a run that never began leaves nothing behind
-    close(descriptor_);
-  }
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-
- private:
-  fs::path folder_;
-  int descriptor_;
-};
 
 /// The first rank decides, so that the others cannot see a different one.
 std::optional<Checkpoint> own_checkpoint(const Recipe& recipe, const fs::path& folder, bool resume) {
@@ -54,6 +25,7 @@ std::optional<Checkpoint> own_checkpoint(const Recipe& recipe, const fs::path& f
 
 /// Leaves what defines the networks and their input.
 void forget_training(Checkpoint& checkpoint) {
+  checkpoint.parts["model"] = checkpoint.weights();
   std::erase_if(checkpoint.settings, [](const Assignment& a) {
     const std::string table = a.key.substr(0, a.key.find('.'));
     return table == "train" || table.ends_with("optimizer") || table == "schedule";
@@ -63,7 +35,13 @@ void forget_training(Checkpoint& checkpoint) {
   }
   checkpoint.parts.erase("ema");
   checkpoint.parts.erase("loss_scale");
+  checkpoint.routes.clear();
   checkpoint.step = 0;
+}
+
+void forget_ranking(Checkpoint& checkpoint) {
+  checkpoint.best_loss.reset();
+  checkpoint.best_step = 0;
 }
 
 /// Applies `changes` over the checkpoint's settings, and says what differs.
@@ -89,23 +67,26 @@ void train(Recipe& recipe, const TrainRequest& request) {
   recipe.settings.apply(request.settings);
   const Job job(recipe.loop);
 
-  std::optional<FolderLock> lock;
+  std::optional<RunFolder> claimed;
   const fs::path folder = on_first_rank("opening the run folder", [&] {
     const fs::path chosen = request.folder();
-    lock.emplace(chosen);
+    claimed.emplace(chosen);
     return chosen.string();
   });
   std::optional<Checkpoint> start = own_checkpoint(recipe, folder, request.resume);
   if (!start && !request.start_from.empty()) {
-    start = recipe.open_checkpoint(request.start_from, Prefer::best);
+    start = recipe.open_checkpoint(request.start_from, request.weights_only ? Prefer::best : Prefer::last);
     if (request.weights_only) forget_training(*start);
     // Its best checkpoint and its logs are in another folder.
-    start->best_loss.reset();
-    start->best_step = 0;
-    start->owes_validation = false;
+    forget_ranking(*start);
+    start->owes_validation = start->failed_validation = false;
     start->parts.erase("log");
   }
   const auto differences = start ? apply_over(recipe.settings, *start, request.settings) : std::vector<std::string>();
+  // Without a fingerprint of its data, only the settings can tell.
+  if (start && start->best_basis.empty() &&
+      std::ranges::any_of(differences, [](const std::string& line) { return line.starts_with("data."); }))
+    forget_ranking(*start);
 
   if (const Assignment* batch =
           start && start->step > 0 ? find_assignment(start->settings, "train.batch_size") : nullptr) {
@@ -115,11 +96,13 @@ void train(Recipe& recipe, const TrainRequest& request) {
             "save memory; or start a new run with --init");
   }
 
+  recipe.recall_split(start ? &*start : nullptr, /*trains=*/true);
   recipe.build({job.device, start ? &*start : nullptr, false, folder, true});
   if (start) recipe.model().load(start->part("model"), start->source.string());
   Loop loop(recipe, folder, start ? &*start : nullptr);
   start.reset();  // its files are mapped, and will be pruned
   for (const std::string& difference : differences) note(difference);
+  if (claimed && loop.has_work()) claimed->write_config(recipe.settings.to_toml(), request.config);
   loop.run(started);
 }
 

@@ -11,10 +11,12 @@ struct TrainRequest {
   std::function<std::filesystem::path()> folder;
   /// Go on from the folder's newest checkpoint, if it has one.
   bool resume = false;
-  /// Otherwise go on from this one, which may be another run's or the authors'.
+  /// Otherwise go on from this checkpoint, ours or the authors', or from the last of this run.
   std::filesystem::path start_from;
-  /// Take only its model and weights: the run starts at step 0, with a fresh optimiser.
+  /// Take only the model and the weights that `export` would: the run starts at step 0, with a fresh optimiser.
   bool weights_only = false;
+  /// The file that the settings were read from, if any.
+  std::filesystem::path config;
 };
 
 /// Settings that a checkpoint holds are the defaults; those of the request override them, and each difference is

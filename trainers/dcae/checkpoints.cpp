@@ -4,6 +4,7 @@
 #include "engine/io/safetensors.h"
 #include "engine/io/torch_file.h"
 #include "engine/io/weights.h"
+#include "trainers/core/output_names.h"
 #include "trainers/core/torch_optimizer.h"
 #include "trainers/dcae/model_keys.h"
 #include "trainers/dcae/recipe.h"
@@ -138,26 +139,21 @@ Checkpoint read_far_checkpoint(const fs::path& file) {
 
 void write_far_checkpoint(const DcaeRecipe& recipe, const Checkpoint& checkpoint, const fs::path& out) {
   const dcae::Config& config = recipe.autoencoder().config();
-  if (out.has_extension() && !fs::is_directory(out)) {
-    require(out.extension() == ".pth" || out.extension() == ".pt", "cannot write ", out,
-            ": expected a folder, or a name that ends in .pth or .safetensors");
-    io::write_torch(out, row_major(recipe.model().state_dict()));
-    return io::write_file_atomically(fs::path(out).replace_extension(".json"), to_model_file(config));
+  if (names_a_file(out, {".pth", ".pt", ".safetensors"})) {
+    io::write_file_atomically(fs::path(out).replace_extension(".json"), to_model_file(config));
+    return io::write_torch(out, row_major(recipe.model().state_dict()));
   }
 
-  const fs::path whole = out / concat("checkpoint-", checkpoint.step), partial = out / ".writing";
-  require(!fs::exists(whole), whole, " is already there. Remove it, or choose another --out");
-  fs::remove_all(partial);
   const nn::Weights fresh({Device::cpu(), recipe.loop.seed});  // FAR needs a discriminator, even if we trained none
   const dcae::Discriminator discriminator(fresh.root(), config.in_channels, recipe.discriminator_config());
-  write_learner(recipe, checkpoint, partial, kAutoencoder, recipe.model());
-  write_learner(recipe, checkpoint, partial, kDiscriminator, fresh);
   StateDict averaged = checkpoint.part("model");
   averaged.merge(checkpoint.averages());
-  io::write_torch(partial / "ema.pth", averaged);
-  io::write_file_atomically(partial / "config.json", to_model_file(config));
-  fs::rename(partial, whole);
-  io::sync_directory(out);
+  io::write_folder_atomically(out / concat("checkpoint-", checkpoint.step), [&](const fs::path& folder) {
+    write_learner(recipe, checkpoint, folder, kAutoencoder, recipe.model());
+    write_learner(recipe, checkpoint, folder, kDiscriminator, fresh);
+    io::write_torch(folder / "ema.pth", averaged);
+    io::write_file_atomically(folder / "config.json", to_model_file(config));
+  });
 }
 
 }  // namespace kinema::trainers

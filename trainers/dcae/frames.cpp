@@ -1,9 +1,10 @@
 #include "trainers/dcae/frames.h"
 
 #include "data/generated_clips.h"
-#include "data/video.h"
+#include "data/video_folder.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
+#include "trainers/core/run_folder.h"
 
 namespace kinema::trainers {
 namespace {
@@ -23,11 +24,12 @@ data::VideoListOptions::Type type_named(const std::string& name) {
 
 }  // namespace
 
-FrameSource::FrameSource(Settings& s) {
+FrameSource::FrameSource(Settings& s, data::Holdout& holdout)
+    : folder_options_{.holdout = &holdout, .on_note = note_once} {
   s.add("data.path", train_.path, "a folder of videos or images, a video, or one of FAR's JSON lists");
   s.add("data.generate", generate_, "without a path, make up clips of moving shapes");
   s.add("data.held_out", folder_options_.held_out,
-        "the test videos of a folder, as names or globs; none: about a tenth");
+        "the test videos of a folder, as names or globs; none: its test/ or val/, or a tenth");
   s.add("data.augment", folder_options_.augment, "of a folder: crop at random and mirror; auto: as its layout does");
   s.add("data.cache_gib", cache_gib_, "memory for the decoded frames of each split of a folder").at_least(0).below(1e6);
   s.add("test_data.path", test_.path, "the list to validate on, where data.path is a list");
@@ -78,7 +80,7 @@ fs::path FrameSource::path() {
   if (splits_.empty()) {
     on_first_rank("generating clips", [&] {
       const int64_t frames = 16 + train_.n_frames * train_.frame_interval;
-      data::write_generated_clips(folder_ / "data", {.resolution = train_.resolution, .n_frames = frames});
+      data::write_generated_clips(claim_generated_data(folder_), {.resolution = train_.resolution, .n_frames = frames});
       return "";
     });
   }
@@ -113,8 +115,9 @@ std::shared_ptr<data::FrameDataset> FrameSource::open_folder(Split split) {
   options.n_frames = t.n_frames;
   options.frame_interval = t.frame_interval;
   options.test_clip_stride = t.n_frames == 1 ? 1 : t.n_frames * t.frame_interval;
+  options.test_span = (table(Split::test).n_frames - 1) * table(Split::test).frame_interval + 1;
   options.cache_bytes = static_cast<int64_t>(cache_gib_ * 0x1p30);
-  if (split == Split::test && !test_.path.empty())
+  if (split != Split::train && split != Split::all && !test_.path.empty())
     note(concat("warning: ", options.path, " has test videos of its own, so test_data.path is not used"));
   return data::open_frame_folder(options, split);
 }
@@ -143,8 +146,7 @@ void FrameSource::report() const {
 std::vector<fs::path> FrameSource::files() const {
   require(!train_.path.empty(), "no data was given. Pass --data PATH: a video, a folder or a JSON list");
   require(fs::exists(train_.path), "there is no data at ", train_.path);
-  if (is_list(train_.path)) return data::listed_videos(train_.path);
-  return fs::is_directory(train_.path) ? data::find_videos(train_.path, true) : std::vector{train_.path};
+  return is_list(train_.path) ? data::listed_videos(train_.path) : data::find_videos(train_.path, true, note);
 }
 
 }  // namespace kinema::trainers

@@ -8,7 +8,7 @@ namespace kinema::trainers {
 /// The tables `data` and `test_data`, and the clips that they describe.
 class FrameSource {
  public:
-  explicit FrameSource(Settings& settings);
+  FrameSource(Settings& settings, data::Holdout& holdout);
 
   /// Checks the settings. Generated clips will go into `folder`.
   void prepare(const std::filesystem::path& folder);

@@ -6,12 +6,15 @@
 
 #include "data/media.h"
 #include "data/resizer.h"
+#include "data/scan.h"
 #include "engine/io/npy.h"
 #include "engine/io/torch_file.h"
+#include "engine/ops/finite.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
 #include "trainers/core/log.h"
+#include "trainers/core/output_names.h"
 #include "trainers/core/restored.h"
 #include "trainers/dcae/program.h"
 #include "trainers/dcae/recipe.h"
@@ -21,14 +24,16 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_latent_file(const fs::path& path) { return path.extension() == ".pt" || path.extension() == ".npy"; }
+bool is_latent_file(const fs::path& path) {
+  return data::extension_of(path) == ".pt" || data::extension_of(path) == ".npy";
+}
 
-/// Where each input's result goes, with `extension`: `out` if that names the one file, or else below it as the inputs
-/// are below their common folder.
-std::vector<fs::path> destinations(const std::vector<fs::path>& inputs, const fs::path& out, const char* extension) {
-  if (out.has_extension() && !fs::is_directory(out)) {
+/// Where each input's result goes: `out` if that names one file of `types`, or else below it as the inputs are below
+/// their common folder, with the first of the types.
+std::vector<fs::path> destinations(const std::vector<fs::path>& inputs, const fs::path& out, const FileTypes& types) {
+  for (const fs::path& input : inputs) io::expect_input(input);
+  if (names_a_file(out, types)) {
     require(inputs.size() == 1, "there are ", inputs.size(), " inputs, so --out must be a folder, not ", out);
-    require(fs::weakly_canonical(out) != fs::weakly_canonical(inputs[0]), "--out would overwrite ", inputs[0]);
     return {out};
   }
   const auto whole = [](const fs::path& path) { return fs::absolute(path).lexically_normal(); };
@@ -40,9 +45,10 @@ std::vector<fs::path> destinations(const std::vector<fs::path>& inputs, const fs
   std::map<fs::path, fs::path> sources;
   for (const fs::path& input : inputs) {
     const fs::path& result =
-        results.emplace_back(out / whole(input).lexically_relative(root).replace_extension(extension));
+        results.emplace_back(out / whole(input).lexically_relative(root).replace_extension(types[0]));
     const fs::path& first = sources.try_emplace(result, input).first->second;
     require(first == input, first, " and ", input, " would both be written to ", result);
+    io::expect_output(result);
   }
   return results;
 }
@@ -67,21 +73,22 @@ Tensor encode(const DcaeRecipe& recipe, const data::Video& video) {
     resizer.crop(resized.data(), centre, 0, held[slot].data<float>());
     if (slot + 1 < held.size(0) && seen < video.frames) return;
     const Tensor images = 2 * held.narrow(0, 0, slot + 1).to(recipe.model().device()).movedim(-1, 1) - 1;
-    parts.push_back(recipe.autoencoder().encode(images).to(Device::cpu()));
+    parts.push_back(recipe.encode(images).to(Device::cpu()));
   });
   return cat(parts, 0).contiguous();
 }
 
 /// u8 [frames, H, W, 3]
 Tensor decode(const DcaeRecipe& recipe, const fs::path& file) {
-  const Tensor latents = file.extension() == ".npy" ? io::read_npy(file) : io::read_torch(file).as_tensor();
+  const Tensor latents = data::extension_of(file) == ".npy" ? io::read_npy(file) : io::read_torch(file).as_tensor();
   const int64_t channels = recipe.autoencoder().config().latent_channels;
   require(latents.rank() == 4 && latents.size(1) == channels && latents.numel() > 0 && is_floating(latents.dtype()),
           file, ": expected latents [frames, ", channels, ", h, w], got ", latents);
+  require_finite(latents, file);
   std::vector<Tensor> parts;
   for (int64_t start = 0; start < latents.size(0); start += frames_at_once(recipe)) {
     const Tensor part = latents.narrow(0, start, std::min(frames_at_once(recipe), latents.size(0) - start));
-    const Tensor images = recipe.autoencoder().decode(part.to(DType::f32).to(recipe.model().device()));
+    const Tensor images = recipe.decode(part.to(DType::f32).to(recipe.model().device()));
     parts.push_back(to_levels((images + 1) / 2).movedim(1, -1).to(Device::cpu()));
   }
   return cat(parts, 0);
@@ -92,9 +99,9 @@ Tensor decode(const DcaeRecipe& recipe, const fs::path& file) {
 void encode_videos(Recipe& any, const Invocation& invocation) {
   auto& recipe = dynamic_cast<DcaeRecipe&>(any);
   const Restored restored(recipe, invocation);
-  const std::vector<fs::path> videos = recipe.frames.files(), outputs = destinations(videos, invocation.out, ".pt");
-  require(invocation.out.empty() || is_latent_file(outputs[0]), "cannot write ", invocation.out,
-          ": expected a folder, or a name that ends in .pt or .npy");
+  const std::vector<fs::path> videos = recipe.frames.files();
+  const auto outputs =
+      invocation.out.empty() ? std::vector<fs::path>() : destinations(videos, invocation.out, {".pt", ".npy"});
 
   const int64_t side = recipe.frames.resolution(), step = recipe.autoencoder().config().compression();
   require(side % step == 0, "data.resolution is ", side, ", and this autoencoder needs a multiple of ", step);
@@ -118,7 +125,8 @@ void encode_videos(Recipe& any, const Invocation& invocation) {
       total += sum(latents.to(DType::f64)).item();
       squares += sum_of_squares(latents.to(DType::f64)).item();
       if (invocation.out.empty()) continue;
-      outputs[i].extension() == ".npy" ? io::write_npy(outputs[i], latents) : io::write_torch(outputs[i], latents);
+      data::extension_of(outputs[i]) == ".npy" ? io::write_npy(outputs[i], latents)
+                                               : io::write_torch(outputs[i], latents);
     }
   });
   note(invocation.out.empty() ? "without --out, nothing was written" : concat("wrote ", invocation.out));
@@ -132,23 +140,20 @@ void decode_latents(Recipe& any, const Invocation& invocation) {
           "decode needs --latents, a file or a folder, and --out");
   const Restored restored(recipe, invocation);
   const fs::path source = recipe.settings.value("data.path").as_string();
-  std::vector<fs::path> files{source};
-  if (fs::is_directory(source)) {
-    files.assign(fs::recursive_directory_iterator(source), {});
-    std::erase_if(files, [](const fs::path& path) { return !is_latent_file(path); });
-    std::sort(files.begin(), files.end());
-    require(!files.empty(), source, " holds no latents: expected .pt or .npy files");
-  }
-  const std::vector<fs::path> outputs = destinations(files, invocation.out, data::has_ffmpeg() ? ".mp4" : ".gif");
+  const std::vector<fs::path> files = data::find_files(source, {is_latent_file, note, /*takes_outputs=*/true});
+  require(!files.empty(), source, " holds no latents: expected .pt or .npy files");
+  const std::vector<fs::path> outputs =
+      destinations(files, invocation.out,
+                   data::has_ffmpeg() ? FileTypes{".mp4", ".gif", ".png", ".npy"} : FileTypes{".gif", ".png", ".npy"});
 
   without_training(recipe, restored.precision(), [&] {
     for (size_t i = 0; i < files.size(); ++i) {
       const Tensor video = decode(recipe, files[i]);
       fs::path file = outputs[i];
       if (video.size(0) == 1 && file != invocation.out) file.replace_extension(".png");
-      if (file.extension() == ".npy") {
+      if (data::extension_of(file) == ".npy") {
         io::write_npy(file, video);
-      } else if (file.extension() == ".png") {
+      } else if (data::extension_of(file) == ".png") {
         data::write_png(file, data::tile_frames(video.unsqueeze(0)));
       } else {
         data::write_video(file, video, recipe.fps);

@@ -92,14 +92,14 @@ class OptionFile {
     if (const auto value = take(option)) set(key, *value, option);
   }
 
-  /// An option that is left over is an error only if it may shape the model.
+  /// An option that is left over is an error if it is nearly a known one, or may shape the model.
   void leave_out(const std::string& option) const {
     std::vector<std::string> known = known_;
     for (const auto& [theirs, ours] : kOptions) known.emplace_back(theirs);
     const auto meant = nearest_spelling(option, known);
-    const std::string hint = meant ? concat(". Did you mean ", *meant, "?") : "";
-    require(!option.starts_with("models."), "unknown option ", origin(option), hint);
-    note(concat("warning: ", origin(option), " has no effect", hint));
+    require(!meant && !option.starts_with("models."), "unknown option ", origin(option),
+            meant ? concat(". Did you mean ", *meant, "?") : "");
+    note(concat("warning: ", origin(option), " has no effect"));
   }
 
   const fs::path path;
@@ -182,7 +182,7 @@ void read_data(OptionFile& file) {
 void read_training(OptionFile& file) {
   file.expect("train.train_pipeline", "DCAETrainer");
   for (const char* type : {"train.optim_g.type", "train.optim_d.type"}) file.expect(type, "AdamW");
-  for (const Assignment& key : far_optimizer_defaults()) file.settings.push_back(key);
+  for (const Assignment& key : far_defaults()) file.settings.push_back(key);
   file.set("ema.decay", 0.0, "train.ema_decay");
   file.set("schedule.shape", shape_of_far_schedule(file.require_option("train.lr_scheduler")), "train.lr_scheduler");
 
@@ -240,8 +240,8 @@ const char* shape_of_far_schedule(const Object& name) {
   return name == Object("cosine_with_warmup") ? "cosine" : "constant";
 }
 
-Assignments far_optimizer_defaults() {
-  Assignments keys;
+Assignments far_defaults() {
+  Assignments keys{{"loss.pool_adaptive_weight", false, "FAR's code"}};
   for (const char* table : {"optimizer.", "discriminator_optimizer."}) {
     for (const char* text : {"lr=1e-3", "betas=0.9,0.999", "eps=1e-8", "weight_decay=0.01"})
       keys.push_back(parse_override(concat(table, text), "the default of PyTorch's AdamW"));

@@ -16,7 +16,7 @@ std::vector<std::string> translate_far_command_line(std::vector<std::string> wor
 std::string key_for_far_option(std::string_view option);
 /// schedule.shape, for their lr_scheduler.
 const char* shape_of_far_schedule(const io::Object& name);
-/// PyTorch's defaults for both of their optimisers.
-Assignments far_optimizer_defaults();
+/// What their code does unless an option says otherwise, where our defaults differ.
+Assignments far_defaults();
 
 }  // namespace kinema::trainers

@@ -48,8 +48,9 @@ void require_present(const Prerequisite& needed, std::string_view way_out) {
 
 }  // namespace
 
-PretrainedFiles::PretrainedFiles(Settings& settings)
-    : vgg_{"pretrained.vgg", "vgg16-397923af.pth", "https://download.pytorch.org/models/vgg16-397923af.pth"},
+PretrainedFiles::PretrainedFiles(Recipe& recipe)
+    : recipe_(recipe),
+      vgg_{"pretrained.vgg", "vgg16-397923af.pth", "https://download.pytorch.org/models/vgg16-397923af.pth"},
       vgg_heads_{"pretrained.vgg_heads", "vgg.pth",
                  "https://github.com/richzhang/PerceptualSimilarity/raw/HEAD/lpips/weights/v0.1/vgg.pth"},
       alexnet_{"pretrained.alexnet", "alexnet-owt-7be5be79.pth",
@@ -58,6 +59,7 @@ PretrainedFiles::PretrainedFiles(Settings& settings)
                      "https://github.com/richzhang/PerceptualSimilarity/raw/HEAD/lpips/weights/v0.1/alex.pth"},
       i3d_{"pretrained.i3d", "i3d_torchscript.pt",
            "https://www.dropbox.com/s/ge9e5ujwgetktms/i3d_torchscript.pt?dl=1"} {
+  Settings& settings = recipe.settings;
   settings.add("pretrained.folder", folder_, "where the files below are, unless given; none: PyTorch's downloads");
   for (File* file : {&vgg_, &vgg_heads_, &alexnet_, &alexnet_heads_, &i3d_})
     settings.add(file->key, file->given, file->name);
@@ -92,7 +94,9 @@ Lpips PretrainedFiles::lpips(Lpips::Trunk trunk, Device device) const {
     if (const Tensor found = features.find(name.substr(name.find('.') + 1)); found.defined())
       weights.set("net." + name, found);
   }
-  return Lpips::with_weights(trunk, weights, device, concat(locate(body), " with ", locate(heads)));
+  const std::string source = concat(locate(body), " with ", locate(heads));
+  recipe_.tie_frozen(is_loss ? "vgg" : "alexnet", weights, source);
+  return Lpips::with_weights(trunk, weights, device, source);
 }
 
 I3d PretrainedFiles::i3d(Device device) const {

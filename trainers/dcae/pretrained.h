@@ -10,8 +10,8 @@ namespace kinema::trainers {
 /// Each is read when it is asked for. The files that are missing are named together, with where to get them.
 class PretrainedFiles {
  public:
-  /// Declares the table `pretrained`.
-  explicit PretrainedFiles(Settings& settings);
+  /// Declares the table `pretrained`. The recipe is tied to the LPIPS networks that it is given.
+  explicit PretrainedFiles(Recipe& recipe);
 
   Lpips lpips(Lpips::Trunk trunk, Device device) const;
   I3d i3d(Device device) const;
@@ -28,6 +28,7 @@ class PretrainedFiles {
   std::filesystem::path locate(const File& file) const;
   Prerequisite::File download(const File& file) const;
 
+  Recipe& recipe_;
   std::filesystem::path folder_;
   File vgg_, vgg_heads_, alexnet_, alexnet_heads_, i3d_;
 };

@@ -4,11 +4,13 @@
 #include "data/video.h"
 #include "engine/core/random.h"
 #include "engine/io/npy.h"
+#include "engine/ops/finite.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
 #include "models/common/frechet.h"
 #include "trainers/core/log.h"
+#include "trainers/core/output_names.h"
 #include "trainers/core/prerequisites.h"
 #include "trainers/dcae/checkpoints.h"
 #include "trainers/dcae/model_keys.h"
@@ -44,6 +46,7 @@ DcaeRecipe::DcaeRecipe() : Recipe("dcae") {
   static_cast<OptimizerConfig&>(loop) = discriminator_optimizer = {.lr = 1e-4, .betas = {0.5, 0.9}};
   discriminator_optimizer.max_norm = 0;
   loop.batch_size = 16;
+  loss.pools_adaptive_weight = true;
   loop.drop_last = loop.schedule.warms_from_zero = loop.validation_scores = true;
 
   Settings& s = settings;
@@ -53,7 +56,8 @@ DcaeRecipe::DcaeRecipe() : Recipe("dcae") {
   s.add("loss.perceptual_weight", loss.perceptual_weight, "of LPIPS on VGG16; 0: no such term").at_least(0);
   s.add("loss.disc_weight", loss.disc_weight, "of the adversarial term; 0: no such phase").at_least(0);
   s.add("loss.disc_start_iter", disc_start_iter_, "steps before the adversarial phase").at_least(0);
-  s.add("loss.pool_adaptive_weight", loss.pools_adaptive_weight, "one adaptive weight for all ranks, not one each");
+  s.add("loss.pool_adaptive_weight", loss.pools_adaptive_weight,
+        "one adaptive weight for all ranks; the authors: false");
   s.add("discriminator.ndf", discriminator_.ndf, "the channels of its first layer").at_least(1).below(1 << 16);
   s.add("discriminator.n_layers", discriminator_.n_layers, "how often it halves an image").at_least(1).below(16);
   s.add("sample.count", sample_count_, "clips to write").at_least(1);
@@ -68,14 +72,14 @@ DcaeRecipe::DcaeRecipe() : Recipe("dcae") {
 void DcaeRecipe::build(const Setup& setup) {
   frames.prepare(setup.folder);
   build_autoencoder(setup);
-  validator->prepare(setup.device, frames.n_frames(data::Split::test), setup.folder);
+  validator->prepare(setup.device, frames.n_frames(data::Split::test));
   if (setup.trains || setup.synthetic) build_losses(setup);
   if (setup.trains && loop.eval_every > 0) validator->load_networks();
   if (setup.trains && (loop.eval_every > 0 || loop.sample_every > 0)) check_test_frames();
 }
 
 std::vector<Prerequisite> DcaeRecipe::prerequisites() {
-  validator->prepare(Device::cpu(), frames.n_frames(data::Split::test), {});
+  validator->prepare(Device::cpu(), frames.n_frames(data::Split::test));
   std::vector<Prerequisite> all;
   if (!first_weights_.empty()) {
     all.push_back({"the first weights",
@@ -90,7 +94,8 @@ std::vector<Prerequisite> DcaeRecipe::prerequisites() {
 
 void DcaeRecipe::check_test_frames() {
   data::ItemRandom random;
-  const Tensor video = frames.open(data::Split::test)->get(0, random).at("video");
+  frames.open(data::Split::train);
+  const Tensor video = frames.open(validation_split())->get(0, random).at("video");
   const int64_t height = video.size(-2), width = video.size(-1), step = config_.compression();
   require(height % step == 0 && width % step == 0, "held-out frames are ", width, 'x', height,
           ", and this autoencoder needs multiples of ", step, ". See test_data.resolution");
@@ -101,7 +106,7 @@ void DcaeRecipe::check_test_frames() {
 
 void DcaeRecipe::build_autoencoder(const Setup& setup) {
   const bool starts_pretrained = setup.checkpoint == nullptr && !first_weights_.empty() && !setup.synthetic;
-  const StateDict weights = starts_pretrained             ? open_checkpoint(first_weights_, Prefer::best).part("model")
+  const StateDict weights = starts_pretrained             ? open_checkpoint(first_weights_, Prefer::best).weights()
                             : setup.checkpoint != nullptr ? setup.checkpoint->part("model")
                                                           : StateDict();
   settle_dcae(settings, weights);
@@ -175,6 +180,15 @@ double DcaeRecipe::rate_factor(int64_t done) const {
   return schedule(warmup + length - std::abs((ticks - warmup) % (2 * length) - length));
 }
 
+Tensor DcaeRecipe::encode(const Tensor& images) const {
+  return require_finite<NotFinite>(autoencoder().encode(require_finite(images, "the image")), "what the encoder made");
+}
+
+Tensor DcaeRecipe::decode(const Tensor& latents) const {
+  return require_finite<NotFinite>(autoencoder().decode(require_finite(latents, "the latent")),
+                                   "what the decoder made");
+}
+
 Tensor DcaeRecipe::reconstruct(const Tensor& video) const {
   const Tensor images = autoencoder().decode(autoencoder().encode(2 * video.flatten(0, 1) - 1));
   return ((images + 1) / 2).reshape(video.shape());
@@ -194,17 +208,18 @@ Metrics DcaeRecipe::score(data::Split split) {
   std::vector<Tensor> made, real;
   for (int64_t index : spread_over(clips->size(), validator->fvd_clips)) {
     const Tensor video = read_clip(*clips, index).to(model().device());
-    std::tie(made.emplace_back(), real.emplace_back()) = validator->features(reconstruct(video), video);
+    std::tie(made.emplace_back(), real.emplace_back()) =
+        validator->features(require_finite<NotFinite>(reconstruct(video), "the reconstruction"), video);
   }
   return {{"fvd", frechet_distance(cat(made, 0), cat(real, 0))}};
 }
 
 fs::path DcaeRecipe::sample(const SampleRequest& request) {
   constexpr int64_t kJoinedFrames = 8, kSheetFrames = 4, kSheetClips = 16;
-  const std::string type = request.events == nullptr ? data::extension_of(request.out) : "";
-  const bool is_one_file = type == ".mp4" || type == ".gif" || type == ".png" || type == ".npy";
-  require(is_one_file || fs::is_directory(request.out) || type.empty(), "cannot write ", request.out,
-          ": expected a folder, or a name that ends in .mp4, .gif, .png or .npy");
+  const bool is_one_file = request.events == nullptr && names_a_file(request.out, {".mp4", ".gif", ".png", ".npy"});
+  const fs::path file = is_one_file ? request.out : request.out / "sample_gt.png";
+  const std::string type = data::extension_of(file);
+  io::expect_output(file);
 
   // Clips of one frame would make no video, so a few neighbours are joined.
   const auto clips = dataset(request.split);
@@ -212,11 +227,10 @@ fs::path DcaeRecipe::sample(const SampleRequest& request) {
   std::vector<Tensor> pairs;
   for (int64_t index : spread_over(clips->size() / joined, sample_count_)) {
     const Tensor video = read_clip(*clips, index * joined, joined).to(model().device());
-    const Tensor pair = dcae::side_by_side(reconstruct(video), video, validator->metrics.context_length);
+    const Tensor pair = dcae::side_by_side(require_finite<NotFinite>(reconstruct(video), "the reconstruction"), video,
+                                           validator->metrics.context_length);
     pairs.push_back(to_levels(pair).to(Device::cpu()));
-    if (!is_one_file)
-      data::write_video(request.out / concat("sample_gt_", index, data::has_ffmpeg() ? ".mp4" : ".gif"),
-                        pairs.back()[0], fps);
+    if (!is_one_file) data::write_video(request.out / concat("sample_gt_", index, video_type()), pairs.back()[0], fps);
   }
   frames.report();
 
@@ -229,7 +243,6 @@ fs::path DcaeRecipe::sample(const SampleRequest& request) {
     request.events->image("sample_gt/frames", sheet, request.step);
     request.events->video("sample_gt/video", grid, request.step, fps);
   }
-  fs::path file = is_one_file ? request.out : request.out / "sample_gt.png";
   if (type == ".npy") {
     io::write_npy(file, all);
   } else if (type == ".mp4" || type == ".gif") {
@@ -245,8 +258,8 @@ Checkpoint DcaeRecipe::import_checkpoint(const fs::path& file) const { return re
 fs::path DcaeRecipe::authors_file_in(const fs::path& folder) const { return far_weights_in(folder); }
 
 void DcaeRecipe::export_safetensors(const fs::path& file) const {
-  Recipe::export_safetensors(file);
   io::write_file_atomically(fs::path(file).replace_extension(".json"), to_model_file(config_));
+  Recipe::export_safetensors(file);
 }
 
 void DcaeRecipe::export_checkpoint(const Checkpoint& checkpoint, const fs::path& file) const {

@@ -33,11 +33,14 @@ class DcaeRecipe : public Recipe {
 
   const dcae::Autoencoder& autoencoder() const { return *autoencoder_; }
   const dcae::Discriminator::Config& discriminator_config() const { return discriminator_; }
+  /// The autoencoder's, for use outside a step. A value that is not finite is an error.
+  Tensor encode(const Tensor& images) const;
+  Tensor decode(const Tensor& latents) const;
   /// Clips in [0, 1] after encoding and decoding, not clamped.
   Tensor reconstruct(const Tensor& video) const;
 
-  FrameSource frames{settings};
-  PretrainedFiles pretrained{settings};
+  FrameSource frames{settings, holdout};
+  PretrainedFiles pretrained{*this};
   const std::unique_ptr<Validator> validator = std::make_unique<Validator>(settings, pretrained);
   /// `build` leaves a perceptual network that is already there.
   dcae::Loss loss;

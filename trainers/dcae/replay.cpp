@@ -29,7 +29,7 @@ void configure(DcaeRecipe& recipe, Case& c) {
   const char* shape = shape_of_far_schedule(c.take("schedule.lr_scheduler", "constant_with_warmup"));
   const int64_t steps = c.take("case.steps", 1).as_int();
   for (Assignment& a : c.settings) a.key = key_for(a.key);
-  recipe.settings.apply(far_optimizer_defaults());
+  recipe.settings.apply(far_defaults());
   recipe.settings.apply(c.settings);
   recipe.settings.apply({{"schedule.shape", shape}, {"train.steps", steps}});
 }

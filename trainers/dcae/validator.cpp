@@ -3,7 +3,7 @@
 #include "data/media.h"
 #include "data/resizer.h"
 #include "engine/core/precision.h"
-#include "engine/dist/communicator.h"
+#include "engine/io/temporary.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "trainers/core/log.h"
@@ -16,12 +16,13 @@ namespace fs = std::filesystem;
 constexpr int64_t kFewestFvdFrames = 10;
 
 /// u8 [frames, H, W, 3] to f32 in [0, 1], through H.264 with imageio's defaults.
-Tensor through_mp4(const Tensor& video, const fs::path& scratch) {
+Tensor through_mp4(const Tensor& video) {
+  const io::ScratchFolder folder;
+  const fs::path scratch = folder.path() / "measured.mp4";
   io::write_file_atomically(scratch, data::encode_mp4(video.contiguous().to(Device::cpu()), 8, 25));
   const auto coded = data::open_video(scratch);
   const data::Resizer unchanged(*coded, std::min(coded->height, coded->width), data::Resizer::Filter::antialiased);
   const Tensor read = from_vector(unchanged.read(*coded, 0, video.size(0)), video.device());
-  fs::remove(scratch);
   const Tensor frames = read.reshape({-1, coded->height, coded->width, 3});  // an odd side has grown
   return frames.narrow(1, 0, video.size(1)).narrow(2, 0, video.size(2)) / 255;
 }
@@ -44,9 +45,8 @@ bool Validator::measures(std::string_view name) const {
   return std::find(metrics.names.begin(), metrics.names.end(), name) != metrics.names.end();
 }
 
-void Validator::prepare(Device device, int64_t n_frames, const fs::path& folder) {
+void Validator::prepare(Device device, int64_t n_frames) {
   device_ = device;
-  folder_ = folder;
   for (const std::string& name : metrics.names) {
     require(name == "mse" || name == "psnr" || name == "ssim" || name == "lpips" || name == "fvd",
             "metrics.names has '", name, "', expected mse, psnr, ssim, lpips or fvd");
@@ -69,8 +69,7 @@ std::pair<Tensor, Tensor> Validator::as_measured(const Tensor& reconstruction, c
   if (!from_mp4_) return {clamp(reconstruction, 0, 1), truth};
   const Tensor videos = to_levels(dcae::side_by_side(reconstruction, truth, metrics.context_length), true);
   std::vector<Tensor> coded;
-  for (int64_t i = 0; i < videos.size(0); ++i)
-    coded.push_back(through_mp4(videos[i], folder_ / concat(".measured-", dist::current_group().rank(), ".mp4")));
+  for (int64_t i = 0; i < videos.size(0); ++i) coded.push_back(through_mp4(videos[i]));
   const Tensor both = stack(coded, 0).movedim(-1, 2);
   const int64_t width = truth.size(-1);
   return {both.narrow(-1, 0, width), both.narrow(-1, width, width)};

@@ -11,8 +11,8 @@ class Validator {
   /// Declares the table `metrics`, and its two keys of `compat`.
   Validator(Settings& settings, const PretrainedFiles& files);
 
-  /// Checks the settings against clips of that length. Scratch files go into `folder`.
-  void prepare(Device device, int64_t n_frames, const std::filesystem::path& folder);
+  /// Checks the settings against clips of that length.
+  void prepare(Device device, int64_t n_frames);
   /// Loads the networks that the metrics need, unless that has been done.
   void load_networks();
 
@@ -32,7 +32,6 @@ class Validator {
 
   const PretrainedFiles& files_;
   Device device_;
-  std::filesystem::path folder_;
   bool from_mp4_ = false;
   std::optional<I3d> i3d_;
 };

@@ -7,6 +7,7 @@
 #include "engine/io/weights.h"
 #include "engine/io/yaml.h"
 #include "trainers/core/log.h"
+#include "trainers/core/output_names.h"
 #include "trainers/core/torch_optimizer.h"
 #include "trainers/egoallo/recipe.h"
 
@@ -95,6 +96,8 @@ Checkpoint EgoAlloRecipe::import_checkpoint(const fs::path& file) const {
   const fs::path folder = fs::absolute(file).lexically_normal().parent_path();
   const fs::path run = fs::exists(folder / "model_config.yaml") ? folder : folder.parent_path(),
                  model_file = run / "model_config.yaml";
+  if (file.extension() == ".safetensors" && !fs::exists(model_file) && step_in_name(folder) < 0)
+    return {.source = file, .recipe = name, .parts = {{"model", io::read_weights(file)}, {"optimizer", {}}}};
   require(
       file.extension() == ".safetensors" && fs::exists(model_file), file,
       " is not an EgoAllo checkpoint: expected checkpoints_N/model.safetensors, with model_config.yaml one folder up");
@@ -130,15 +133,13 @@ Checkpoint EgoAlloRecipe::import_checkpoint(const fs::path& file) const {
 }
 
 void EgoAlloRecipe::export_checkpoint(const Checkpoint& checkpoint, const fs::path& folder) const {
-  require(fs::is_directory(folder) || !fs::exists(folder), "--out must name a folder or a .safetensors file, and ",
-          folder, " is a file");
+  names_a_file(folder, {".safetensors"});  // or else it is refused
   const std::string model_yaml = concat(kModelTag, '\n', yaml_fields(settings, "model.", ""));
   const fs::path model_file = folder / "model_config.yaml";
   require(!fs::exists(model_file) || io::MappedFile(model_file).bytes() == model_yaml, folder,
           " holds the checkpoints of another model or of the authors' code; choose another --out");
   if (config.generic_body) note("warning: this model was trained on the generic body, so its betas are not SMPL-H's");
 
-  const fs::path own = folder / concat("checkpoints_", checkpoint.step);
   const double lr = loop.lr * rate_factor(checkpoint.step);
   const Object group = Object::dict({{"lr", lr},
                                      {"initial_lr", loop.lr},
@@ -150,17 +151,20 @@ void EgoAlloRecipe::export_checkpoint(const Checkpoint& checkpoint, const fs::pa
                                          {"_step_count", checkpoint.step + 1},
                                          {"_last_lr", Object::list({lr})},
                                          {"lr_lambdas", Object::list({Object()})}});
-  io::write_file_atomically(model_file, model_yaml);
+  io::expect_output(folder / "run_config.yaml");
+  io::write_folder_atomically(folder / concat("checkpoints_", checkpoint.step), [&](const fs::path& own) {
+    io::write_torch(own / "optimizer.bin",
+                    adam_state_dict(checkpoint.part("optimizer"), parameter_names(model()), group));
+    for (const char* file : {"scheduler.bin", "custom_checkpoint_0.pkl"}) io::write_torch(own / file, scheduler);
+    io::write_safetensors(own / kWeightsFile, model().state_dict(), {{"format", "pt"}});
+  });
+  if (!fs::exists(model_file)) io::write_file_atomically(model_file, model_yaml);
   io::write_file_atomically(
       folder / "run_config.yaml",
       concat("!!python/object:__main__.EgoAlloTrainConfig\nexperiment_name: kinema\n", yaml_fields(settings, "", ""),
              "loss: !!python/object:egoallo.training_loss.TrainingLossConfig\n", yaml_fields(settings, "loss.", "  "),
              "  loss_weights:\n", yaml_fields(settings, "loss.loss_weights.", "    "), "model: ", kModelTag, '\n',
              yaml_fields(settings, "model.", "  ")));
-  io::write_torch(own / "optimizer.bin",
-                  adam_state_dict(checkpoint.part("optimizer"), parameter_names(model()), group));
-  for (const char* file : {"scheduler.bin", "custom_checkpoint_0.pkl"}) io::write_torch(own / file, scheduler);
-  io::write_safetensors(own / kWeightsFile, model().state_dict(), {{"format", "pt"}});
 }
 
 }  // namespace kinema::trainers

@@ -48,8 +48,11 @@ void EgoAlloConfig::declare(Settings& s) {
   s.add("data.files", data_files, "the list of the HDF5 file's clips; none: NAME_files.txt beside it");
   s.add("data.generate", generate, "without a path, make up walks");
   s.add("data.train_splits", splits.train, "train, val, test, test_humor, just_humaneva, or names of data sets");
-  s.add("data.test_splits", splits.test, "the same, for validation, `eval` and `sample`");
-  s.add("data.held_out", splits.held_out, "test clips instead, as names or globs; none: a tenth of any BVH files");
+  s.add("data.validation_splits", splits.validation,
+        "the same, for choosing the checkpoint; none left: the test splits");
+  s.add("data.test_splits", splits.test, "the same, for `eval` and `sample`");
+  s.add("data.held_out", splits.held_out,
+        "test clips instead, as names or globs; without test splits, a tenth of any BVH files");
   s.add("data.subseq_len", windows.length, "the frames of a training window").at_least(1).below(1e6);
   s.add_choice("data.slice_strategy", windows.strategy, {"deterministic", "random_uniform_len", "random_variable_len"},
                "how training cuts its windows");

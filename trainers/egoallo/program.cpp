@@ -57,8 +57,11 @@ Program egoallo_program() {
   return {.summary = "EgoAllo: a diffusion model of the body's motion, given the head's",
           .make_recipe = [] { return std::make_unique<EgoAlloRecipe>(); },
           .aliases = std::move(aliases),
+          // They train on the validation split too, and the test split must not choose the checkpoint.
+          .presets = {{"published", {"data.train_splits=train,val", "eval.every=0"}}},
           .replay = replay_egoallo,
-          .own_commands = {preparing}};
+          .own_commands = {preparing},
+          .script_preset = "published"};
 }
 
 }  // namespace kinema::trainers

@@ -5,14 +5,15 @@
 #include "data/hdf5.h"
 #include "data/motion/generated_walks.h"
 #include "data/video.h"
-#include "data/video_dataset.h"
 #include "engine/core/random.h"
+#include "engine/ops/finite.h"
 #include "engine/ops/index.h"
 #include "kernels/backend/backend.h"
 #include "models/egoallo/guidance.h"
 #include "models/geometry/tensors.h"
 #include "trainers/core/log.h"
 #include "trainers/core/loop.h"
+#include "trainers/core/output_names.h"
 #include "trainers/core/prerequisites.h"
 
 namespace kinema::trainers {
@@ -66,6 +67,7 @@ void EgoAlloRecipe::build(const Setup& setup) {
   denoiser_.emplace(model().root(), config.model);
   loss_.emplace(config.loss, setup.device);
   config.sampler.check();
+  config.splits.scores = !setup.trains;
 
   const auto is_given = [&](const char* key) {
     const Assignment* stored = setup.checkpoint != nullptr ? find_assignment(setup.checkpoint->settings, key) : nullptr;
@@ -79,7 +81,9 @@ void EgoAlloRecipe::build(const Setup& setup) {
     config.data_files.clear();
   // So are its held-out clips.
   if (setup.checkpoint != nullptr && is_given("data.path") && !is_given("data.held_out") &&
-      !config.splits.held_out.empty() && data::matching(motion(), config.splits.held_out, false).clips.empty())
+      !config.splits.held_out.empty() &&
+      std::ranges::all_of(config.splits.held_out, [find = data::NameIndex(motion().names())](
+                                                      const std::string& pattern) { return find(pattern).empty(); }))
     config.splits.held_out.clear();
   if (!setup.trains) return;
   if (setup.checkpoint != nullptr && setup.checkpoint->step > 0 && setup.checkpoint->part("optimizer").empty())
@@ -89,16 +93,11 @@ void EgoAlloRecipe::build(const Setup& setup) {
 
 /// What follows from the data goes into the settings, so that the run's checkpoints remember it.
 void EgoAlloRecipe::settle_training() {
-  data::SplitRules& splits = config.splits;
-  const data::MotionSet trained = data::clips_of(motion(), splits, data::Split::train);
+  const data::MotionSet trained = clips_in(data::Split::train);
   const auto first = std::ranges::find_if(trained.clips, [](const data::MotionClip& clip) { return clip.frames > 0; });
   config.generic_body = first != trained.clips.end() && misfit(*first, generic_body()) < kLargestMisfit;
 
-  for (int64_t frames : {std::max(config.scored_frames, config.windows.length), config.windows.length}) {
-    if ((loop.eval_every > 0 || loop.sample_every > 0) && data::held_out_clips(motion(), splits).clips.empty())
-      splits.held_out = data::choose_held_out(motion(), frames);
-  }
-  const data::MotionSet held_out = data::held_out_clips(motion(), splits);
+  const data::MotionSet held_out = motion().only(holdout.partition()->of(validation_split()));
   const bool validates =
       std::ranges::any_of(held_out.clips, [&](const auto& clip) { return clip.frames >= config.windows.length; });
   if (!validates && (loop.eval_every > 0 || loop.sample_every > 0)) {
@@ -167,12 +166,14 @@ void EgoAlloRecipe::prepare_clips(const fs::path& source,
     note(concat("prepared ", done, "/", files, " files",
                 done < files ? concat(", ", format_duration(left), " left") : ""));
   };
-  data::prepare_motion(source, config.body_path.empty() ? generic_body() : body(), options,
-                       {take, [](const std::string& text) { note("warning: " + text); }, progress});
+  data::prepare_motion(source, config.body_path.empty() ? generic_body() : body(), options, {take, note, progress});
 }
 
 void EgoAlloRecipe::prepare(const fs::path& source, const fs::path& out) {
-  require(!out.empty() && !fs::is_directory(out), "prepare needs --out FILE.hdf5");
+  require(!out.empty(), "prepare needs --out FILE.hdf5");
+  require_file_name(out, {".hdf5", ".h5", ".hdf"});
+  const fs::path list = config.data_files.empty() ? data::default_file_list(out) : config.data_files;
+  io::expect_output(list);
   if (loop.threads > 0) kernels::set_cpu_threads(static_cast<int>(loop.threads));
   std::string names;
   int64_t clips = 0, frames = 0;
@@ -182,9 +183,8 @@ void EgoAlloRecipe::prepare(const fs::path& source, const fs::path& out) {
       names += concat(clips++ > 0 ? "\n" : "", clip);
       frames += arrays.at("T_world_root").size(0);
     });
+    io::write_file_atomically(list, names);
   });
-  const fs::path list = config.data_files.empty() ? data::default_file_list(out) : config.data_files;
-  io::write_file_atomically(list, names);
   note(concat("wrote ", clips, " clips of ", frames, " frames in all to ", out, ", and their list to ", list));
 }
 
@@ -204,6 +204,27 @@ const data::MotionSet& EgoAlloRecipe::motion() {
   return motion_.emplace(std::move(set));
 }
 
+data::Items EgoAlloRecipe::items() {
+  // Clips that `eval` can score are held out, if training keeps one too.
+  const int64_t scored = std::max(config.scored_frames, config.windows.length);
+  data::Items items = data::items_of(motion(), config.splits, scored);
+  std::set<std::string> recordings;
+  for (const std::string& name : items.names) {
+    if (items.is_long_enough(name)) recordings.insert(items.recording_of(name));
+  }
+  if (recordings.size() < 2) items = data::items_of(motion(), config.splits, config.windows.length);
+  // A run that looks at no held-out clip may as well train on all.
+  if (config.splits.scores || (loop.eval_every == 0 && loop.sample_every == 0))
+    items.may_hold_out = [](const std::string&) { return false; };
+  return items;
+}
+
+data::MotionSet EgoAlloRecipe::clips_in(data::Split split) {
+  if (split == data::Split::all) return data::clips_of(motion(), config.splits, items().own, split);
+  return data::clips_of(motion(), config.splits,
+                        holdout.partition() != nullptr ? *holdout.partition() : holdout.settle(items()), split);
+}
+
 std::shared_ptr<const data::Dataset> EgoAlloRecipe::dataset(data::Split split) {
   if (windows_.contains(split)) return windows_[split];
   data::WindowOptions options = config.windows;
@@ -212,7 +233,7 @@ std::shared_ptr<const data::Dataset> EgoAlloRecipe::dataset(data::Split split) {
   if (config.model.include_hands) options.arrays.emplace_back("hand_quats");
   if (config.model.include_hand_positions_cond) options.arrays.emplace_back("joints_wrt_cpf");
   if (options.strategy == Strategy::random_variable_len) options.arrays.emplace_back("mask");
-  const auto windows = std::make_shared<data::MotionWindows>(data::clips_of(motion(), config.splits, split), options);
+  const auto windows = std::make_shared<data::MotionWindows>(clips_in(split), options);
   return windows_[split] = windows;
 }
 
@@ -247,16 +268,17 @@ int64_t EgoAlloRecipe::generate_like(const StateDict& batch) {
 }
 
 Tensor EgoAlloRecipe::generate(const Paths& paths, double floor_z) {
-  const auto guide = [&](bool wanted, const Tensor& state, int iterations) {
-    if (wanted && config.guidance != EgoAlloConfig::Guidance::off) egoallo::guide(state, paths, body(), iterations);
+  const auto guide = [&](const Tensor& state, int iterations) {
+    if (config.guidance != EgoAlloConfig::Guidance::off) egoallo::guide(state, paths, body(), iterations);
   };
   egoallo::SamplerConfig sampler = config.sampler;
   sampler.floor_z = floor_z;
   const auto refine = [&](const Tensor& estimate) {
-    guide(config.guidance_inner, estimate, egoallo::kInnerIterations);
+    if (config.guidance_inner) guide(require_finite<NotFinite>(estimate, "the sample"), egoallo::kInnerIterations);
   };
   Tensor state = egoallo::sample(denoiser(), paths, sampler, refine).to(Device::cpu());
-  guide(config.guidance_post, state, egoallo::kPostIterations);
+  require_finite<NotFinite>(state, "the sample");
+  if (config.guidance_post) guide(state, egoallo::kPostIterations);
   return state;
 }
 

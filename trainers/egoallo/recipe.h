@@ -19,9 +19,13 @@ class EgoAlloRecipe : public Recipe {
   StateDict random_batch(int64_t size) const override;
   int64_t generate_like(const StateDict& batch) override;
   StateDict forward(const StateDict& batch) const override { return loss_.value()(denoiser(), batch); }
+  StateDict counts_of(const StateDict& batch) const override {
+    return egoallo::Loss::counts(batch, config.model.include_hands);
+  }
   std::vector<Prerequisite> prerequisites() override;
 
   // In score.cpp and sample.cpp.
+  void fit_baselines(const std::function<Recipe&()>& run) override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
 
@@ -44,6 +48,8 @@ class EgoAlloRecipe : public Recipe {
   struct Subject;
 
   const data::MotionSet& motion();
+  data::Items items();
+  data::MotionSet clips_in(data::Split split);
   void prepare_clips(const std::filesystem::path& source,
                      const std::function<void(const std::string&, const StateDict&)>& take);
   void settle_training();
@@ -52,7 +58,7 @@ class EgoAlloRecipe : public Recipe {
   /// The same, once it is known to be the one that the clips were made with.
   const geometry::BodyModel& body_of(const data::MotionSet& clips);
   Tensor mean_state();
-  Subject subject_in_data();
+  Subject subject_in_data(data::Split split);
   Subject subject_in_file() const;
 
   std::optional<egoallo::Denoiser> denoiser_;
@@ -60,6 +66,7 @@ class EgoAlloRecipe : public Recipe {
   std::optional<data::MotionSet> motion_;
   std::map<data::Split, std::shared_ptr<const data::Dataset>> windows_;
   std::optional<geometry::BodyModel> smplh_;
+  Tensor mean_state_;
   bool floor_is_given_ = false, batch_limit_is_given_ = false;  ///< by the user now, not by the checkpoint
 };
 

@@ -125,6 +125,7 @@ Motion motion_of(const Tensor& roots, const Tensor& joints) {
   return motion;
 }
 
+/// The cases give the plain name of PA-MPJPE to the authors' figure.
 void replay_metrics(Case& c, int64_t step) {
   const StateDict in = c.group(concat("input/", step));
   std::vector<Motion> samples;
@@ -132,7 +133,11 @@ void replay_metrics(Case& c, int64_t step) {
     samples.push_back(motion_of(in.at("pred_T_world_root")[i], in.at("pred_Ts_world_joint")[i]));
   for (const auto& [name, values] :
        egoallo::body_metrics(samples, motion_of(in.at("label_T_world_root"), in.at("label_Ts_world_joint"))))
-    c.put_output(step, name, pack(values, {-1}));
+    c.put_output(step,
+                 name == "pampjpe"           ? "pampjpe_standard"
+                 : name == "pampjpe_authors" ? "pampjpe"
+                                             : name,
+                 pack(values, {-1}));
 }
 
 }  // namespace

@@ -6,12 +6,13 @@
 #include "data/motion/bvh.h"
 #include "data/motion/head_path.h"
 #include "data/motion/skeleton_video.h"
+#include "data/scan.h"
 #include "data/video.h"
-#include "data/video_dataset.h"
 #include "engine/io/npy.h"
 #include "engine/ops/index.h"
 #include "models/geometry/tensors.h"
 #include "trainers/core/log.h"
+#include "trainers/core/output_names.h"
 #include "trainers/egoallo/recipe.h"
 
 namespace kinema::trainers {
@@ -31,11 +32,10 @@ namespace {
 constexpr int64_t kMostShown = 4, kSheetColumns = 6;
 
 fs::path find_trajectory(const fs::path& folder) {
-  std::vector<fs::path> found;
-  for (const fs::path& file : fs::recursive_directory_iterator(folder)) {
-    if (file.filename() == "closed_loop_trajectory.csv" || file.filename() == "aria_trajectory.csv")
-      found.push_back(file);
-  }
+  const std::vector<fs::path> found = data::find_files(folder, {[](const fs::path& file) {
+                                                         return file.filename() == "closed_loop_trajectory.csv" ||
+                                                                file.filename() == "aria_trajectory.csv";
+                                                       }});
   require(found.size() == 1, folder, " holds ", found.size(), " files named closed_loop_trajectory.csv, expected one");
   return found[0];
 }
@@ -135,11 +135,13 @@ class Results {
 
 }  // namespace
 
-EgoAlloRecipe::Subject EgoAlloRecipe::subject_in_data() {
+EgoAlloRecipe::Subject EgoAlloRecipe::subject_in_data(data::Split split) {
   require(config.sampler.floor_z == 0 && config.device_from_cpf.empty(),
           "sample.floor_z and sample.T_device_cpf are for a file given as --head; a clip has its own");
-  const data::MotionSet clips = config.clip.empty() ? data::clips_of(motion(), config.splits, data::Split::all)
-                                                    : data::matching(motion(), {config.clip}, false);
+  if (split != data::Split::all && config.clip.empty() && holdout.settle(items()).held_out().empty())
+    split = data::Split::all;
+  const data::MotionSet clips =
+      config.clip.empty() ? clips_in(split) : motion().only(data::NameIndex(motion().names())(config.clip));
   require(!clips.clips.empty(), "sample.clip: \"", config.clip, "\" matches no clip of ", clips.source);
   const data::MotionClip& clip = *std::ranges::max_element(clips.clips, {}, &data::MotionClip::frames);
   StateDict arrays;
@@ -168,12 +170,10 @@ EgoAlloRecipe::Subject EgoAlloRecipe::subject_in_file() const {
 }
 
 fs::path EgoAlloRecipe::sample(const SampleRequest& request) {
-  const std::string type = data::extension_of(request.out);
-  const bool is_file = request.events == nullptr && !type.empty() && !fs::is_directory(request.out);
-  require(!is_file || type == ".npz" || type == ".bvh" || type == ".mp4" || type == ".gif" || type == ".png",
-          "cannot write ", request.out, ": expected a folder, or a name that ends in .npz, .bvh, .mp4, .gif or .png");
+  const std::vector<fs::path> files = sample_files(request, {".npz", ".bvh", ".mp4", ".gif", ".png"}, "samples",
+                                                   {".npz", ".bvh", ".png", video_type()});
   const BodyModel& model_of_body = body();
-  auto [source, path, truth, floor] = config.head.empty() ? subject_in_data() : subject_in_file();
+  auto [source, path, truth, floor] = config.head.empty() ? subject_in_data(request.split) : subject_in_file();
 
   const int64_t first = config.start_index, available = std::ssize(path.poses) - first - 1;
   int64_t frames = config.traj_length > 0 ? config.traj_length : available;
@@ -202,15 +202,9 @@ fs::path EgoAlloRecipe::sample(const SampleRequest& request) {
   keep_range(truth, first + 1, frames);
   const Results results(state, std::move(path), std::move(truth), floor, model_of_body, config);
   const double rate = std::round(fps * 100) / 100;
-  if (is_file) {
-    results.write(request.out, rate);
-    return request.out;
-  }
   if (request.events != nullptr) request.events->image("samples/frames", results.sheet(), request.step);
-  const std::string stem = request.events != nullptr ? request.out : request.out / "samples";
-  const char* video_type = data::has_ffmpeg() ? ".mp4" : ".gif";
-  for (const char* extension : {".npz", ".bvh", ".png", video_type}) results.write(stem + extension, rate);
-  return stem + video_type;
+  for (const fs::path& file : files) results.write(file, rate);
+  return files.back();
 }
 
 }  // namespace kinema::trainers

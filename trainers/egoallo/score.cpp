@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "data/video_dataset.h"
 #include "engine/core/random.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
@@ -46,7 +45,7 @@ Metrics summarise(const egoallo::Figures& figures) {
 Tensor EgoAlloRecipe::mean_state() {
   Tensor total = zeros({egoallo::kContacts.end()}, DType::f64);
   int64_t frames = 0;
-  for (const data::MotionClip& clip : data::clips_of(motion(), config.splits, data::Split::train).clips) {
+  for (const data::MotionClip& clip : clips_in(data::Split::train).clips) {
     const StateDict arrays{{"betas", clip.read("betas").expand({clip.frames, -1})},
                            {"body_quats", clip.read("body_quats")},
                            {"contacts", clip.read("contacts")}};
@@ -58,8 +57,12 @@ Tensor EgoAlloRecipe::mean_state() {
   return total;
 }
 
+void EgoAlloRecipe::fit_baselines(const std::function<Recipe&()>& run) {
+  if (config.scores_mean_pose) mean_state_ = dynamic_cast<EgoAlloRecipe&>(run()).mean_state();
+}
+
 Metrics EgoAlloRecipe::score(data::Split split) {
-  const data::MotionSet clips = data::clips_of(motion(), config.splits, split);
+  const data::MotionSet clips = clips_in(split);
   const BodyModel& model_of_body = body_of(clips);
   const int64_t frames = config.scored_frames, samples = config.num_samples;
   const int64_t longest = std::ranges::max(clips.clips, {}, &data::MotionClip::frames).frames;
@@ -69,7 +72,7 @@ Metrics EgoAlloRecipe::score(data::Split split) {
                                             .strategy = data::WindowOptions::Strategy::deterministic,
                                             .arrays = {"T_world_cpf", "T_world_root", "body_quats", "betas"}});
   std::optional<egoallo::Sequence> mean_pose;
-  if (config.scores_mean_pose) mean_pose.emplace(mean_state().expand({frames, -1}));
+  if (mean_state_.defined()) mean_pose.emplace(mean_state_.expand({frames, -1}));
 
   const int64_t at_once = std::max<int64_t>(loop.batch_size / loop.accumulate / samples, 1);
   const int64_t count = batch_limit_is_given_ && loop.eval_batches > 0

@@ -2,6 +2,7 @@
 #include "engine/io/torch_file.h"
 #include "engine/io/weights.h"
 #include "engine/ops/index.h"
+#include "trainers/core/log.h"
 #include "trainers/core/torch_optimizer.h"
 #include "trainers/genmo/recipe.h"
 
@@ -93,6 +94,10 @@ Object::Items settings_of(const Object& weights) {
 
 }  // namespace
 
+const std::vector<std::string> kLegacyConventions{"endecoder.clip_std=false", "compat.local_vel_transpose=true",
+                                                  "compat.gv_y_up=false", "compat.incam_only_from=142",
+                                                  "compat.focal_rule=fullframe"};
+
 std::vector<nn::Weight> GenmoRecipe::authors_weights(Device tables) const {
   const Dims shape{kTableRows, 1, options.model.latent_dim};
   const Tensor table = tables == Device::meta()
@@ -135,6 +140,14 @@ Checkpoint GenmoRecipe::import_checkpoint(const fs::path& path) const {
   for (const auto& [key, value] :
        file.contains(kOwnSettings) ? file[kOwnSettings].items() : settings_of(Object(weights).from(path)))
     set(key.as_string(), value);
+  if (!file.contains(kOwnSettings) && std::ranges::any_of(trained, is_unused)) {
+    std::string listed;
+    for (const std::string& text : kLegacyConventions) {
+      checkpoint.settings.push_back(parse_override(text, path));
+      listed += " " + text;
+    }
+    note(concat(path, " has the keys of the legacy branch, so it is read with", listed));
+  }
   if (const auto optimizers = file.find("optimizer_states"); optimizers && optimizers->size() > 0) {
     const Object group = (*optimizers)[0]["param_groups"][0];
     set("optimizer.lr", group.find("initial_lr").value_or(group["lr"]));

@@ -88,7 +88,8 @@ void declare_data(Settings& s, DataOptions& c) {
   s.add("data.train_sets", c.train_sets,
         "any of amass, bedlam, h36m, 3dpw, aistpp, beat2, humanml3d, 3dpw_occ and own");
   s.add("data.test_sets", c.test_sets, "any of emdb1, emdb2, 3dpw, rich and own");
-  s.add("data.held_out", c.held_out, "globs for the test clips of the set own; none: every tenth");
+  s.add("data.held_out", c.held_out,
+        "the test clips of the set own, as names or globs; none: its test/ or val/, or a tenth");
   s.add("data.motion_frames", c.motion_frames, "of a training clip").at_least(2).below(1e4);
   s.add("data.repeats", c.repeats, "how often an epoch takes each item").at_least(1).below(1e6);
   s.add("data.mirror", c.mirror, "half of the set own's clips that have only motion are mirrored");

@@ -4,12 +4,14 @@
 
 #include "data/motion/generated_walks.h"
 #include "data/motion/retarget.h"
+#include "data/scan.h"
 #include "data/video.h"
 #include "data/wav.h"
 #include "engine/ops/ops.h"
 #include "models/genmo/view.h"
 #include "models/geometry/fit.h"
 #include "models/geometry/tensors.h"
+#include "trainers/core/log.h"
 #include "trainers/genmo/plain_layout.h"
 #include "trainers/genmo/sets.h"
 
@@ -71,7 +73,7 @@ std::vector<OwnClip> generated_clips(const ClipMaker& maker) {
                           unpack<Pose>(walk.read("T_world_root"))};
     const Tensor rotations = walk.read("body_quats");
     for (int64_t t = 0; t < walk.frames; ++t) capture.rotations.push_back(unpack<Quat>(rotations[t]));
-    clips.push_back({walk.name, arrays_of(capture, maker)});
+    clips.push_back({walk.name, arrays_of(capture, maker), walk.name});
   }
   return clips;
 }
@@ -139,19 +141,27 @@ Sequence sequence_of(const OwnClip& clip, const ClipMaker& maker) {
   return sequence;
 }
 
+/// Every tenth clip, from the second on, unless a glob for the whole of a name was given.
+data::Partition format_1_split(const std::vector<OwnClip>& clips, const data::Names& globs) {
+  data::Partition partition;
+  for (size_t i = 0; i < clips.size(); ++i) {
+    const auto matches = [&](const std::string& glob) { return fnmatch(glob.c_str(), clips[i].name.c_str(), 0) == 0; };
+    const bool is_held_out = globs.empty() ? i % 10 == 1 : std::ranges::any_of(globs, matches);
+    (is_held_out ? partition.test : partition.train).push_back(clips[i].file);
+  }
+  return partition;
+}
+
 }  // namespace
 
 std::vector<OwnClip> read_own_clips(const fs::path& path, const ClipMaker& maker) {
-  std::vector<fs::path> files;
-  if (fs::is_regular_file(path)) files.push_back(path);
-  for (const auto& entry :
-       files.empty() ? fs::recursive_directory_iterator(path) : fs::recursive_directory_iterator()) {
-    const std::string type = data::extension_of(entry.path());
-    const bool is_body = entry.path().filename().string().starts_with("SMPLX_");
-    if ((type == ".npz" && !is_body) || type == ".bvh") files.push_back(entry.path());
-  }
+  const auto wanted = [](const fs::path& file) {
+    const std::string type = data::extension_of(file);
+    return (type == ".npz" && !file.filename().native().starts_with("SMPLX_")) || type == ".bvh";
+  };
+  const bool is_prepared = (path / "").parent_path().filename() == kOwnSet;
+  const std::vector<fs::path> files = data::find_files(path, {wanted, trainers::note_once, is_prepared});
   require(!files.empty(), path, " holds no .npz or .bvh file");
-  std::sort(files.begin(), files.end());
   std::vector<OwnClip> clips;
   for (const fs::path& file : files) {
     const Object arrays = read_motion(file, maker);
@@ -160,26 +170,33 @@ std::vector<OwnClip> read_own_clips(const fs::path& path, const ClipMaker& maker
       require(!arrays.contains(name) || (arrays.contains("T_w2c") && arrays.contains("K_fullimg")), file, " has ", name,
               ", so it needs its camera too: T_w2c and K_fullimg");
     }
-    clips.push_back({(file == path ? file.filename() : file.lexically_relative(path)).replace_extension(), arrays});
+    const fs::path name = file == path ? file.filename() : file.lexically_relative(path);
+    clips.push_back({data::Items::without_extension(name), arrays, name});
   }
   return clips;
 }
 
-OwnSet::OwnSet(const ClipMaker& maker) : maker_(maker) {
+OwnSet::OwnSet(const ClipMaker& maker, data::Holdout& holdout) : maker_(maker), holdout_(holdout) {
   const DataOptions& data = maker.options.data;
   const fs::path folder = fs::exists(data.root() / kOwnSet) ? data.root() / kOwnSet : data.root();
-  const std::vector<OwnClip> clips =
-      data.path.empty() && data.generate ? generated_clips(maker) : read_own_clips(folder, maker);
-  for (size_t i = 0; i < clips.size(); ++i) {
-    const auto matches = [&](const std::string& glob) { return fnmatch(glob.c_str(), clips[i].name.c_str(), 0) == 0; };
-    const bool is_held_out = data.held_out.empty() ? i % 10 == 1 : std::ranges::any_of(data.held_out, matches);
-    (is_held_out ? held_out_ : training_).push_back(clips[i]);
-  }
+  clips_ = data.path.empty() && data.generate ? generated_clips(maker) : read_own_clips(folder, maker);
+  items_ = {.source = data.path, .patterns = data.held_out};
+  for (const OwnClip& clip : clips_) items_.names.push_back(clip.file);
+  items_.own = data::split_by_folders(items_.names);
+  items_.format_1_split = [this] { return format_1_split(clips_, items_.patterns); };
+}
+
+std::vector<OwnClip> OwnSet::clips_in(data::Split split) const {
+  const data::Names& names = (split == data::Split::all ? items_.own : holdout_.settle(items_)).of(split);
+  std::vector<OwnClip> clips = clips_;
+  std::erase_if(clips, [files = std::set(names.begin(), names.end())](const OwnClip& clip) {
+    return !files.contains(clip.file);
+  });
+  return clips;
 }
 
 void OwnSet::add_to(Clips& clips) const {
-  require(!training_.empty(), "data.held_out leaves no clip to train on");
-  for (const auto& [name, arrays] : training_) {
+  for (const auto& [name, arrays, file] : clips_in(data::Split::train)) {
     const bool is_bare = std::ranges::none_of(std::array{"T_w2c", "music_embed", "audio_array", "text_embed"},
                                               [&own = arrays](const char* key) { return own.contains(key); });
     clips.add(kOwnSet, name, std::max<int64_t>(frames_in(arrays) / maker_.frames(), 1),
@@ -189,13 +206,11 @@ void OwnSet::add_to(Clips& clips) const {
   }
 }
 
-TestSet OwnSet::test_set(bool whole) const {
-  std::vector<OwnClip> clips = held_out_;
-  if (whole) clips.insert(clips.end(), training_.begin(), training_.end());
+TestSet OwnSet::test_set(data::Split split) const {
+  const std::vector<OwnClip> clips = clips_in(split);
   require(!clips.empty(),
-          "no clip is held out: data.held_out matches none, or there is only one. Its globs are for names such as '",
-          training_.empty() ? "" : training_[0].name,
-          "'. To train without validation, set eval.every=0 and sample.every=0");
+          "no clip is held out, since there was only one. To train without validation, set eval.every=0 and "
+          "sample.every=0");
   TestSet set{kOwnSet};
   for (const OwnClip& clip : clips)
     set.sequences.emplace_back(clip.name, [clip, &maker = maker_] { return sequence_of(clip, maker); });
@@ -203,9 +218,10 @@ TestSet OwnSet::test_set(bool whole) const {
 }
 
 Tensor OwnSet::mean_pose() const {
-  require(!training_.empty(), "eval.mean_pose needs training clips, and all are held out");
+  const std::vector<OwnClip> training = clips_in(data::Split::train);
+  require(!training.empty(), "eval.mean_pose needs training clips, and all are held out");
   std::vector<Mat3> sums(kJoints - 1);
-  for (const OwnClip& clip : training_) {
+  for (const OwnClip& clip : training) {
     for (size_t i = 0;
          const Quat& rotation : rotations_in(read_params(clip.arrays, {0, frames_in(clip.arrays)}).body_pose)) {
       Mat3& total = sums[i++ % sums.size()];

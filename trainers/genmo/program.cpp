@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "engine/io/file.h"
 #include "trainers/core/job.h"
 #include "trainers/genmo/plain_layout.h"
 #include "trainers/genmo/recipe.h"
@@ -20,9 +21,16 @@ void prepare(Recipe& recipe, const Invocation& invocation) {
   const Bodies bodies(options.data);
   int64_t frames = 0;
   const std::vector<OwnClip> clips = read_own_clips(invocation.source, {options, bodies});
-  for (const auto& [name, arrays] : clips) {
-    write_plain_arrays(invocation.out / kOwnSet / (name + ".npz"), arrays.as_state_dict());
-    frames += count_rows(arrays["transl"]);
+  const auto destination = [&](const OwnClip& clip) { return invocation.out / kOwnSet / (clip.name + ".npz"); };
+  std::map<std::string, std::string> sources;
+  for (const OwnClip& clip : clips) {
+    const std::string& first = sources.try_emplace(clip.name, clip.file).first->second;
+    require(first == clip.file, first, " and ", clip.file, " would both be written to ", destination(clip));
+    io::expect_output(destination(clip));
+  }
+  for (const OwnClip& clip : clips) {
+    write_plain_arrays(destination(clip), clip.arrays.as_state_dict());
+    frames += count_rows(clip.arrays["transl"]);
   }
   fmt::print("{} clips, {} frames, for {}: {}\n", clips.size(), frames, bodies.skeletons().name,
              (invocation.out / kOwnSet).string());
@@ -43,6 +51,8 @@ void embed(Recipe& recipe, const Invocation& invocation) {
 }  // namespace
 
 Program genmo_program() {
+  std::vector<std::string> legacy = kLegacyConventions;
+  legacy.insert(legacy.end(), {"train.steps=200000", "schedule.milestones=200,350"});
   return {
       .summary = "GENMO: one model that estimates human motion from video, and generates it from text and sound",
       .make_recipe = [] { return std::make_unique<GenmoRecipe>(); },
@@ -60,10 +70,7 @@ Program genmo_program() {
                     "model.encode_text=false", "model.text_encoder_mode=none", "model.train_modes=regression",
                     "model.regression_only=true", "schedule.milestones=200,350",
                     "data.train_sets=amass,bedlam,h36m,3dpw", "data.test_sets=emdb1,emdb2,3dpw"}},
-                  {"genmo_lg",
-                   {"endecoder.clip_std=false", "compat.local_vel_transpose=true", "compat.gv_y_up=false",
-                    "compat.incam_only_from=142", "compat.focal_rule=fullframe", "train.steps=200000",
-                    "schedule.milestones=200,350"}}},
+                  {"genmo_lg", legacy}},
       .replay = replay_genmo,
       .own_commands = {{"prepare", "FOLDER", "Turn BVH files into clips to train on", prepare},
                        {"embed",

@@ -1,7 +1,7 @@
 #include "trainers/genmo/recipe.h"
 
-#include "data/video_dataset.h"
 #include "engine/core/random.h"
+#include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
 #include "trainers/core/prerequisites.h"
 #include "trainers/genmo/text.h"
@@ -121,14 +121,17 @@ std::vector<Prerequisite> GenmoRecipe::prerequisites() {
   return all;
 }
 
-const OwnSet& GenmoRecipe::own_set() { return own_set_ ? *own_set_ : own_set_.emplace(*maker_); }
+const OwnSet& GenmoRecipe::own_set() { return own_set_ ? *own_set_ : own_set_.emplace(*maker_, holdout); }
 
 const std::vector<TestSet>& GenmoRecipe::test_sets(data::Split split) {
-  if (!test_sets_.empty()) return test_sets_;
+  if (test_sets_.contains(split)) return test_sets_.at(split);
   needed_files(false, true).require_all();
-  for (const std::string& set : options.data.test_sets)
-    test_sets_.push_back(set == kOwnSet ? own_set().test_set(split == data::Split::all) : open_test_set(set, *maker_));
-  return test_sets_;
+  std::vector<TestSet> sets;
+  // The authors' sets are all for the test.
+  for (const std::string& set :
+       split == data::Split::validation ? std::vector<std::string>{kOwnSet} : options.data.test_sets)
+    sets.push_back(set == kOwnSet ? own_set().test_set(split) : open_test_set(set, *maker_));
+  return test_sets_[split] = std::move(sets);
 }
 
 std::shared_ptr<const data::Dataset> GenmoRecipe::dataset(data::Split split) {
@@ -181,7 +184,9 @@ double GenmoRecipe::rate_factor(int64_t done) const {
 }
 
 Estimate GenmoRecipe::estimate(const StateDict& inputs) const {
-  return genmo::estimate(options, *network_, bodies_->skeletons(), inputs.to(model().device()));
+  Estimate result = genmo::estimate(options, *network_, bodies_->skeletons(), inputs.to(model().device()));
+  require_finite<NotFinite>(result.in_world.named(), "the sample");
+  return result;
 }
 
 std::vector<nn::Weight> GenmoRecipe::listed_weights() const { return authors_weights(Device::meta()); }

@@ -16,6 +16,7 @@ class GenmoRecipe : public Recipe {
   StateDict random_batch(int64_t size) const override;
   StateDict forward(const StateDict& batch) const override { return (*objective_)(batch, model().training()); }
   double rate_factor(int64_t done) const override;
+  void fit_baselines(const std::function<Recipe&()>& run) override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
 
@@ -46,8 +47,12 @@ class GenmoRecipe : public Recipe {
   std::optional<genmo::Body> body_;
   std::optional<genmo::Objective> objective_;
   std::optional<genmo::OwnSet> own_set_;
-  std::vector<genmo::TestSet> test_sets_;
+  std::map<data::Split, std::vector<genmo::TestSet>> test_sets_;
+  Tensor mean_pose_;
 };
+
+/// What the authors' legacy branch does otherwise than our defaults, as overrides.
+extern const std::vector<std::string> kLegacyConventions;
 
 void replay_genmo(const Invocation& invocation);
 /// From the overrides of the authors' scripts/train.py to our words. Other command lines stay as they are.

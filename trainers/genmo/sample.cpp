@@ -11,6 +11,7 @@
 #include "engine/io/torch_file.h"
 #include "engine/ops/ops.h"
 #include "trainers/core/log.h"
+#include "trainers/core/output_names.h"
 #include "trainers/genmo/plain_layout.h"
 #include "trainers/genmo/recipe.h"
 #include "trainers/genmo/text.h"
@@ -172,12 +173,8 @@ std::pair<Sequence, bool> find_sequence(const std::vector<TestSet>& sets, const 
 }  // namespace
 
 fs::path GenmoRecipe::sample(const SampleRequest& request) {
-  const std::string type = data::extension_of(request.out);
-  const bool is_file = request.events == nullptr && !type.empty() && !fs::is_directory(request.out);
-  require(!is_file || type == ".npz" || type == ".pt" || type == ".bvh" || type == ".mp4" || type == ".gif" ||
-              type == ".png",
-          "cannot write ", request.out,
-          ": expected a folder, or a name that ends in .npz, .pt, .bvh, .mp4, .gif or .png");
+  const std::vector<fs::path> files = sample_files(request, {".npz", ".pt", ".bvh", ".mp4", ".gif", ".png"}, "motion",
+                                                   {".npz", ".bvh", ".png", video_type()});
 
   const SampleOptions& asked = options.sample;
   const bool is_free =
@@ -198,12 +195,9 @@ fs::path GenmoRecipe::sample(const SampleRequest& request) {
   const bool has_box = amax(inputs.at("bbx_xys")).item() > 1;
   const Results results(estimate(inputs), has_box, truth, bodies_->skeletons(), asked);
 
-  if (is_file) return results.write(request.out), request.out;
   if (request.events != nullptr) request.events->image("samples/frames", results.sheet(), request.step);
-  const std::string stem = request.events != nullptr ? request.out : request.out / "motion";
-  const char* video_type = data::has_ffmpeg() ? ".mp4" : ".gif";
-  for (const char* extension : {".npz", ".bvh", ".png", video_type}) results.write(stem + extension);
-  return stem + video_type;
+  for (const fs::path& file : files) results.write(file);
+  return files.back();
 }
 
 }  // namespace kinema::trainers

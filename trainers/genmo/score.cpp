@@ -119,10 +119,10 @@ class Scorer {
     for (const auto& [metric, values] : totals_) metrics.emplace_back(concat(set_.name, '/', metric), mean_of(values));
     std::ranges::sort(ranking_,
                       [](const auto& a, const auto& b) { return std::is_gt(std::strong_order(a.first, b.first)); });
-    std::string lines;
+    if (worst == 0 || ranking_.empty()) return;
+    note(concat("the worst sequences of ", set_.name, ", by ", totals_[0].first, ":"));
     for (const auto& [error, name] : std::span(ranking_).first(std::min(worst, std::ssize(ranking_))))
-      lines += fmt::format("\n  {:8.1f}  {}", error, name);
-    if (!lines.empty()) note(concat("the worst sequences of ", set_.name, ", by ", totals_[0].first, ":", lines));
+      note(fmt::format("  {:8.1f}  {}", error, name));
   }
 
  private:
@@ -145,11 +145,16 @@ class Scorer {
 
 }  // namespace
 
+void GenmoRecipe::fit_baselines(const std::function<Recipe&()>& run) {
+  if (options.scores_mean_pose && std::ranges::count(options.data.test_sets, kOwnSet) > 0)
+    mean_pose_ = dynamic_cast<GenmoRecipe&>(run()).own_set().mean_pose();
+}
+
 Metrics GenmoRecipe::score(data::Split split) {
   Metrics metrics;
   for (const TestSet& set : test_sets(split)) {
     Scorer scorer(set, *bodies_, model().device());
-    const Tensor mean_pose = options.scores_mean_pose && set.name == kOwnSet ? own_set().mean_pose() : Tensor();
+    const Tensor mean_pose = set.name == kOwnSet ? mean_pose_ : Tensor();
     for (const auto& [sequence_name, load] : set.sequences) {
       // Each sequence gets the same noise, whichever others are scored.
       const RandomScope draws({random_state().clock});

@@ -1,6 +1,7 @@
 // The data sets: the authors' files as they are, and a user's own clips. docs/genmo.md lists the files.
 #pragma once
 
+#include "data/holdout.h"
 #include "trainers/genmo/clips.h"
 #include "trainers/genmo/records.h"
 
@@ -42,6 +43,7 @@ std::string origin_of(const std::string& set);
 struct OwnClip {
   std::string name;
   io::Object arrays;
+  std::string file;  ///< the name with its extension
 };
 
 /// The .npz and BVH files under a folder, or the one that it is, in the order of their names.
@@ -49,17 +51,20 @@ std::vector<OwnClip> read_own_clips(const std::filesystem::path& path, const Cli
 
 class OwnSet {
  public:
-  explicit OwnSet(const ClipMaker& maker);
+  OwnSet(const ClipMaker& maker, data::Holdout& holdout);
 
   void add_to(Clips& clips) const;
-  /// The held-out clips, or all.
-  TestSet test_set(bool whole) const;
+  TestSet test_set(data::Split split) const;
   /// [63], of the training clips.
   Tensor mean_pose() const;
 
  private:
+  std::vector<OwnClip> clips_in(data::Split split) const;
+
   const ClipMaker& maker_;
-  std::vector<OwnClip> training_, held_out_;
+  data::Holdout& holdout_;
+  std::vector<OwnClip> clips_;
+  data::Items items_;
 };
 
 // From inputs.cpp.

@@ -7,6 +7,7 @@
 #include "engine/core/precision.h"
 #include "engine/io/json.h"
 #include "engine/io/weights.h"
+#include "engine/ops/finite.h"
 #include "models/common/t5.h"
 #include "trainers/genmo/options.h"
 
@@ -74,7 +75,7 @@ StateDict embed_prompts(const std::filesystem::path& folder, const std::vector<P
     all_tokens[i].narrow(0, 0, std::ssize(tokens)).copy_(from_vector(tokens));
     embeddings[i].narrow(0, 0, std::ssize(tokens)).copy_(encode(tokens));
   }
-  return {{"text_embed", embeddings}, {"tokens", all_tokens}};
+  return {{"text_embed", require_finite<NotFinite>(embeddings, "what the text encoder made")}, {"tokens", all_tokens}};
 }
 
 }  // namespace kinema::genmo

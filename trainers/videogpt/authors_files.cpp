@@ -26,6 +26,9 @@ constexpr Names kPriorFields{"out_features", "proj_dim", "n_head",     "n_layer"
 constexpr Names kResnetFields{"resnet_dim", "resnet_depth", "resnet_output_shape", "width_multiplier"};
 constexpr Names kDataFields{"dataset", "resolution", "n_frames"};
 
+/// Our exports keep here what the authors' files have no place for. Their code ignores it.
+constexpr const char* kOwnSettings = "kinema_settings";
+
 // The sibling's name, and ours.
 constexpr Renames kSiblingVqvaeFields{{"n_hiddens", "num_hiddens"},
                                       {"n_res_layers", "num_residual_layers"},
@@ -65,6 +68,9 @@ class Importer {
                 (file_.contains("hp") || file_.contains("hyper_parameters")),
             path, " is not a VideoGPT checkpoint: expected a dictionary with state_dict, and hp or hyper_parameters");
     file_.contains("hp") ? read_paper() : read_sibling();
+    if (result_.recipe == "vqvae") set("model.reset_on_restart", false);
+    for (const auto& [key, value] : file_.find(kOwnSettings).value_or(Object::dict()).items())
+      set(key.as_string(), value);
   }
 
   Checkpoint take() { return std::move(result_); }
@@ -256,6 +262,10 @@ class Exporter {
         .set("vqvae_ckpt", vqvae_file.string());
   }
 
+  Object with_setting(Object file, const char* key) const {
+    return file.set(kOwnSettings, Object::dict({{key, value(key)}}));
+  }
+
  private:
   static Object tuple(const Dims& dims) { return Object::tuple({dims.begin(), dims.end()}); }
 
@@ -365,7 +375,9 @@ Assignments from_sibling_prior(const Assignments& fields) {
 Checkpoint read_authors_checkpoint(const fs::path& file) { return Importer(file).take(); }
 
 void write_authors_vqvae(const fs::path& file, const VqvaeRecipe& recipe, const Checkpoint& checkpoint) {
-  io::write_torch(file, Exporter(recipe, checkpoint).vqvae(recipe.vqvae().config(), "model"));
+  const Exporter exporter(recipe, checkpoint);
+  io::write_torch(file,
+                  exporter.with_setting(exporter.vqvae(recipe.vqvae().config(), "model"), "model.reset_on_restart"));
 }
 
 fs::path write_authors_prior(const fs::path& file, const PriorRecipe& recipe, const Checkpoint& checkpoint) {
@@ -373,7 +385,7 @@ fs::path write_authors_prior(const fs::path& file, const PriorRecipe& recipe, co
   const Exporter exporter(recipe, checkpoint);
   const Object prior = exporter.prior(recipe.vqvae().config(), vqvae_file);
   io::write_torch(vqvae_file, exporter.vqvae(recipe.vqvae().config(), "vqvae"));
-  io::write_torch(file, prior);
+  io::write_torch(file, exporter.with_setting(prior, "frozen.digests"));
   return vqvae_file;
 }
 

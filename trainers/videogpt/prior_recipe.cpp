@@ -4,9 +4,9 @@
 
 #include "data/loader.h"
 #include "engine/core/random.h"
+#include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
 #include "models/common/frechet.h"
-#include "models/videogpt/count_baseline.h"
 #include "trainers/core/log.h"
 #include "trainers/core/prerequisites.h"
 #include "trainers/core/train.h"
@@ -95,6 +95,7 @@ void PriorRecipe::adopt(const Settings& first_stage, const std::string& source) 
 
 std::optional<StateDict> PriorRecipe::find_vqvae(const Setup& setup) {
   if (const Checkpoint* own = setup.checkpoint; own != nullptr && own->parts.contains("vqvae")) {
+    if (loop.frozen_digests.empty()) tie_frozen("vqvae", own->part("vqvae"), own->source);
     const Assignment* stored = find_assignment(own->settings, "vqvae.checkpoint");
     if (vqvae_checkpoint_.empty() || (stored != nullptr && stored->value == settings.value("vqvae.checkpoint")))
       return own->part("vqvae");
@@ -125,12 +126,10 @@ std::optional<StateDict> PriorRecipe::find_vqvae(const Setup& setup) {
   const Checkpoint checkpoint = first_stage.open_checkpoint(vqvae_checkpoint_, Prefer::best);
   first_stage.settings.apply(checkpoint.settings);
   adopt(first_stage.settings, concat("the VQ-VAE ", checkpoint.source));
-  if (const Checkpoint* own = setup.checkpoint; own != nullptr && own->parts.contains("vqvae")) {
-    const auto codes = [](const StateDict& weights) { return weights.at("codebook.embeddings").to_vector<float>(); };
-    if (codes(own->part("vqvae")) != codes(checkpoint.part("model")))
-      note(concat("warning: ", checkpoint.source, " has other codes than the VQ-VAE that this prior was trained on"));
-  }
-  return checkpoint.part("model");
+  // What the first stage held out stays so, whatever has been added to the data since.
+  if (holdout.record().empty()) holdout.recall(checkpoint.split);
+  tie_frozen("vqvae", checkpoint.weights(), checkpoint.source);
+  return checkpoint.weights();
 }
 
 nn::Weights PriorRecipe::build_vqvae(const Setup& setup) {
@@ -173,12 +172,16 @@ void PriorRecipe::build(const Setup& setup) {
   networks.emplace("vqvae", frozen);
   networks.emplace("model", nn::Weights({setup.device, loop.seed}));
   prior_.emplace(model().root(), config_, *vqvae_);
+  if (!setup.trains) return;
+  // A step cannot stop to say why its loss is not finite.
+  without_training(*this, Precision::fp32, [&] { encode(random_batch(1).at("video")); });
 }
 
 std::shared_ptr<const data::Dataset> PriorRecipe::dataset(data::Split split) {
   auto clips = videos(split);
   require(!class_cond_ || clips->n_classes() == n_classes_, "the prior has ", n_classes_, " classes, and the data ",
-          clips->n_classes(), ": ", clips->describe());
+          clips->n_classes() > n_classes_ ? concat("adds ", clips->class_names().back()) : concat(clips->n_classes()),
+          ": ", clips->describe());
   return clips;
 }
 
@@ -188,22 +191,35 @@ StateDict PriorRecipe::random_batch(int64_t size) const {
   return batch;
 }
 
+Precision PriorRecipe::encoding_precision() const {
+  return vqvae_in_fp32_ && current_precision() != Precision::tf32 ? Precision::fp32 : current_precision();
+}
+
 Tensor PriorRecipe::encode(const Tensor& video) const {
-  const PrecisionScope scope(vqvae_in_fp32_ && current_precision() != Precision::tf32 ? Precision::fp32
-                                                                                      : current_precision());
-  return vqvae().encode(video);
+  const PrecisionScope scope(encoding_precision());
+  return checked_codes(vqvae(), video);
 }
 
 StateDict PriorRecipe::forward(const StateDict& batch) const {
-  const Tensor codes = encode(batch.at("video"));
+  const auto [codes, is_sound] = [&] {
+    const PrecisionScope scope(encoding_precision());
+    const Tensor latents = vqvae().latents(batch.at("video"));
+    return std::pair(vqvae().codes_of(latents), are_sound(vqvae(), latents));
+  }();
   const Tensor logits = prior_->logits(codes, {batch.at("video"), batch.find("label")});
-  return {{"loss", cross_entropy(logits, codes)}, {"encodings", codes}, {"logits", logits}};
+  return {{"loss", cross_entropy(logits, codes) / is_sound.to(DType::f32)}, {"encodings", codes}, {"logits", logits}};
+}
+
+void PriorRecipe::require_takes(const std::string& condition) const {
+  const bool is_video = condition == "video";
+  require(is_video ? config_.n_cond_frames > 0 : class_cond_, "this prior would ignore a ", condition,
+          ", since it was trained without ", is_video ? "cond.n_cond_frames" : "cond.class_cond");
 }
 
 StateDict PriorRecipe::generate(int64_t count, const StateDict& given, bool keep_logits) const {
   const auto [codes, logits] =
       prior_->sample(count, {given.find("video"), given.find("label")}, temperature_, keep_logits);
-  StateDict results{{"encodings", codes}, {"samples", clamp(vqvae().decode(codes).to(DType::f32) + 0.5, 0, 1)}};
+  StateDict results{{"encodings", codes}, {"samples", clamp(checked_clips(vqvae(), codes) + 0.5, 0, 1)}};
   if (keep_logits) results.set("logits", logits);
   return results;
 }
@@ -220,6 +236,7 @@ int64_t PriorRecipe::generate_like(const StateDict& batch) {
 
 fs::path PriorRecipe::sample(const SampleRequest& request) {
   // Only given frames need the data: without them the classes simply take turns.
+  if (request.split == data::Split::all) require_takes("video");
   const int64_t count = begin_sampling(request);
   std::vector<int64_t> labels(count);
   for (int64_t i = 0; i < count; ++i)
@@ -236,7 +253,7 @@ Metrics PriorRecipe::score_fvd(data::Split split) {
   for (int64_t trial = 0; trial < fvd_trials_; ++trial) {
     const StateDict clips = pick_clips(split, count, loop.seed + trial);
     const Tensor reconstructed = in_groups(clips, loop.batch_size, [&](const StateDict& group) {
-      return vqvae().decode(encode(group.at("video"))).to(DType::f32) + 0.5;
+      return checked_clips(vqvae(), encode(group.at("video"))) + 0.5;
     });
     const Tensor features = fvd_features(generate_all(clips));
     to_real.push_back(frechet_distance(features, fvd_features(clips.at("video") + 0.5)));
@@ -253,19 +270,23 @@ Metrics PriorRecipe::score_fvd(data::Split split) {
   return metrics;
 }
 
+videogpt::TransitionCounts PriorRecipe::count_codes(data::Split split, int64_t epochs) {
+  videogpt::TransitionCounts counts(vqvae_config_.n_codebooks, vqvae_config_.codes_per_book);
+  data::Loader loader(dataset(split), {.batch_size = loop.batch_size, .seed = static_cast<uint64_t>(loop.seed)});
+  for (int64_t i = 0; i < epochs * loader.batches_per_epoch(); ++i)
+    counts.add(encode(loader.next()->tensors.at("video").to(model().device())));
+  return counts;
+}
+
+void PriorRecipe::fit_baselines(const std::function<Recipe&()>& run) {
+  if (baseline_epochs_ > 0)
+    training_counts_ = dynamic_cast<PriorRecipe&>(run()).count_codes(data::Split::train, baseline_epochs_);
+}
+
 Metrics PriorRecipe::score(data::Split split) {
   Metrics metrics = wants_fvd() ? score_fvd(split) : Metrics();
-  if (baseline_epochs_ == 0) return metrics;
-
-  const auto count_codes = [&](data::Split part, int64_t epochs) {
-    videogpt::TransitionCounts counts(vqvae_config_.n_codebooks, vqvae_config_.codes_per_book);
-    data::Loader loader(dataset(part), {.batch_size = loop.batch_size, .seed = static_cast<uint64_t>(loop.seed)});
-    for (int64_t i = 0; i < epochs * loader.batches_per_epoch(); ++i)
-      counts.add(encode(loader.next()->tensors.at("video").to(model().device())));
-    return counts;
-  };
-  metrics.emplace_back("count_baseline_loss",
-                       count_codes(data::Split::train, baseline_epochs_).best_loss_on(count_codes(split, 1)));
+  if (training_counts_)
+    metrics.emplace_back("count_baseline_loss", training_counts_->best_loss_on(count_codes(split, 1)));
   return metrics;
 }
 

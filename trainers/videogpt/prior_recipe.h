@@ -1,5 +1,6 @@
 #pragma once
 
+#include "models/videogpt/count_baseline.h"
 #include "models/videogpt/prior.h"
 #include "trainers/videogpt/video_recipe.h"
 
@@ -14,6 +15,7 @@ class PriorRecipe : public VideoRecipe {
   std::shared_ptr<const data::Dataset> dataset(data::Split split) override;
   StateDict random_batch(int64_t size) const override;
   StateDict forward(const StateDict& batch) const override;
+  void fit_baselines(const std::function<Recipe&()>& run) override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
   int64_t generate_like(const StateDict& batch) override;
@@ -22,6 +24,8 @@ class PriorRecipe : public VideoRecipe {
   std::vector<Prerequisite> prerequisites() override;
 
   Tensor encode(const Tensor& video) const;
+  /// An error unless the prior is conditioned on this, which is "video" or "label".
+  void require_takes(const std::string& condition) const;
   /// "encodings", "samples" in [0, 1] and, if asked for, "logits". `given` has the "video" and "label" that are needed.
   StateDict generate(int64_t count, const StateDict& given, bool keep_logits = false) const;
 
@@ -32,6 +36,8 @@ class PriorRecipe : public VideoRecipe {
   std::optional<StateDict> find_vqvae(const Setup& setup);
   nn::Weights build_vqvae(const Setup& setup);
   void adopt(const Settings& first_stage, const std::string& source);
+  Precision encoding_precision() const;
+  videogpt::TransitionCounts count_codes(data::Split split, int64_t epochs);
   Tensor generate_all(const StateDict& given) const;
   Metrics score_fvd(data::Split split);
 
@@ -46,6 +52,7 @@ class PriorRecipe : public VideoRecipe {
 
   std::optional<videogpt::Vqvae> vqvae_;
   std::optional<videogpt::Prior> prior_;
+  std::optional<videogpt::TransitionCounts> training_counts_;
 };
 
 }  // namespace kinema::trainers

@@ -56,7 +56,8 @@ Program vqvae_program() {
     program.presets[name] = {
         concat("model.downsample=", stride), "model.num_hiddens=240", "model.num_residual_hiddens=128",
         "model.num_residual_layers=4",       "model.use_attn=true",   "model.attn_n_heads=2",
-        "model.embedding_dim=256",           "model.n_codebooks=1",   "model.codes_per_book=1024"};
+        "model.embedding_dim=256",           "model.n_codebooks=1",   "model.codes_per_book=1024",
+        "model.reset_on_restart=false"};
   }
   return program;
 }

@@ -91,6 +91,7 @@ struct Replayed : Base {
 void replay_vqvae(Case& c, const Task& task) {
   const bool untrained = c.take("codebook.need_init", false).as_bool();
   Replayed<VqvaeRecipe> recipe(task);
+  recipe.settings.apply({{"model.reset_on_restart", false}});
   build(recipe, c,
         task.sibling ? +[](const Assignments& fields) { return from_sibling_vqvae(fields, "model"); } : nullptr);
   recipe.model().load(c.group("weight"), "the case");

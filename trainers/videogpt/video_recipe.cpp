@@ -9,11 +9,14 @@
 #include "engine/core/random.h"
 #include "engine/io/npy.h"
 #include "engine/io/weights.h"
+#include "engine/ops/finite.h"
 #include "engine/ops/index.h"
 #include "models/common/pixels.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
+#include "trainers/core/output_names.h"
 #include "trainers/core/prerequisites.h"
+#include "trainers/core/run_folder.h"
 
 namespace kinema::trainers {
 namespace {
@@ -29,9 +32,10 @@ Tensor enlarged(const Tensor& clips) {
   return clips.unsqueeze(3).unsqueeze(5).expand({-1, -1, -1, factor, -1, factor, -1}).flatten(4, 5).flatten(2, 3);
 }
 
-bool is_sample_file(const fs::path& path) {
-  const std::string type = data::extension_of(path);
-  return type == ".png" || type == ".npy" || type == ".mp4" || type == ".gif";
+std::vector<fs::path> files_for(const SampleRequest& request) {
+  return sample_files(
+      request, {".mp4", ".gif", ".png", ".npy"}, "samples",
+      request.events != nullptr ? FileTypes{".png", video_type()} : FileTypes{".npy", ".png", video_type()});
 }
 
 }  // namespace
@@ -43,7 +47,8 @@ VideoRecipe::VideoRecipe(std::string recipe_name) : Recipe(std::move(recipe_name
   s.add("data.dataset", dataset_name_, "without either, the folder of this name in $DATA_DIR");
   s.add("data.resolution", video_.resolution, "the height and width of a clip").at_least(1).below(16384);
   s.add("data.n_frames", video_.n_frames, "the frames of a clip").at_least(1).below(65536);
-  s.add("data.held_out", video_.held_out, "the test videos of a plain folder, as names or globs; none: about a tenth");
+  s.add("data.held_out", video_.held_out,
+        "the test videos of a folder, as names or globs; none: its test/ or val/, or a tenth");
   s.add("data.test_clip_stride", video_.test_clip_stride, "frames between the starts of test clips").at_least(1);
   s.add("data.augment", video_.augment, "crop at random and mirror in training; auto: as the layout's authors do");
   s.add("data.cache_gib", cache_gib_, "memory for each split's decoded frames").at_least(0).below(1e6);
@@ -94,7 +99,8 @@ fs::path VideoRecipe::data_path() {
     fs::path folder = folder_ / "data";
     if (!splits_.empty()) return folder;
     on_first_rank("generating clips", [&] {
-      data::write_generated_clips(folder, {.resolution = video_.resolution, .n_frames = video_.n_frames + 16});
+      data::write_generated_clips(claim_generated_data(folder_),
+                                  {.resolution = video_.resolution, .n_frames = video_.n_frames + 16});
       return "";
     });
     return folder;
@@ -110,6 +116,8 @@ std::shared_ptr<const data::VideoDataset> VideoRecipe::videos(data::Split split)
   data::VideoOptions options = video_;
   options.path = data_path();
   options.cache_bytes = static_cast<int64_t>(cache_gib_ * 0x1p30);
+  options.holdout = &holdout;
+  options.on_note = note_once;
   const auto opened = data::open_video_dataset(options, split);
   for (const std::string& warning : opened->warnings()) note("warning: " + warning);
   return splits_[split] = opened;
@@ -143,43 +151,34 @@ Tensor VideoRecipe::in_groups(const StateDict& batch, int64_t size,
 }
 
 int64_t VideoRecipe::begin_sampling(const SampleRequest& request) const {
-  const std::string type = data::extension_of(request.out);
-  const bool is_media = data::is_video_file(request.out) || type == ".jpg" || type == ".jpeg";
-  require(!is_media || is_sample_file(request.out) || fs::is_directory(request.out), "cannot write ", request.out,
-          ": expected a folder, or a name that ends in .mp4, .gif, .png or .npy");
+  files_for(request);
   return request.events != nullptr ? logged_count_ : sample_count_;
 }
 
 fs::path VideoRecipe::show(const SampleRequest& request, const std::string& tag, const Tensor& clips,
                            const Tensor& originals) const {
-  const Tensor own = to_bytes(clips);
+  const Tensor own = to_bytes(require_finite<NotFinite>(clips, "what the model made"));
   const Tensor shown = originals.defined() ? stack({to_bytes(originals), own}, 1).flatten(0, 1) : own;
   int64_t columns = 1;
   while (columns * columns < shown.size(0) || (originals.defined() && columns % 2 != 0)) ++columns;
   const Tensor sheet = data::tile_frames(shown), grid = data::tile_clips(enlarged(shown), columns);
-  const std::string video_type = data::has_ffmpeg() ? ".mp4" : ".gif";
 
-  const auto write = [&](const fs::path& file) {
+  if (request.events != nullptr) {
+    request.events->image(tag + "/frames", sheet, request.step);
+    request.events->video(tag + "/video", grid, request.step, fps_);
+  }
+  const std::vector<fs::path> files = files_for(request);
+  if (request.events == nullptr && files[0] != request.out) {
+    for (int64_t i = 0; i < std::min<int64_t>(own.size(0), 32); ++i)
+      data::write_video(request.out / concat("samples_", i, video_type()), own[i], fps_);
+  }
+  for (const fs::path& file : files) {
     const std::string type = data::extension_of(file);
     if (type == ".png") data::write_png(file, sheet);
     if (type == ".npy") io::write_npy(file, own);
     if (type == ".mp4" || type == ".gif") data::write_video(file, grid, fps_);
-  };
-  if (request.events != nullptr) {
-    request.events->image(tag + "/frames", sheet, request.step);
-    request.events->video(tag + "/video", grid, request.step, fps_);
-  } else if (is_sample_file(request.out)) {
-    write(request.out);
-    return request.out;
-  } else {
-    write(request.out / "samples.npy");
-    for (int64_t i = 0; i < std::min<int64_t>(own.size(0), 32); ++i)
-      data::write_video(request.out / concat("samples_", i, video_type), own[i], fps_);
   }
-  const std::string stem = request.events != nullptr ? request.out : request.out / "samples";
-  write(stem + ".png");
-  write(stem + video_type);
-  return stem + video_type;
+  return files.back();
 }
 
 int64_t VideoRecipe::fvd_count(data::Split split) {
@@ -192,7 +191,7 @@ int64_t VideoRecipe::fvd_count(data::Split split) {
 Tensor VideoRecipe::fvd_features(const Tensor& clips) {
   const PrecisionScope exact(Precision::fp32);
   if (!i3d_) i3d_ = load_i3d(model().device());
-  return in_groups({{"clips", to_bytes(clips, fvd_truncate_)}}, 4,
+  return in_groups({{"clips", to_bytes(require_finite<NotFinite>(clips, "what the model made"), fvd_truncate_)}}, 4,
                    [&](const StateDict& group) { return (*i3d_)(group.at("clips")); });
 }
 

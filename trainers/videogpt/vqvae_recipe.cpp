@@ -1,5 +1,7 @@
 #include "trainers/videogpt/vqvae_recipe.h"
 
+#include "engine/ops/finite.h"
+#include "engine/ops/ops.h"
 #include "models/common/frechet.h"
 #include "models/common/pixels.h"
 #include "trainers/videogpt/authors_files.h"
@@ -22,7 +24,23 @@ void declare_vqvae(Settings& s, const std::string& table, videogpt::VqvaeConfig&
   s.add(table + ".commitment_cost", c.commitment_cost, "the weight of the pull of latents toward their codes")
       .at_least(0);
   s.add(table + ".decay", c.decay, "of the codebook's moving averages").at_least(0).below(1);
-  s.add(table + ".reset_on_restart", c.reset_on_restart, "restarting a dead code also resets its averages");
+  c.reset_on_restart = true;
+  s.add(table + ".reset_on_restart", c.reset_on_restart,
+        "restarting a dead code also resets its averages; the authors: false");
+}
+
+Tensor are_sound(const videogpt::Vqvae& vqvae, const Tensor& latents) {
+  return isfinite(sum_of_squares(latents) + sum_of_squares(vqvae.codebook().embeddings()));
+}
+
+Tensor checked_codes(const videogpt::Vqvae& vqvae, const Tensor& video) {
+  const Tensor latents = vqvae.latents(require_finite(video, "the video"));
+  require<NotFinite>(are_sound(vqvae, latents).item() != 0, "the VQ-VAE has diverged: its latents are not finite");
+  return vqvae.codes_of(latents);
+}
+
+Tensor checked_clips(const videogpt::Vqvae& vqvae, const Tensor& codes) {
+  return require_finite<NotFinite>(vqvae.decode(codes).to(DType::f32), "what the VQ-VAE decoded");
 }
 
 VqvaeRecipe::VqvaeRecipe() : VideoRecipe("vqvae") { declare_vqvae(settings, "model", config_); }
@@ -45,14 +63,35 @@ StateDict VqvaeRecipe::forward(const StateDict& batch) const {
   if (!model().training()) {
     results.set("reconstruction", out.reconstruction);
     results.set("psnr", psnr(out.reconstruction.to(DType::f32) + 0.5, video + 0.5));
+    const Tensor by_book = out.codes.flatten(0, 3).transpose(0, 1);
+    const Tensor uses = segment_sum(by_book.unsqueeze(2).to(DType::f32), by_book, config_.codes_per_book).counts;
+    results.set("mean/code_uses", uses / video.size(0));
   }
   return results;
 }
 
+Metrics VqvaeRecipe::figures_of(const StateDict& means) const {
+  return {{"perplexity", nn::perplexity_of(means.at("code_uses").to(DType::f32)).item()}};
+}
+
+void VqvaeRecipe::require_trained_length(int64_t frames) const {
+  require(frames == clip_shape()[0], "this VQ-VAE was trained on clips of ", clip_shape()[0],
+          " frames, and these have ", frames, ". Cut them to that length, or load it with another data.n_frames");
+}
+
+Tensor VqvaeRecipe::encode(const Tensor& video) const {
+  if (video.rank() == 5) require_trained_length(video.size(2));
+  return checked_codes(vqvae(), video);
+}
+
+Tensor VqvaeRecipe::decode(const Tensor& codes) const {
+  if (codes.rank() == 5) require_trained_length(codes.size(1) * config_.downsample[0]);
+  return checked_clips(vqvae(), codes);
+}
+
 Tensor VqvaeRecipe::reconstruct(const StateDict& clips) const {
-  return in_groups(clips, loop.batch_size, [&](const StateDict& group) {
-    return vqvae().decode(vqvae().encode(group.at("video"))).to(DType::f32) + 0.5;
-  });
+  return in_groups(clips, loop.batch_size,
+                   [&](const StateDict& group) { return decode(encode(group.at("video"))) + 0.5; });
 }
 
 Metrics VqvaeRecipe::score(data::Split split) {

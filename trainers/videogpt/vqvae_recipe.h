@@ -8,6 +8,12 @@ namespace kinema::trainers {
 /// Declares a VQ-VAE's fields in `table`.
 void declare_vqvae(Settings& settings, const std::string& table, videogpt::VqvaeConfig& config);
 
+/// False if a distance from these latents to a code would not be finite. The codes then mean nothing.
+Tensor are_sound(const videogpt::Vqvae& vqvae, const Tensor& latents);
+/// Vqvae::encode and decode, for use outside a step. A value that is not finite is an error.
+Tensor checked_codes(const videogpt::Vqvae& vqvae, const Tensor& video);
+Tensor checked_clips(const videogpt::Vqvae& vqvae, const Tensor& codes);
+
 /// VideoGPT's first stage.
 class VqvaeRecipe : public VideoRecipe {
  public:
@@ -16,15 +22,20 @@ class VqvaeRecipe : public VideoRecipe {
   void build(const Setup& setup) override;
   StateDict forward(const StateDict& batch) const override;
   std::string ranked_by() const override { return "recon"; }
+  Metrics figures_of(const StateDict& means) const override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
   Checkpoint import_checkpoint(const std::filesystem::path& file) const override;
   void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const override;
 
   const videogpt::Vqvae& vqvae() const { return *vqvae_; }
+  /// Of clips as long as data.n_frames. Convolutions would run on any length, but have learnt where a clip ends.
+  Tensor encode(const Tensor& video) const;
+  Tensor decode(const Tensor& codes) const;
 
  private:
   Tensor reconstruct(const StateDict& clips) const;
+  void require_trained_length(int64_t frames) const;
 
   videogpt::VqvaeConfig config_;
   std::optional<videogpt::Vqvae> vqvae_;

@@ -102,7 +102,8 @@ Assignments settings_of(const Object& tree, const fs::path& file) {
       file,
       ": only obs_seq_len 1 and use_text_not_embedding true are supported; the authors' code fails on others too");
 
-  Assignments settings{{"schedule.lr_schedule", "constant", file}};  // their schedule never reaches the optimiser
+  Assignments settings;
+  for (const std::string& text : kVppAsPublished) settings.push_back(parse_override(text, file));
   for (const auto& [theirs, ours] : kKeys) {
     if (const auto value = value_of(theirs)) settings.push_back({ours, *value, concat(file, ": ", theirs)});
   }
@@ -119,13 +120,13 @@ Assignments settings_of(const Object& tree, const fs::path& file) {
 }
 
 /// Most of their keys mean nothing here, so one is suspect only if it is nearly a key that the file lacks.
-void warn_of_misspellings(const Object& tree, const fs::path& file) {
-  std::vector<std::string> known;
+void refuse_misspellings(const Object& tree, const fs::path& file) {
+  std::vector<std::string> known{"model.multistep"};
   for (const auto& [theirs, ours] : kKeys) known.emplace_back(theirs);
   for (const auto& [theirs, ours] : kPaths) known.emplace_back(theirs);
   for (const auto& [key, line] : io::yaml_key_lines(file)) {
     if (const auto meant = nearest_spelling(key, known); meant && !find_path(tree, *meant))
-      note(concat("warning: ", key, " (", file, " line ", line, ") has no effect. Did you mean ", *meant, "?"));
+      fail("unknown key ", key, " (", file, " line ", line, "). Did you mean ", *meant, "?");
   }
 }
 
@@ -162,7 +163,7 @@ Assignments read_vpp_yaml(const fs::path& file) {
   const Object tree = io::read_yaml(file);
   require(find_path(tree, "model.latent_dim").has_value(), file,
           " is not a training configuration of Video Prediction Policy: it lacks model.latent_dim");
-  warn_of_misspellings(tree, file);
+  refuse_misspellings(tree, file);
   if (find_path(tree, "use_ckpt_path").value_or(false) == true)
     note(concat("warning: use_ckpt_path has no effect; to start from those weights, pass --init ",
                 tree["ckpt_path"].as_string()));
@@ -190,8 +191,7 @@ Checkpoint read_vpp_checkpoint(const fs::path& file) {
   return checkpoint;
 }
 
-void write_vpp_checkpoint(const fs::path& file, const StateDict& planner, const VppConfig::Pretrained& files,
-                          const Settings& settings) {
+void write_vpp_checkpoint(const fs::path& file, const StateDict& weights, const Settings& settings) {
   for (const auto& [key, theirs] :
        std::initializer_list<std::pair<const char*, Object>>{{"model.causal_cross_attention", true},
                                                              {"model.fps", 4},
@@ -205,8 +205,6 @@ void write_vpp_checkpoint(const fs::path& file, const StateDict& planner, const 
                 " built in, so it will not run this policy as it was trained"));
   }
 
-  StateDict weights = planner;
-  weights.merge(read_text_encoders(files));
   Object args = Object::dict(), own = Object::dict();
   for (const auto& keys : {std::span<const std::pair<std::string_view, const char*>>(kKeys), {kPaths}}) {
     for (const auto& [theirs, ours] : keys) args = with_path(args, theirs, settings.value(ours));

@@ -12,8 +12,7 @@ Assignments read_vpp_yaml(const std::filesystem::path& file);
 /// It holds weights alone, so it is at step 0. The text encoders stay in the file, which the settings name.
 Checkpoint read_vpp_checkpoint(const std::filesystem::path& file);
 
-/// With both text encoders, if `files` name any.
-void write_vpp_checkpoint(const std::filesystem::path& file, const StateDict& planner,
-                          const VppConfig::Pretrained& files, const Settings& settings);
+/// `weights` are the planner's, and both text encoders' if there are any.
+void write_vpp_checkpoint(const std::filesystem::path& file, const StateDict& weights, const Settings& settings);
 
 }  // namespace kinema::trainers

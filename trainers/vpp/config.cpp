@@ -45,7 +45,8 @@ void declare_planner(Settings& s, vpp::Planner::Config& planner) {
 void declare_video_model(Settings& s, vpp::UnetConfig& unet, vpp::VaeConfig& vae) {
   s.add("model.extract_layer_idx", unet.extract_layer_idx, "the UNet's last up block to run").at_least(0).below(3);
   s.add("model.use_all_layer", unet.use_all_layer, "the up blocks before it give features too");
-  s.add("model.fps", unet.fps, "the frame rate that the video model is told; its own training used 7").at_least(0);
+  s.add("model.fps", unet.fps, "the frame rate that the video model is told, which was tuned with 7; the authors: 4")
+      .at_least(0);
 
   const std::string read = "read from pretrained.video_model";
   s.add("unet.sample_size", unet.sample_size, read).at_least(3);
@@ -79,6 +80,10 @@ void declare_text_encoders(Settings& s, vpp::ClipConfig& context, vpp::ClipConfi
 }
 
 }  // namespace
+
+// Their schedule never reaches the optimiser, and their average is never read.
+const std::vector<std::string> kVppAsPublished{"schedule.lr_schedule=constant", "ema.use=false", "ema.decay=0.9999",
+                                               "model.causal_cross_attention=true", "model.fps=4"};
 
 double VppConfig::Schedule::rate(int64_t done, int64_t total, double base) const {
   if (done == 0) return base;

@@ -9,9 +9,13 @@
 
 namespace kinema::trainers {
 
+/// What the authors' code does otherwise than our defaults, as overrides.
+extern const std::vector<std::string> kVppAsPublished;
+
 struct VppConfig {
-  vpp::Planner::Config planner{.former = {.condition_dim = 0}, .actions = {.goal_dim = 0}};
-  vpp::UnetConfig unet;
+  vpp::Planner::Config planner{.former = {.condition_dim = 0},
+                               .actions = {.goal_dim = 0, .causal_cross_attention = false}};
+  vpp::UnetConfig unet{.fps = 7};
   vpp::VaeConfig vae;
   vpp::ClipConfig context, goal;
   int64_t max_length = 20;

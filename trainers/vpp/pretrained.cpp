@@ -58,8 +58,10 @@ void open_video_model(const fs::path& folder, Settings& settings, FrozenSources&
     Settler{settings, folder / "unet/config.json"}(concat("unet.", key), unet[key]);
   for (const char* key : {"block_out_channels", "layers_per_block", "latent_channels"})
     Settler{settings, folder / "vae/config.json"}(concat("vae.", key), vae[key]);
-  sources.unet = nn::pretrained(io::read_weights(folder / "unet"), folder / "unet");
-  sources.vae = nn::pretrained(io::read_weights(folder / "vae"), folder / "vae");
+  for (const auto& [name, source] : {std::pair("unet", &sources.unet), {"vae", &sources.vae}}) {
+    const auto& [path, weights] = sources.files[name] = {folder / name, io::read_weights(folder / name)};
+    *source = nn::pretrained(weights, path);
+  }
 }
 
 /// The sizes that a text encoder's weights show.
@@ -142,6 +144,7 @@ FrozenSources open_pretrained(const VppConfig& config, Settings& settings) {
   if (const StateDict weights = read_text_encoders(files); !weights.empty()) {
     settle_text_encoders(files, weights, settings);
     const fs::path& both = !files.checkpoint.empty() ? files.checkpoint : files.text_encoder;
+    sources.files["text_encoders"] = {both, weights};
     sources.context = nn::pretrained(weights.under(kContextPrefix), both);
     sources.goal = nn::pretrained(weights.under(kGoalPrefix), !files.goal_encoder.empty() ? files.goal_encoder : both);
   }

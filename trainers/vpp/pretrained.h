@@ -1,6 +1,8 @@
 // The frozen networks, from the files in which users download them.
 #pragma once
 
+#include <map>
+
 #include "trainers/vpp/config.h"
 
 namespace kinema::trainers {
@@ -11,6 +13,13 @@ inline const std::string kContextPrefix = "TVP_encoder.text_encoder.", kGoalPref
 /// Where each network's weights come from.
 struct FrozenSources {
   nn::Init vae, unet, context, goal;
+
+  struct File {
+    std::string path;
+    StateDict weights;
+  };
+  /// Those that were read, by network. Both text encoders count as one.
+  std::map<std::string, File> files{{"text_encoders", {}}, {"unet", {}}, {"vae", {}}};
 
   /// Random numbers, for each that has none.
   void make_up_the_rest();

@@ -17,7 +17,8 @@ Program vpp_program() {
   program.other_networks["unet"] = [](const nn::Scope& s) { vpp::VideoUnet::declare_whole(s, {}); };
   program.other_networks["vae"] = [](const nn::Scope& s) { const vpp::VaeEncoder vae(s, {}); };
   program.read_authors_config = read_vpp_yaml;
-  program.presets["published"] = {"schedule.lr_schedule=constant", "train.precision=tf32"};
+  program.presets["published"] = kVppAsPublished;
+  program.presets["published"].emplace_back("train.precision=tf32");
   program.script_preset = "published";
   return program;
 }

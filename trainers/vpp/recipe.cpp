@@ -1,13 +1,14 @@
 #include "trainers/vpp/recipe.h"
 
 #include "data/generated_calvin.h"
-#include "data/video_dataset.h"
 #include "engine/core/random.h"
+#include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
 #include "trainers/core/evaluate.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
 #include "trainers/core/prerequisites.h"
+#include "trainers/core/run_folder.h"
 #include "trainers/vpp/authors_files.h"
 
 namespace kinema::trainers {
@@ -26,12 +27,13 @@ void settle(int64_t& size, const char* key, int64_t given) {
   size = given;
 }
 
-/// Changes when a file in the folder does.
-std::string fingerprint(const fs::path& folder) {
-  int64_t times = 0;
-  for (const fs::directory_entry& file : fs::directory_iterator(folder))
-    times ^= file.last_write_time().time_since_epoch().count();
-  return concat(folder, times);
+/// [actions, action_dim], of a few thousand windows at most.
+Tensor some_actions(const data::CalvinSplit& split) {
+  constexpr int64_t kMostWindows = 4096;
+  std::vector<Tensor> plans;
+  for (int64_t i = 0; i < split.size(); i += ceil_div(split.size(), kMostWindows))
+    plans.push_back(split.actions(split.window(i).frame));
+  return cat(plans, 0);
 }
 
 }  // namespace
@@ -49,9 +51,7 @@ VppRecipe::VppRecipe() : Recipe("vpp") {
   loop.betas = {0.9, 0.9};
   loop.weight_decay = 0.05;
   loop.max_norm = 0;
-  loop.schedule.total_steps = 50'000;
   loop.ema_decay = 0.9999;
-  loop.use_ema = false;
 }
 
 void VppRecipe::check_settings() const {
@@ -72,6 +72,7 @@ void VppRecipe::build(const Setup& setup) {
   setup_ = setup;
   setup_.checkpoint = nullptr;  // it will not outlive this call
   check_settings();
+  config.calvin.actions = config.planner.actions.action_seq_len;
   if (setup.trains && needs_frozen_) data_root();  // quicker to find fault with than the video model
   if (setup.trains || setup.synthetic || config.planner.former.condition_dim == 0 ||
       config.planner.actions.goal_dim == 0)
@@ -118,8 +119,11 @@ void VppRecipe::load_frozen() {
   require(config.calvin.transform.size == side, "transforms.size is ", config.calvin.transform.size,
           ", but this video model takes images of ", side, " pixels a side");
   adopt_frozen(sources, setup_.device);
-  encoder_identity_ =
-      concat(files.video_model.empty() ? "random" : fingerprint(files.video_model / "vae"), device_name(setup_.device));
+  if (setup_.synthetic) return;
+  for (const auto& [network, file] : sources.files) {
+    const std::string digest = tie_frozen(network, file.weights, file.path.empty() ? "pretrained.random" : file.path);
+    if (network == "vae") encoder_identity_ = digest + device_name(setup_.device);
+  }
   for (const Assignment& a : settings.values()) {
     if (a.key.starts_with("vae.") || a.key.starts_with("transforms.") || a.key == "pretrained.precision")
       encoder_identity_ += to_toml(a.value);
@@ -152,17 +156,49 @@ fs::path VppRecipe::data_root() {
   return config.data_path;
 }
 
-std::shared_ptr<const Windows> VppRecipe::windows(data::Split split) {
-  const bool trains = split == data::Split::train;
-  if (splits_.contains(trains)) return splits_[trains];
+fs::path VppRecipe::folder_of(data::Split split) {
   const fs::path root = data_root();
   if (config.data_path.empty() && splits_.empty()) {
     on_first_rank("generating the task", [&] {
-      if (!fs::exists(root / "validation/lang_annotations/auto_lang_ann.npy"))
+      if (!fs::exists(claim_generated_data(setup_.folder) / "validation/lang_annotations/auto_lang_ann.npy"))
         data::write_generated_calvin(root);  // its last file
       return "";
     });
   }
+  data::Items items{.source = config.data_path, .may_hold_out = [](const std::string&) { return false; }};
+  for (const fs::path& entry : std::set<fs::path>(fs::directory_iterator(root), {})) {
+    const std::string folder = entry.filename() / "";
+    const std::optional<data::Split> role = fs::is_directory(entry) ? data::split_in_name(folder) : std::nullopt;
+    if (!role) continue;
+    items.names.push_back(folder);
+    (role == data::Split::train  ? items.own.train
+     : role == data::Split::test ? items.own.test
+                                 : items.own.validation)
+        .push_back(folder);
+  }
+  items.format_1_split = [] { return data::Partition{{"training/"}, {}, {"validation/"}}; };
+  if (split == data::Split::all && items.own.held_out().empty()) return root;
+  const data::Names& folders = (split == data::Split::all ? items.own : holdout.settle(items)).of(split);
+  // The last is CALVIN's own name, if there are several.
+  return root / (!folders.empty()              ? fs::path(folders.back()).parent_path()
+                 : split == data::Split::train ? "training"
+                                               : "validation");
+}
+
+void VppRecipe::settle_by_length() {
+  // An average that forgets more slowly would still hold a part of the first, random weights at the end.
+  if (settings.origin("ema.decay").empty())
+    loop.ema_decay = std::min(loop.ema_decay, 1 - 10.0 / static_cast<double>(std::max<int64_t>(loop.last_step(), 20)));
+  if (config.schedule.kind == VppConfig::Schedule::Kind::tri_stage &&
+      loop.last_step() > loop.full_schedule().total_steps)
+    note(concat("warning: the run lasts ", loop.last_step(),
+                " steps, and the rate is at its floor from schedule.total_steps = ", loop.schedule.total_steps));
+}
+
+std::shared_ptr<const Windows> VppRecipe::windows(data::Split split) {
+  if (splits_.contains(split)) return splits_[split];
+  const bool trains = split == data::Split::train;
+  const fs::path folder = folder_of(split);
   load_frozen();
 
   Windows::Options options{.augment = trains && config.calvin.transform.pad > 0,
@@ -180,22 +216,18 @@ std::shared_ptr<const Windows> VppRecipe::windows(data::Split split) {
                                              dtype_of(foresight_->precision), 8 * checkpoint_bytes);
     options.cache = cache_;
   }
-  config.calvin.actions = config.planner.actions.action_seq_len;
-  const bool is_one_split = split == data::Split::all && !fs::exists(root / "validation");
   const auto opened = std::make_shared<Windows>(
-      is_one_split ? root : root / (trains ? "training" : "validation"), config.calvin,
-      [&](const std::string& text) { return embed(text); }, options);
+      folder, config.calvin, [&](const std::string& text) { return embed(text); }, options);
 
   const data::CalvinSplit& calvin = opened->split();
   const int64_t action_dim = calvin.actions(calvin.window(0).frame).size(1);
   require(action_dim == config.planner.actions.action_dim, calvin.file_of(calvin.window(0).frame), " has actions of ",
           action_dim, " numbers, but model.action_dim is ", config.planner.actions.action_dim);
-  if (trains) loop.train_samples = opened->size();
-  if (trains && config.schedule.kind == VppConfig::Schedule::Kind::tri_stage &&
-      loop.last_step() > loop.full_schedule().total_steps)
-    note(concat("warning: the run lasts ", loop.last_step(),
-                " steps, and the rate is at its floor from schedule.total_steps = ", loop.schedule.total_steps));
-  return splits_[trains] = opened;
+  if (trains) {
+    loop.train_samples = opened->size();
+    settle_by_length();
+  }
+  return splits_[split] = opened;
 }
 
 StateDict VppRecipe::random_batch(int64_t size) const {
@@ -245,7 +277,7 @@ StateDict VppRecipe::forward(const StateDict& batch) const {
 Tensor VppRecipe::plan_for_control(const StateDict& batch) const {
   vpp::Sampler sampler = config.sampler;
   sampler.sigma_min = config.rollout_sigma_min;
-  return planner().plan(memory(batch), sampler);
+  return require_finite<NotFinite>(planner().plan(memory(batch), sampler), "the plan");
 }
 
 double VppRecipe::rate_factor(int64_t done) const {
@@ -253,14 +285,18 @@ double VppRecipe::rate_factor(int64_t done) const {
   return loop.lr > 0 ? config.schedule.rate(done, loop.full_schedule().total_steps, loop.lr) / loop.lr : 0;
 }
 
+void VppRecipe::fit_baselines(const std::function<Recipe&()>& run) {
+  auto& trained = dynamic_cast<VppRecipe&>(run());
+  mean_action_ = mean(some_actions({trained.folder_of(data::Split::train), trained.config.calvin}), {0}, true);
+}
+
 Metrics VppRecipe::score(data::Split split) {
-  constexpr int64_t kMostSamples = 4096;
   const auto scored = windows(split);
-  std::vector<Tensor> plans;
-  for (int64_t i = 0; i < scored->size(); i += ceil_div(scored->size(), kMostSamples))
-    plans.push_back(scored->split().actions(scored->split().window(i).frame));
-  const Tensor actions = cat(plans, 0);
-  Metrics figures{{"mean_action_mse", mse_loss(actions, mean(actions, {0}, true).expand(actions.shape())).item()}};
+  Metrics figures;
+  if (mean_action_.defined()) {
+    const Tensor actions = some_actions(scored->split());
+    figures.emplace_back("mean_action_mse", mse_loss(actions, mean_action_.expand(actions.shape())).item());
+  }
   if (!config.shuffled_inputs) return figures;
   for (const auto& [name, part] :
        {std::pair("images", Windows::Shuffled::images), {"instructions", Windows::Shuffled::instructions}}) {
@@ -284,7 +320,11 @@ std::vector<nn::Weight> VppRecipe::listed_weights() const {
 Checkpoint VppRecipe::import_checkpoint(const fs::path& file) const { return read_vpp_checkpoint(file); }
 
 void VppRecipe::export_checkpoint(const Checkpoint& /*checkpoint*/, const fs::path& file) const {
-  write_vpp_checkpoint(file, model().state_dict(), config.pretrained, settings);
+  StateDict weights = model().state_dict();
+  const StateDict text_encoders = read_text_encoders(config.pretrained);
+  if (!text_encoders.empty()) check_frozen("text_encoders", text_encoders, "CLIP");
+  weights.merge(text_encoders);
+  write_vpp_checkpoint(file, weights, settings);
 }
 
 }  // namespace kinema::trainers

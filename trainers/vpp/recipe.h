@@ -19,6 +19,7 @@ class VppRecipe : public Recipe {
   StateDict forward(const StateDict& batch) const override;
   double rate_factor(int64_t done) const override;
   std::string ranked_by() const override { return "action_mse"; }
+  void fit_baselines(const std::function<Recipe&()>& run) override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
   std::vector<nn::Weight> listed_weights() const override;
@@ -51,6 +52,9 @@ class VppRecipe : public Recipe {
  private:
   void check_settings() const;
   std::filesystem::path data_root();
+  /// It generates the task first, if that is the data.
+  std::filesystem::path folder_of(data::Split split);
+  void settle_by_length();
   std::shared_ptr<const Windows> windows(data::Split split);
 
   Setup setup_;
@@ -61,7 +65,8 @@ class VppRecipe : public Recipe {
   data::ClipTokenizer tokenizer_;
   std::string encoder_identity_;  ///< all that the VAE's results depend on
   std::shared_ptr<const LatentCache> cache_;
-  std::map<bool, std::shared_ptr<const Windows>> splits_;  ///< by whether it is for training
+  std::map<data::Split, std::shared_ptr<const Windows>> splits_;
+  Tensor mean_action_;
 };
 
 }  // namespace kinema::trainers

@@ -17,7 +17,8 @@ class Replay {
  public:
   explicit Replay(Case& c) : case_(c), steps_(c.take("case.steps", 1).as_int()) {
     c.take("model.timestep", 0);  // the authors' step count changes nothing
-    recipe_.settings.apply({{"pretrained.precision", "fp32"}, {"schedule.lr_schedule", "constant"}, {"ema.decay", 0}});
+    for (const std::string& text : kVppAsPublished) recipe_.settings.apply({parse_override(text)});
+    recipe_.settings.apply({{"pretrained.precision", "fp32"}, {"schedule.total_steps", 50'000}, {"ema.decay", 0}});
     for (Assignment& a : c.settings) {
       if (a.key == "optimizer.learning_rate") a.key = "optimizer.lr";
       if (a.key == "optimizer.transformer_weight_decay") a.key = "optimizer.weight_decay";

@@ -4,12 +4,14 @@
 #include <cmath>
 
 #include "data/media.h"
+#include "data/tsv.h"
 #include "data/video.h"
 #include "engine/core/random.h"
 #include "engine/io/npy.h"
 #include "engine/ops/ops.h"
 #include "trainers/core/log.h"
 #include "trainers/core/loop.h"
+#include "trainers/core/output_names.h"
 #include "trainers/vpp/recipe.h"
 
 namespace kinema::trainers {
@@ -54,16 +56,14 @@ Tensor photograph(const Tensor& image, const data::ImageTransform& transform) {
 }  // namespace
 
 fs::path VppRecipe::sample(const SampleRequest& request) {
-  const std::string type = data::extension_of(request.out);
-  const bool one_file = type == ".png" || type == ".npy";
-  require(one_file || !data::is_video_file(request.out), "cannot write ", request.out,
-          ": expected a folder, or a name that ends in .png or .npy");
+  const std::vector<fs::path> files = sample_files(
+      request, {".png", ".npy"}, "actions", request.events != nullptr ? FileTypes{".png"} : FileTypes{".npy", ".png"});
   const auto shown = windows(request.split);
   const int64_t count = std::min(config.sample_count, shown->size());
 
   std::vector<Tensor> rows, plans;
   std::vector<double> seconds;
-  std::string table = "frame\tinstruction\n";
+  std::string table = data::tsv_row({"frame", "instruction"});
   for (int64_t i = 0; i < count; ++i) {
     const int64_t index = i * shown->size() / count, frame = shown->split().window(index).frame;
     const Tensor images = shown->split().images(frame), recorded = shown->split().actions(frame);
@@ -78,7 +78,7 @@ fs::path VppRecipe::sample(const SampleRequest& request) {
     for (int64_t d = 0; d < recorded.size(1); ++d) panels.push_back(graph(recorded.select(1, d), planned.select(1, d)));
     rows.push_back(stack(panels, 0));
     plans.push_back(stack({recorded, planned}, 0));
-    table += concat(frame, '\t', shown->instruction(index), '\n');
+    table += data::tsv_row({concat(frame), shown->instruction(index)});
   }
   std::sort(seconds.begin(), seconds.end());
   note(fmt::format("latency: {:.1f} ms from images to a plan, which lasts {} actions (median of {})",
@@ -86,14 +86,10 @@ fs::path VppRecipe::sample(const SampleRequest& request) {
 
   const Tensor sheet = data::tile_frames(stack(rows, 0));
   if (request.events != nullptr) request.events->image("actions", sheet, request.step);
-  fs::path picture = one_file                    ? request.out
-                     : request.events != nullptr ? fs::path(request.out) += ".png"
-                                                 : request.out / "actions.png";
-  if (type != ".npy") data::write_png(picture, sheet);
-  if (request.events != nullptr || type == ".png") return picture;
-  io::write_npy(one_file ? request.out : request.out / "actions.npy", stack(plans, 0));
-  if (!one_file) io::write_file_atomically(request.out / "instructions.tsv", table);
-  return picture;
+  if (files.size() > 1) io::write_file_atomically(request.out / "instructions.tsv", table);
+  for (const fs::path& file : files)
+    data::extension_of(file) == ".png" ? data::write_png(file, sheet) : io::write_npy(file, stack(plans, 0));
+  return files.back();
 }
 
 }  // namespace kinema::trainers

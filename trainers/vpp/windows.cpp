@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "engine/io/checksum.h"
+
 namespace kinema::trainers {
 
 namespace {
@@ -35,9 +37,7 @@ StateDict Windows::observation(int64_t index, const data::ItemRandom& random) co
   const int64_t frame = split_.window(index).frame;
   if (options_.cache == nullptr) return {{"images", split_.images(frame, options_.augment ? &random : nullptr)}};
 
-  const fs::path file = split_.file_of(frame);
-  const int64_t key =
-      LatentCache::key_of(concat(options_.encoder, file, fs::last_write_time(file).time_since_epoch().count()));
+  const int64_t key = LatentCache::key_of(options_.encoder + io::checksum_of_file(split_.file_of(frame)));
   const int64_t slot = options_.first_slot + index * options_.slot_stride;
   const Tensor latents = options_.cache->find(slot, key);
   const bool found = latents.defined();

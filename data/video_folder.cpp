@@ -1,0 +1,214 @@
+#include "data/video_folder.h"
+
+#include <algorithm>
+#include <set>
+
+#include "data/motion/text_file.h"
+#include "data/scan.h"
+
+namespace kinema::data {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The nearest folder above a video that is no split's, unless a class has that name; empty if there is none.
+std::string class_of(const fs::path& video, const Names& known = {}) {
+  const std::string folder = video.parent_path().filename();
+  const bool is_class = !split_in_name(folder + '/') || std::ranges::count(known, folder) > 0;
+  return is_class ? folder : class_of(video.parent_path());
+}
+
+/// `known`, and then the videos' other classes by name. None if any video has no class.
+Names classes_of(const Names& videos, Names known = {}) {
+  std::set<std::string> found;
+  for (const std::string& video : videos) found.insert(class_of(video, known));
+  if (found.contains("")) return {};
+  for (const std::string& name : known) found.erase(name);
+  known.insert(known.end(), found.begin(), found.end());
+  return known;
+}
+
+Names videos_in(const Partition& partition) {
+  Names videos = partition.held_out();
+  videos.insert(videos.end(), partition.train.begin(), partition.train.end());
+  return videos;
+}
+
+int64_t test_span(const VideoOptions& options) { return options.test_span > 0 ? options.test_span : options.span(); }
+
+/// The last tenth of the frames, and at least one clip, is held out.
+Partition cut_in_two(const fs::path& root, const std::string& name, const VideoOptions& options) {
+  const int64_t frames = open_video(root / name)->frames, span = test_span(options);
+  require(frames / 2 >= span, root / name, " has ", frames,
+          " frames, too few for a training clip and a held-out clip of ", span, " each; lower n_frames or add videos");
+  return {.train = {name}, .test = {name}, .cut = frames - std::max(span, frames / 10)};
+}
+
+bool has_train_and_test(const fs::path& root) {
+  return fs::is_directory(root / "train") && fs::is_directory(root / "test");
+}
+
+/// Only train/ with test/ was a split. Otherwise a tenth was held out, of the videos that are long enough.
+Partition format_1_split(const fs::path& root, const Items& items) {
+  if (items.own.cut > 0) return items.own;
+  Partition partition{items.names};
+  Names held_out;
+  if (has_train_and_test(root)) {
+    std::erase_if(partition.train, [](const std::string& name) { return !name.starts_with("train/"); });
+    std::ranges::copy_if(items.names, std::back_inserter(held_out),
+                         [](auto& name) { return name.starts_with("test/"); });
+  } else if (items.patterns.empty()) {
+    std::multimap<uint32_t, std::string> ranked;
+    for (const std::string& name : items.names) ranked.emplace(holdout_rank(Items::without_extension(name)), name);
+    for (const auto& [rank, name] : ranked) {
+      if (held_out.size() < std::max<size_t>((ranked.size() + 5) / 10, 1) && items.is_long_enough(name))
+        held_out.push_back(name);
+    }
+  }
+  for (const NameIndex find(items.names); const std::string& pattern : items.patterns)
+    std::ranges::copy(find(pattern), std::back_inserter(held_out));
+  const std::set<fs::path> sorted(held_out.begin(), held_out.end());
+  partition.hold_out({sorted.begin(), sorted.end()});
+
+  std::set<std::string> folders;
+  for (const fs::path name : videos_in(partition))
+    folders.insert(std::distance(name.begin(), name.end()) > (has_train_and_test(root) ? 2 : 1)
+                       ? name.parent_path().filename()
+                       : "");
+  if (!folders.contains("")) partition.classes.assign(folders.begin(), folders.end());
+  return partition;
+}
+
+/// Other data is scored as it is, but with the labels of the run.
+Partition settled(const Items& items, const VideoOptions& options, Split split) {
+  Holdout fresh;
+  fresh.options.trains = split == Split::train;
+  if (split != Split::all) return (options.holdout != nullptr ? *options.holdout : fresh).settle(items);
+  Partition partition = items.own;
+  if (options.holdout != nullptr && !options.holdout->known_classes().empty())
+    partition.classes = options.holdout->known_classes();
+  return partition;
+}
+
+void add_files(ClipSource& source, const fs::path& root, const Partition& partition, const VideoOptions& options,
+               Split split) {
+  const Names& names = partition.of(split);
+  std::vector<fs::path> files;
+  for (const std::string& name : names) files.push_back(root / name);
+  const auto report = [&](const fs::path& file, std::string_view reason) {
+    ++source.unreadable;
+    options.on_unreadable(file, reason, std::ssize(files));
+  };
+  const Names& classes = source.class_names =
+      partition.classes.empty() ? Names() : classes_of(names, partition.classes);
+  for (const auto& video : options.on_unreadable ? open_videos(files, report) : open_videos(files)) {
+    const fs::path name = fs::path(video->name).lexically_relative(root);
+    Footage& footage = source.footage.emplace_back(
+        Footage{video, 0, video->frames, std::ranges::find(classes, class_of(name, classes)) - classes.begin()});
+    if (partition.cut == 0 || partition.test != Names{name}) continue;
+    require(partition.cut < video->frames, video->name, " has ", video->frames,
+            " frames, and this run holds out those from ", partition.cut,
+            ". Restore it, or set accept.data=true to split it again");
+    footage.first = split == Split::train ? 0 : partition.cut;
+    footage.frames = split == Split::train ? partition.cut : video->frames - partition.cut;
+    source.note = concat("held out: frames ", partition.cut, " to ", video->frames - 1);
+  }
+}
+
+std::string describe_held_out(const Names& names) {
+  constexpr size_t kNamed = 8;
+  std::string text;
+  for (size_t i = 0; i < std::min(names.size(), kNamed); ++i) text += concat(i == 0 ? "held out: " : ", ", names[i]);
+  return names.size() > kNamed ? concat(text, " and ", names.size() - kNamed, " more") : text;
+}
+
+void warn_of_classes(ClipSource& source, const fs::path& root, const Partition& partition, Split split) {
+  const Names &all = partition.classes, own = classes_of(partition.of(split));
+  if (all.empty() && !own.empty())
+    source.warnings.push_back(concat(root, " has no classes, because not all of its videos are in a class's folder"));
+  if (const auto [shifted, missing] = std::ranges::mismatch(own, all); shifted != own.end() && missing != all.end())
+    source.warnings.push_back(
+        concat("the class ", *missing, " is missing from ", root / (split == Split::train ? "train" : "test"),
+               "; classes are numbered over all splits, so labels differ from the authors' code"));
+}
+
+}  // namespace
+
+std::vector<fs::path> find_videos(const fs::path& source, bool takes_images,
+                                  const std::function<void(const std::string&)>& on_note) {
+  const auto wanted = [&](const fs::path& file) {
+    return is_video_file(file) || (takes_images && is_image_file(file));
+  };
+  std::vector<fs::path> found = find_files(source, {wanted, on_note});
+  require(!found.empty(), source, " holds no videos: expected files such as .mp4, .avi, .webm",
+          takes_images ? ", .png, .jpg" : "", " or .npy in it or below it (for HDF5, give the file itself)");
+  return found;
+}
+
+ClipSource video_files(const VideoOptions& options, Split split) {
+  const fs::path root = fs::is_directory(options.path) ? options.path : fs::absolute(options.path).parent_path();
+  Items items{.source = options.path, .patterns = options.held_out};
+  for (const fs::path& file : find_videos(options.path, options.takes_images, options.on_note))
+    items.names.push_back(root == options.path ? file.lexically_relative(root) : file.filename());
+  const bool is_lone = items.names.size() == 1 && items.patterns.empty();
+  items.own =
+      is_lone && split != Split::all ? cut_in_two(root, items.names[0], options) : split_by_folders(items.names);
+  if (!is_lone) items.own.classes = classes_of(videos_in(items.own));
+  items.is_long_enough = [&](const std::string& name) {
+    try {
+      return open_video(root / name)->frames >= test_span(options);
+    } catch (const InputError&) {
+      return false;  // its split reports it
+    }
+  };
+  items.format_1_split = [&] { return format_1_split(root, items); };
+  const Partition partition = settled(items, options, split);
+
+  const bool has_folders = !is_lone && !items.own.held_out().empty(), is_siblings = has_train_and_test(root);
+  ClipSource source{.layout = is_lone       ? "one video"
+                              : has_folders ? "a folder for each split"
+                                            : "folder of videos",
+                    .augments = !is_siblings};
+  if (is_siblings) warn_of_classes(source, root, partition, split);
+  if (!has_folders || !items.patterns.empty()) source.note = describe_held_out(partition.held_out());
+  if (const size_t used = videos_in(partition).size(); used < items.names.size() && options.on_note)
+    options.on_note(concat(items.names.size() - used, " of the videos in ", root, " are in none of this run's splits"));
+  add_files(source, root, partition, options, split);
+  return source;
+}
+
+ClipSource ucf101(const fs::path& videos, const fs::path& lists, const VideoOptions& options, Split split) {
+  std::set<std::string> classes;
+  for (const fs::path& folder : fs::directory_iterator(videos)) {
+    if (fs::is_directory(folder) && !folder.filename().native().starts_with('.')) classes.insert(folder.filename());
+  }
+  ClipSource source{.layout = "UCF-101", .augments = true};
+  const auto read = [&](const fs::path& list, bool is_wanted) {
+    if (!is_wanted && !fs::exists(list)) return Names();
+    std::set<fs::path> listed;
+    for (TextFile lines(list); const auto line = lines.line();) {
+      const fs::path name = with_forward_slashes(line->substr(0, line->find_first_of(" \t")));
+      lines.require(classes.contains(name.parent_path()), name, " is not in a class's folder under ", videos);
+      listed.insert(name);
+    }
+    require(!listed.empty(), list, ": it lists no videos: expected one Class/name.avi a line");
+    const size_t missing = std::erase_if(listed, [&](const fs::path& name) { return !fs::exists(videos / name); });
+    if (missing > 0 && is_wanted)
+      source.warnings.push_back(concat(missing, " of the videos in ", list, " are missing"));
+    for (const fs::path& name : listed) io::expect_input(videos / name);
+    return Names(listed.begin(), listed.end());
+  };
+  Items items{.source = videos,
+              .own = {.train = read(lists / "trainlist01.txt", split == Split::train),
+                      .test = read(lists / "testlist01.txt", split != Split::train),
+                      .classes = {classes.begin(), classes.end()}},
+              .may_hold_out = [](const std::string&) { return false; }};
+  const Names listed = videos_in(items.own);
+  const std::set<fs::path> sorted(listed.begin(), listed.end());
+  items.names.assign(sorted.begin(), sorted.end());
+  if (split == Split::all) items.own.train.clear();
+  add_files(source, videos, settled(items, options, split), options, split);
+  return source;
+}
+
+}  // namespace kinema::data

@@ -1,0 +1,18 @@
+// Layouts that are files of video: which of them make up each split, and what their classes are.
+#pragma once
+
+#include "data/clips.h"
+
+namespace kinema::data {
+
+/// The videos at any depth below a folder, or the one that `source` is. An error if there are none.
+std::vector<std::filesystem::path> find_videos(const std::filesystem::path& source, bool takes_images,
+                                               const std::function<void(const std::string&)>& on_note = {});
+
+/// `options.path` is a folder of videos, with or without splits, or one video.
+ClipSource video_files(const VideoOptions& options, Split split);
+
+ClipSource ucf101(const std::filesystem::path& videos, const std::filesystem::path& lists, const VideoOptions& options,
+                  Split split);
+
+}  // namespace kinema::data
