@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "kernels/backend/backend.h"
+#include "kernels/common/crowding.h"
 
 namespace kinema::kernels {
 namespace {
@@ -32,7 +33,10 @@ namespace cpu {
 int threads_for(int64_t work) {
   // All or one: OpenMP ends and restarts its threads when a team changes size.
   constexpr int64_t kWorthWaking = 1 << 16;
-  return work < kWorthWaking || omp_in_parallel() != 0 ? 1 : cpu_threads();
+  if (work < kWorthWaking || omp_in_parallel() != 0) return 1;
+  const int threads = cpu_threads();
+  adapt_to_crowding(threads);
+  return threads;
 }
 
 void detail::run_ranges(int64_t count, int64_t work, RangeBody call, const void* body) {

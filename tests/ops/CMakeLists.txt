@@ -7,6 +7,9 @@ target_compile_options(kinema_op_cases PRIVATE -O0)
 kinema_test(ops_test SOURCES ops_test.cpp judge.cpp judge_test.cpp nan_test.cpp LIBRARIES kinema_op_cases kinema_test_support)
 kinema_test_on_each_device(ops_test)
 
+kinema_test(crowding_test SOURCES crowding_test.cpp LIBRARIES kinema::kernels)
+add_test(NAME crowding_test COMMAND env -u OMP_WAIT_POLICY -u GOMP_SPINCOUNT -u OMP_NUM_THREADS $<TARGET_FILE:crowding_test>)
+
 # The code that older x86 processors run.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   foreach(isa AVX2 SSE41)
