@@ -2,12 +2,15 @@
 
 #include <omp.h>
 
+#include <cmath>
 #include <map>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <vector>
 
 #include "kernels/backend/cpu.h"
+#include "kernels/common/extent.h"
 #include "kernels/common/parallel.h"
+#include "kernels/reduce/reduce.h"
 
 namespace kinema::kernels::onednn {
 namespace {
@@ -41,6 +44,13 @@ auto describe(const dnnl::primitive_attr& attributes, const Arguments&... argume
 dnnl::primitive_attr attributes_for(const Epilogue& epilogue) {
   dnnl::post_ops steps;
   if (epilogue.addend) steps.append_sum();
+  if (epilogue.activation == Activation::relu) {
+#if DNNL_VERSION_MAJOR >= 3
+    steps.append_eltwise(dnnl::algorithm::eltwise_relu, 0, 0);
+#else
+    steps.append_eltwise(1, dnnl::algorithm::eltwise_relu, 0, 0);
+#endif
+  }
   dnnl::primitive_attr attributes;
   attributes.set_post_ops(steps);
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
@@ -121,7 +131,9 @@ struct Key {
     numbers.insert(numbers.end(), view.sizes.begin(), view.sizes.end());
     numbers.insert(numbers.end(), view.strides.begin(), view.strides.end());
   }
-  void add(const Epilogue& epilogue) { add((epilogue.bias ? 1 : 0) + (epilogue.addend ? 2 : 0)); }
+  void add(const Epilogue& epilogue) {
+    add((epilogue.bias ? 1 : 0) + (epilogue.addend ? 2 : 0) + static_cast<int64_t>(epilogue.activation) * 4);
+  }
   void add(const ConvGeometry& geometry) {
     numbers.insert(numbers.end(), geometry.stride.begin(), geometry.stride.end());
     numbers.insert(numbers.end(), geometry.padding.begin(), geometry.padding.end());
@@ -206,6 +218,29 @@ struct Convolution {
   static constexpr dnnl::algorithm kDirect = dnnl::algorithm::convolution_direct;
 };
 
+/// oneDNN's ReLU turns a NaN into 0, so it gets one only where no NaN can arise: if the operands' sums of squares are
+/// finite, so is every sum of their products. Where reading them costs more, our own ReLU follows instead.
+bool leaves_relu_to_us(const Context& context, const View& out, const View& a, const View& b,
+                       const Epilogue& epilogue) {
+  if (epilogue.activation != Activation::relu) return false;
+  if (epilogue.addend || extent_of(a) + extent_of(b) > out.numel()) return true;
+  for (const View& operand : {a, b, epilogue.bias}) {
+    if (!operand) continue;
+    float squares = 0;
+    cpu_backend().kernels.run(context, Reduce{Reduction::sum_of_squares, dense_view(&squares, DType::f32, {1, 1}),
+                                              dense_view(operand.data, operand.dtype, {1, extent_of(operand), 1})});
+    if (!std::isfinite(squares)) return true;
+  }
+  return false;
+}
+
+template <class Call>
+void run_then_rectify(const Context& context, Call call, const View& out) {
+  call.epilogue.activation = Activation::none;
+  run(context, call);
+  cpu::rectify(out);
+}
+
 /// Each instruction set's value includes the bits of those that it extends.
 bool has(dnnl::cpu_isa isa) {
   static const auto present = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
@@ -220,6 +255,8 @@ bool has_bf16() { return has(dnnl::cpu_isa::avx512_core_bf16); }
 bool has_amx() { return has(dnnl::cpu_isa::avx512_core_amx); }
 
 void run(const Context& context, const Gemm& call) {
+  if (leaves_relu_to_us(context, call.out, call.a, call.b, call.epilogue))
+    return run_then_rectify(context, call, call.out);
   const View& bias = call.epilogue.bias;
   const Key key(call.out, call.a, call.b, call.epilogue);
   run_cached(context, call, key, {call.out.data, call.a.data, call.b.data, bias.data}, [&] {
@@ -228,10 +265,11 @@ void run(const Context& context, const Gemm& call) {
     return Plan(describe<dnnl::matmul>(attributes_for(call.epilogue), a, b, row, out)(),
                 {{DNNL_ARG_DST, out}, {DNNL_ARG_SRC, a}, {DNNL_ARG_WEIGHTS, b}, {DNNL_ARG_BIAS, row}});
   });
-  if (call.epilogue.activation == Activation::relu) cpu::rectify(call.out);
 }
 
 void run(const Context& context, const ConvForward& call) {
+  if (leaves_relu_to_us(context, call.y, call.x, call.filter, call.epilogue))
+    return run_then_rectify(context, call, call.y);
   const View& bias = call.epilogue.bias;
   const Key key(call.y, call.x, call.filter, call.geometry, call.epilogue);
   run_cached(context, call, key, {call.y.data, call.x.data, call.filter.data, bias.data}, [&] {
@@ -242,7 +280,6 @@ void run(const Context& context, const ConvForward& call) {
                                                                    {DNNL_ARG_WEIGHTS, strided(call.filter)},
                                                                    {DNNL_ARG_BIAS, row}});
   });
-  if (call.epilogue.activation == Activation::relu) cpu::rectify(call.y);
 }
 
 void run(const Context& context, const ConvDataGradient& call) {

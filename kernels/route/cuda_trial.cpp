@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "kernels/common/extent.h"
 #include "kernels/random/random.h"
 #include "kernels/reduce/reduce.h"
 
@@ -11,13 +12,6 @@ namespace {
 
 /// Noise repeats after this many elements, a prime, so that no stride is a multiple of it.
 constexpr int64_t kPeriod = 65537;
-
-/// From a view's first element to its last, gaps included.
-int64_t extent_of(const View& view) {
-  int64_t extent = 1;
-  for (int axis = 0; axis < view.sizes.size(); ++axis) extent += (view.size(axis) - 1) * view.stride(axis);
-  return extent;
-}
 
 /// Rows of noise that cover the view.
 Dims periods_of(const View& view) {

@@ -115,6 +115,7 @@ void add_conv_cases(CaseTable& table) {
            {{2, 9, 2, 3, 5}, 11, one, {one, none, none}},
            {{1, 3, 2, 8, 12}, 6, {7, 7, 7}, {two, three, two}},
            {{3, 8, 21, 19}, 16, {3, 3}, {{1, 1}, {1, 1}, {1, 1}}},
+           {{2, 3, 9, 8}, 24, {3, 3}, {{1, 1}, {1, 1}, {1, 1}}, false, Activation::relu},  // writes more than it reads
            {{3, 6, 29}, 10, {5}, {{3}, {1}, {4}}},
            {{2, 1, 103}, 20, {15}, {{5}, {7}, {7}}},
            {{1, 32, 4, 2, 2}, 5, four, halving},                                 // narrower than the filter
