@@ -1,19 +1,14 @@
-// Launching kernels, and finding a thread's share of the work.
+// Launching kernels.
 #pragma once
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 #include <type_traits>
 
 #include "kernels/backend/cuda.h"
-
-#define KINEMA_DEVICE __device__ __forceinline__
+#include "kernels/common/thread.cuh"
 
 namespace kinema::kernels::cuda {
-
-inline constexpr int kWarp = 32;
-inline constexpr int kBlock = 256;  ///< threads in a block, unless a kernel says otherwise
 
 /// Grids have one axis, since only x goes past 65,535.
 struct Grid {
@@ -24,16 +19,6 @@ struct Grid {
 
 /// A thread for each item.
 inline Grid grid_for(int64_t items) { return {ceil_div(items, kBlock)}; }
-
-KINEMA_DEVICE int64_t thread_index() { return int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
-KINEMA_DEVICE int lane_index() { return threadIdx.x % kWarp; }
-KINEMA_DEVICE int warp_index() { return threadIdx.x / kWarp; }
-
-template <class T = char>
-KINEMA_DEVICE T* shared_memory() {
-  extern __shared__ __align__(128) char dynamic_shared_memory[];
-  return reinterpret_cast<T*>(dynamic_shared_memory);
-}
 
 /// Enqueues `kernel`. Arguments convert to its parameters' types as in a call.
 template <class... Parameters>
@@ -48,43 +33,5 @@ void launch(const Context& context, void (*kernel)(Parameters...), const Grid& g
                          stream_of(context)),
         "launch a kernel");
 }
-
-/// Division of non-negative numbers by a fixed one, as a multiplication and a shift (Granlund and Montgomery, "Division
-/// by Invariant Integers using Multiplication", 1994). T is int or int64_t.
-template <class T>
-class Divisor {
- public:
-  struct Result {
-    T quotient, remainder;
-  };
-
-  Divisor() = default;
-  Divisor(int64_t value) : value_(static_cast<T>(value)), shift_(std::bit_width(static_cast<Unsigned>(value - 1))) {
-    multiplier_ = static_cast<Unsigned>((((__uint128_t{1} << shift_) - value) << 8 * sizeof(T)) / value + 1);
-  }
-
-  __host__ __device__ T value() const { return value_; }
-
-  KINEMA_DEVICE Result divide(T n) const {
-    const auto bits = static_cast<Unsigned>(n);
-    const auto high =
-        static_cast<Unsigned>(sizeof(T) == 4 ? __umulhi(bits, multiplier_) : __umul64hi(bits, multiplier_));
-    const auto quotient = static_cast<T>((high + bits) >> shift_);
-    return {quotient, n - quotient * value_};
-  }
-
-  /// Takes the fastest-moving coordinate off a flat index.
-  KINEMA_DEVICE T peel(T& index) const {
-    const Result result = divide(index);
-    index = result.quotient;
-    return result.remainder;
-  }
-
- private:
-  using Unsigned = std::make_unsigned_t<T>;
-  T value_ = 1;
-  int shift_ = 0;
-  Unsigned multiplier_ = 1;
-};
 
 }  // namespace kinema::kernels::cuda

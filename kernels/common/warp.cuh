@@ -1,47 +1,16 @@
-// Reductions and scans over the threads of a warp or a block. Their order is fixed.
+// Scans over a warp or a block, and reductions over teams of threads. Their order is fixed.
 #pragma once
 
 #include "kernels/common/launch.cuh"
 
 namespace kinema::kernels::cuda {
 
-inline constexpr unsigned kAllLanes = 0xffffffff;
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-struct Plus {
-  template <class T>
-  KINEMA_DEVICE T operator()(T a, T b) const {
-    return a + b;
-  }
-  KINEMA_DEVICE float2 operator()(float2 a, float2 b) const { return {a.x + b.x, a.y + b.y}; }
-};
 
 /// Passes over a NaN.
 struct Larger {
   KINEMA_DEVICE float operator()(float a, float b) const { return fmaxf(a, b); }
 };
-
-/// The value of the lane whose number differs from ours in the bits of `mask`. T is any whole number of words.
-template <class T>
-KINEMA_DEVICE T exchange(T value, int mask) {
-  static_assert(sizeof(T) % 4 == 0);
-  uint32_t words[sizeof(T) / 4];
-  memcpy(words, &value, sizeof(T));
-#pragma unroll
-  for (uint32_t& word : words) word = __shfl_xor_sync(kAllLanes, word, mask);
-  memcpy(&value, words, sizeof(T));
-  return value;
-}
-
-/// Combines each run of `lanes` lanes, a power of two, and gives all of them the result. The whole warp calls it.
-template <class T, class Combine = Plus>
-KINEMA_DEVICE T warp_reduce(T value, Combine combine = {}, int lanes = kWarp) {
-#pragma unroll
-  for (int distance = 1; distance < kWarp; distance *= 2) {
-    if (distance < lanes) value = combine(value, exchange(value, distance));
-  }
-  return value;
-}
 
 /// The sum over this lane and those before it.
 template <class T>
