@@ -26,6 +26,18 @@ else()
   list(APPEND cuda_sources route/cuda_no_cudnn.cpp)
 endif()
 
+# What NVRTC may include. It too is opened when a call wants it.
+kinema_glob(embedded specialised*.cuh)
+foreach(header common/dtype.h common/floats.cuh common/host_device.h common/philox.h common/thread.cuh jit/chains.cuh
+               jit/packed.cuh jit/standard.cuh norm/channels.cuh pointwise/functions.h pointwise/functions.inc)
+  list(APPEND embedded ${CMAKE_CURRENT_SOURCE_DIR}/${header})
+endforeach()
+set(embedding ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
+add_custom_command(OUTPUT ${embedding} DEPENDS jit/embed.cmake ${embedded} COMMENT "Embedding headers for NVRTC" VERBATIM
+                   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} "-DHEADERS=${embedded}" -DOUTPUT=${embedding}
+                           -P ${CMAKE_CURRENT_SOURCE_DIR}/jit/embed.cmake)
+list(APPEND cuda_sources ${embedding})
+
 set(hopper_sources ${cuda_sources})
 list(FILTER hopper_sources INCLUDE REGEX "/cuda_hopper\\.cu$")
 list(REMOVE_ITEM cuda_sources ${hopper_sources})

@@ -2,9 +2,15 @@
 #pragma once
 
 #include "kernels/common/columns.cuh"
+#include "kernels/norm/channels.cuh"
 #include "kernels/norm/norm.h"
 
 namespace kinema::kernels::cuda {
+
+inline Transform transform_of(const BatchNormTransform& given) {
+  return {given.mean.as<float>(), given.variance.as<float>(),          given.gain.as<float>(), given.bias.as<float>(),
+          given.epsilon,          given.activation == Activation::relu};
+}
 
 struct PackPair {
   Pack first = 0, second = 0;

@@ -1,4 +1,5 @@
 // Batch norm. A thread walks down one pack of channels, with their constants in its registers.
+#include "kernels/jit/cuda_calls.h"
 #include "kernels/norm/cuda.cuh"
 
 namespace kinema::kernels::cuda {
@@ -14,17 +15,14 @@ __global__ void __launch_bounds__(kBlock) write_totals_kernel(Span first, Span s
   second.store(pieces.columns.slot(strip), sums.second, strip.count);
 }
 
-/// The mean of a few rows. Moments are summed about it, so little cancels however far the mean is from zero.
 KINEMA_DEVICE Pack pivot_of(Span x, const Columns& columns, const Strip& strip) {
-  constexpr int kSamples = 4;
-  Fetched samples[kSamples];
+  Fetched samples[kPivotRows];
 #pragma unroll
-  for (int i = 0; i < kSamples; ++i) {
-    const int64_t row = strip.group * columns.rows() + columns.rows() * (2 * i + 1) / (2 * kSamples + 1);
+  for (int i = 0; i < kPivotRows; ++i) {
+    const int64_t row = strip.group * columns.rows() + pivot_row(i, columns.rows());
     samples[i] = x.fetch(row * columns.width() + strip.column, strip.count);
   }
-  return ((samples[0].values() + samples[1].values()) + (samples[2].values() + samples[3].values())) *
-         (1.0F / kSamples);
+  return pivot_from([&](int i) { return samples[i].values(); });
 }
 
 __global__ void __launch_bounds__(kBlock) sum_moments_kernel(PieceSums pieces, Span x, Columns columns) {
@@ -54,6 +52,7 @@ __global__ void __launch_bounds__(kBlock)
 Columns columns_of(const View& x) { return {1, x.size(0), x.size(1)}; }
 
 void channel_moments(const Context& context, const ChannelMoments& call) {
+  if (jit::run(context, call)) return;
   const Columns columns(call.x.size(0), call.x.size(1), call.x.size(2));
   const PieceSums pieces(context, call.x.size(0), columns.pieces(), columns.width());
   launch(context, sum_moments_kernel, columns.grid(), pieces, call.x, columns);
@@ -61,37 +60,9 @@ void channel_moments(const Context& context, const ChannelMoments& call) {
          pieces, call.x, columns);
 }
 
-/// A BatchNormTransform for one strip. Both directions share `affine`, so backward sees the signs that forward saw.
-struct Channels {
-  Pack mean, rstd, scale, bias;
-  bool rectify;
-
-  KINEMA_DEVICE Pack affine(const Pack& centred) const { return multiply_add(centred, scale, bias); }
-  /// The gradient in front of the activation.
-  KINEMA_DEVICE Pack masked(const Pack& dy, const Pack& centred) const {
-    return rectify ? relu_backward(dy, affine(centred)) : dy;
-  }
-};
-
-struct Transform {
-  const float *mean, *variance, *gain, *bias;
-  float epsilon;
-  bool rectify;
-
-  Transform(const BatchNormTransform& given)
-      : mean(given.mean.as<float>()),
-        variance(given.variance.as<float>()),
-        gain(given.gain.as<float>()),
-        bias(given.bias.as<float>()),
-        epsilon(given.epsilon),
-        rectify(given.activation == Activation::relu) {}
-
-  KINEMA_DEVICE Channels of(const Strip& strip) const {
-    const auto load = [&](Span span) { return span.load(strip.column, strip.count); };
-    const Pack spread = load(variance) + epsilon, rstd = make_pack([&](int i) { return rsqrtf(spread[i]); });
-    return {load(mean), rstd, rstd * load(gain), load(bias), rectify};
-  }
-};
+KINEMA_DEVICE Channels channels_of(const Transform& transform, const Strip& strip) {
+  return transform.of([&](Span span) { return span.load(strip.column, strip.count); });
+}
 
 struct ForwardRow {
   Fetched x, skip;
@@ -100,7 +71,7 @@ struct ForwardRow {
 __global__ void __launch_bounds__(kBlock)
     batch_norm_kernel(Span y, Span x, Span skip, Transform transform, Columns columns) {
   const Strip strip = columns.strip();
-  const Channels channels = transform.of(strip);
+  const Channels channels = channels_of(transform, strip);
   strip.for_each_row<4>(
       [&](int64_t offset, int count) {
         return ForwardRow{x.fetch(offset, count), skip.fetch(offset, count)};
@@ -113,7 +84,7 @@ __global__ void __launch_bounds__(kBlock)
 
 void batch_norm_forward(const Context& context, const BatchNormForward& call) {
   const Columns columns = columns_of(call.x);
-  launch(context, batch_norm_kernel, columns.grid(), call.y, call.x, call.skip, call.transform, columns);
+  launch(context, batch_norm_kernel, columns.grid(), call.y, call.x, call.skip, transform_of(call.transform), columns);
 }
 
 struct BackwardRow {
@@ -123,7 +94,7 @@ struct BackwardRow {
 __global__ void __launch_bounds__(kBlock)
     batch_norm_sums_kernel(PieceSums pieces, Span dy, Span x, Transform transform, Columns columns) {
   const Strip strip = columns.strip();
-  const Channels channels = transform.of(strip);
+  const Channels channels = channels_of(transform, strip);
   PackPair sums;
   strip.for_each_row<2>(
       [&](int64_t offset, int count) {
@@ -138,9 +109,11 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 void batch_norm_sums(const Context& context, const BatchNormSums& call) {
+  if (jit::run(context, call)) return;
   const Columns columns = columns_of(call.x);
   const PieceSums pieces(context, 1, columns.pieces(), columns.width());
-  launch(context, batch_norm_sums_kernel, columns.grid(), pieces, call.dy, call.x, call.transform, columns);
+  launch(context, batch_norm_sums_kernel, columns.grid(), pieces, call.dy, call.x, transform_of(call.transform),
+         columns);
   write_totals(context, pieces, call.dgain, call.dbias);
 }
 
@@ -148,7 +121,7 @@ __global__ void __launch_bounds__(kBlock, 2)
     batch_norm_backward_kernel(Span dx, Span dy, Span x, Span addend, const float* dgain, const float* dbias,
                                float inverse_count, Transform transform, Columns columns) {
   const Strip strip = columns.strip();
-  const Channels channels = transform.of(strip);
+  const Channels channels = channels_of(transform, strip);
   // What the statistics take from the gradient is a line in the centred input.
   const Pack slope = Span(dgain).load(strip.column, strip.count) * inverse_count * channels.rstd;
   const Pack intercept = Span(dbias).load(strip.column, strip.count) * inverse_count;
@@ -167,7 +140,7 @@ void batch_norm_backward(const Context& context, const BatchNormBackward& call) 
   const Columns columns = columns_of(call.x);
   const auto sums = [&](const View& view) { return call.inverse_count == 0 ? nullptr : view.as<float>(); };
   launch(context, batch_norm_backward_kernel, columns.grid(), call.dx, call.dy, call.x, call.addend, sums(call.dgain),
-         sums(call.dbias), call.inverse_count, call.transform, columns);
+         sums(call.dbias), call.inverse_count, transform_of(call.transform), columns);
 }
 
 }  // namespace

@@ -1,3 +1,4 @@
+#include "kernels/jit/cuda_calls.h"
 #include "kernels/norm/cuda.cuh"
 #include "kernels/norm/group_norm.h"
 
@@ -36,6 +37,7 @@ void group_norm_forward(const Context& context, const GroupNormForward& call) {
   float *const means = context.scratch<float>(constants), *const scales = context.scratch<float>(constants);
   launch(context, pool_groups_kernel, grid_for(constants), means, scales, call.mean.as<float>(),
          call.variance.as<float>(), call.gain.as<float>(), constants, columns.width(), call.group_size, call.epsilon);
+  if (jit::run(context, call, means, scales)) return;
   launch(context, group_norm_kernel, columns.grid(), call.y, call.x, means, scales, call.bias, call.silu, columns);
 }
 

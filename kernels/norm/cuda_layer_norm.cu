@@ -1,6 +1,7 @@
 // Layer norm. A team takes a row, and each member holds one pack of it in registers, so the row is read once. The
 // columns of a row that is wider than a block's packs, the overflow, are read again from the cache in each pass.
 #include "kernels/common/warp.cuh"
+#include "kernels/jit/cuda_calls.h"
 #include "kernels/norm/cuda.cuh"
 
 namespace kinema::kernels::cuda {
@@ -96,6 +97,7 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 void layer_norm_forward(const Context& context, const LayerNormForward& call) {
+  if (jit::run(context, call)) return;
   const Norm norm(call, call.x.sizes);
   launch(context, layer_norm_kernel, norm.teams.grid(norm.groups * norm.rows), call.y,
          call.residual ? call.sum : call.x, call.x, call.residual, call.skip, norm, norm.rows);
@@ -162,6 +164,7 @@ __global__ void __launch_bounds__(kBlock, 2)
 }
 
 void layer_norm_backward(const Context& context, const LayerNormBackward& call) {
+  if (jit::run(context, call)) return;
   const Norm norm(call, call.s.sizes);
   const int64_t wanted = ceil_div(Columns::kFewRows, norm.groups);
   const int64_t piece_rows = round_up(ceil_div(norm.rows, wanted), 4 * norm.teams.per_block());

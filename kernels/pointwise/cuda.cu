@@ -1,5 +1,6 @@
 // Pointwise maths. The function, like the types, is a uniform branch, so a few kernels serve every call.
 #include "kernels/common/pack.cuh"
+#include "kernels/jit/cuda_calls.h"
 #include "kernels/pointwise/pointwise.h"
 
 namespace kinema::kernels::cuda {
@@ -13,12 +14,8 @@ KINEMA_DEVICE V apply(V a, V b, V c) {
     return make_pack([&](int i) { return apply<F>(a[i], b[i], c[i]); });
   } else if constexpr (std::is_integral_v<V> && !F::kIntegers) {
     return 0;  // the contract rules it out
-  } else if constexpr (F::kArity == 1) {
-    return F::apply(a);
-  } else if constexpr (F::kArity == 2) {
-    return F::apply(a, b);
   } else {
-    return F::apply(a, b, c);
+    return fn::apply_to<F>(a, b, c);
   }
 }
 
@@ -171,7 +168,7 @@ bool transpose(const Context& context, const Pointwise& call) {
 }
 
 void pointwise(const Context& context, const Pointwise& call) {
-  if (transpose(context, call)) return;
+  if (jit::run(context, call) || transpose(context, call)) return;
   const bool by_packs = suits_packs(call);
   const Items items(call, by_packs ? kPack : 1);
   const auto kernel = by_packs                     ? pointwise_packs_kernel
@@ -198,6 +195,7 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 void gated_backward(const Context& context, const GatedBackward& call) {
+  if (jit::run(context, call)) return;
   const int64_t rows = call.dy.size(0), width = call.dy.size(1), packs = ceil_div(width, kPack);
   const auto kernel =
       call.unit == GatedBackward::Unit::swiglu ? gated_backward_kernel<fn::Swiglu> : gated_backward_kernel<fn::Geglu>;

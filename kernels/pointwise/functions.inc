@@ -48,7 +48,7 @@ struct Sqrt : Function<1> { KINEMA_APPLY(V x) { return sqrt(x); } };
 struct Tanh : Function<1> { KINEMA_APPLY(V x) { return tanh(x); } };
 struct Sin : Function<1> { KINEMA_APPLY(V x) { return sine(x); } };
 struct Cos : Function<1> { KINEMA_APPLY(V x) { return cosine(x); } };
-struct Sigmoid : Function<1> { KINEMA_APPLY(V x) { return V(1) / (V(1) + exp(V(0) - x)); } };
+struct Sigmoid : Function<1> { KINEMA_APPLY(V x) { return V(1) / (V(1) + exp(V(-1) * x)); } };
 
 // x * sigmoid(slope * x): SiLU at slope 1, the sigmoid approximation of GELU at 1.702.
 struct Swish : Function<2> { KINEMA_APPLY(V x, V slope) { return x * Sigmoid::apply(slope * x); } };

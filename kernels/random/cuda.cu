@@ -1,5 +1,6 @@
 #include "kernels/common/pack.cuh"
 #include "kernels/common/warp.cuh"
+#include "kernels/jit/cuda_calls.h"
 #include "kernels/random/random.h"
 
 namespace kinema::kernels::cuda {
@@ -49,6 +50,7 @@ __global__ void __launch_bounds__(kBlock) dropout_kernel(Span out, Span x, Span 
 }
 
 void apply_dropout(const Context& context, const ApplyDropout& call) {
+  if (jit::run(context, call)) return;
   const int64_t n = call.out.numel();
   launch(context, dropout_kernel, grid_for(ceil_div(n, kPack)), call.out, call.x, call.addend, n, call.dropout);
 }

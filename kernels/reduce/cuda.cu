@@ -2,6 +2,7 @@
 // Sums of f32, bf16 and f16 move packs, and so do searches along their rows; the rest goes an element at a time.
 #include "kernels/common/columns.cuh"
 #include "kernels/common/warp.cuh"
+#include "kernels/jit/cuda_calls.h"
 #include "kernels/reduce/reduce.h"
 
 namespace kinema::kernels::cuda {
@@ -162,6 +163,7 @@ void find_extremes(const Context& context, const Candidates& out, const View& va
 }
 
 void add_up(const Context& context, const Reduce& call) {
+  if (jit::run(context, call)) return;
   const View& in = call.in;
   const DType wide = !is_floating(in.dtype) ? DType::i64 : in.dtype == DType::f64 ? DType::f64 : DType::f32;
   const auto run = [&](int64_t pieces, auto kernel, const Grid& grid, const auto& cut) {

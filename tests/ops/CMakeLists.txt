@@ -34,6 +34,12 @@ if(TARGET kinema_cuda)
   add_dependencies(work_test kinema_cuda)
   kinema_gpu_test(NAME work_test COMMAND work_test ENVIRONMENT KINEMA_CUDA_GEMM=own KINEMA_CUDA_CUDNN=off)
 
+  kinema_test(specialised_test SOURCES specialised_test.cpp judge.cpp LIBRARIES kinema_op_cases kinema_test_support ${CMAKE_DL_LIBS})
+  add_dependencies(specialised_test kinema_cuda)
+  kinema_gpu_test(NAME specialised_test COMMAND specialised_test ENVIRONMENT KINEMA_TEST_DEVICE=cuda)
+  add_test(NAME kernel_cache_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/kernel_cache_test.py $<TARGET_FILE:specialised_test>
+           $<TARGET_FILE:kinema_sim>)
+
   # The cases that reach Hopper's kernels, which the default GPU does not have.
   set(wanted *16/attention_*_L???x???_*:*16/attention_*x192_*:*16/conv_*:*16/vq_*)
   kinema_gpu_test(NAME ops_test.hopper GPU h100 ENVIRONMENT KINEMA_TEST_DEVICE=cuda

@@ -150,6 +150,9 @@ void add_norm_cases(CaseTable& table) {
   table.family("norm/layer BATCHxROWSxWIDTH [per sample] [relu]", [=](const CaseName& name) {
     return layer_norm_case(activation(name.sizes(0, 3)), name.has("per"), {.activation = activation_of(name)});
   });
+  table.family("norm/add_layer BATCHxROWSxWIDTH [dropout]", [](const CaseName& name) {
+    return add_layer_norm_case(name.sizes(0, 3), name.has("dropout") ? 0.25 : 0);
+  });
   table.family("norm/batch NxCxSIZES [running] [relu]", [=](const CaseName& name) {
     require(name.sizes(0).size() > 1, "there are no channels");
     return batch_norm_case(activation(name.sizes(0)), !name.has("running"), activation_of(name));

@@ -50,6 +50,9 @@ simulator_test(simulator_hopper_faults_test SOURCES proof/hopper_faults_test.cu 
 simulator_test(simulator_counts_test SOURCES proof/counts_test.cu GPUS a100 ARCHITECTURES ${KINEMA_CUDA_SM80})
 simulator_test(simulator_cublaslt_test SOURCES proof/cublaslt_test.cpp LIBRARIES CUDA::cublasLt GPUS a100)
 simulator_test(simulator_graphs_test SOURCES proof/graphs_test.cpp GPUS a100)
+if(TARGET CUDA::nvrtc)
+  simulator_test(simulator_libraries_test SOURCES proof/libraries_test.cpp LIBRARIES CUDA::nvrtc GPUS a100)
+endif()
 if(TARGET kinema_cudnn_headers)
   set(wrapper route/cuda_cudnn.cpp common/dims.cpp common/error.cpp)
   list(TRANSFORM wrapper PREPEND ${PROJECT_SOURCE_DIR}/kernels/)
@@ -101,8 +104,10 @@ if(TARGET kinema_cuda)
 endif()
 
 # The machine code that ptxas made of that PTX.
-add_test(NAME simulator_disassembly_test COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}
-         PYTHONDONTWRITEBYTECODE=1 ${CMAKE_CURRENT_SOURCE_DIR}/proof/disassembly_test.py)
+foreach(name disassembly_test fingerprints_test)
+  add_test(NAME simulator_${name} COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${CMAKE_CURRENT_SOURCE_DIR}
+           PYTHONDONTWRITEBYTECODE=1 ${CMAKE_CURRENT_SOURCE_DIR}/proof/${name}.py)
+endforeach()
 execute_process(COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/fetch disassembler --where OUTPUT_VARIABLE disassembler
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 if(NOT EXISTS ${disassembler}/cuobjdump)
@@ -112,4 +117,7 @@ elseif(TARGET kinema_cuda)
     add_test(NAME cuda_disassembly_${architecture} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_disassembly.py
              $<TARGET_FILE:kinema_cuda> ${architecture} ${disassembler})
   endforeach()
+  add_test(NAME cuda_fingerprints COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_fingerprints.py
+           $<TARGET_FILE:specialised_test> $<TARGET_FILE:kinema_sim> ${disassembler})
+  set_tests_properties(cuda_fingerprints PROPERTIES ENVIRONMENT PYTHONDONTWRITEBYTECODE=1)
 endif()

@@ -44,6 +44,30 @@ constexpr uint16_t kPtx = 1, kCubin = 2;
 constexpr uint64_t kCompressed = 0x2000 | 0x8000;
 constexpr uint8_t kSized = 4, kRegisterCount = 0x2f;
 
+class Elf {
+ public:
+  explicit Elf(const char* file) : file_(file), header_(read<Elf64_Ehdr>(file)) {}
+
+  /// Its two tables come last.
+  size_t size() const {
+    return std::max(header_.e_shoff + size_t{header_.e_shnum} * header_.e_shentsize,
+                    header_.e_phoff + size_t{header_.e_phnum} * header_.e_phentsize);
+  }
+
+  Elf64_Shdr section(size_t i) const { return read<Elf64_Shdr>(file_ + header_.e_shoff + i * header_.e_shentsize); }
+
+  Elf64_Shdr section_named(std::string_view name) const {
+    for (size_t i = 0; i < header_.e_shnum; ++i) {
+      if (name == file_ + section(header_.e_shstrndx).sh_offset + section(i).sh_name) return section(i);
+    }
+    return {};
+  }
+
+ private:
+  const char* file_;
+  Elf64_Ehdr header_;
+};
+
 }  // namespace
 
 DeviceCode find_device_code(const void* wrapper, int architecture) {
@@ -71,20 +95,25 @@ DeviceCode find_device_code(const void* wrapper, int architecture) {
   return code;
 }
 
+std::string_view cubin_at(const void* start) {
+  const auto* file = static_cast<const char*>(start);
+  return std::strncmp(file, ELFMAG, SELFMAG) == 0 ? std::string_view(file, Elf(file).size()) : std::string_view();
+}
+
+std::string ptx_in(std::string_view cubin) {
+  if (cubin.empty()) return {};
+  const Elf64_Shdr lines = Elf(cubin.data()).section_named(".nv_debug_ptx_txt");
+  std::string ptx(cubin.substr(lines.sh_offset, lines.sh_size));
+  std::ranges::replace(ptx, '\0', '\n');
+  return ptx;
+}
+
 int register_count(std::string_view cubin, std::string_view kernel) {
   if (cubin.empty()) return 0;
   const char* file = cubin.data();
-  const auto elf = read<Elf64_Ehdr>(file);
-  const auto section = [&](size_t i) { return read<Elf64_Shdr>(file + elf.e_shoff + i * elf.e_shentsize); };
-  const auto section_named = [&](std::string_view name) {
-    for (size_t i = 0; i < elf.e_shnum; ++i) {
-      if (name == file + section(elf.e_shstrndx).sh_offset + section(i).sh_name) return section(i);
-    }
-    return Elf64_Shdr{};
-  };
-
-  const Elf64_Shdr info = section_named(".nv.info"), symbols = section_named(".symtab");
-  const char* names = file + section(symbols.sh_link).sh_offset;
+  const Elf elf(file);
+  const Elf64_Shdr info = elf.section_named(".nv.info"), symbols = elf.section_named(".symtab");
+  const char* names = file + elf.section(symbols.sh_link).sh_offset;
   for (const char *at = file + info.sh_offset, *end = at + info.sh_size; at < end;) {
     const auto record = read<InfoHeader>(at);
     at += sizeof record;

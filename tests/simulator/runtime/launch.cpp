@@ -138,6 +138,21 @@ KINEMA_EXPORT void __cudaRegisterVar(void** module, char* host_variable, char*, 
   Device::get()->registry.add_variable(module_of(module), host_variable, name);
 }
 
+KINEMA_EXPORT cudaError_t cudaLibraryLoadData(cudaLibrary_t* library, const void* code, cudaJitOption*, void**,
+                                              unsigned jit_options, cudaLibraryOption*, void**,
+                                              unsigned library_options) {
+  if (jit_options + library_options != 0) fault("cudaLibraryLoadData: options are not implemented");
+  forbid_unless_relaxed("cudaLibraryLoadData");
+  *library = reinterpret_cast<cudaLibrary_t>(&Device::get()->registry.add_cubin(code));
+  return cudaSuccess;
+}
+
+KINEMA_EXPORT cudaError_t cudaLibraryGetKernel(cudaKernel_t* kernel, cudaLibrary_t library, const char* name) {
+  Kernel* const found = Device::get()->registry.find_kernel(*reinterpret_cast<Module*>(library), name);
+  *kernel = reinterpret_cast<cudaKernel_t>(found);
+  return found != nullptr ? cudaSuccess : fail(cudaErrorSymbolNotFound);
+}
+
 KINEMA_EXPORT unsigned __cudaPushCallConfiguration(dim3 grid, dim3 threads, size_t shared_bytes, cudaStream_t stream) {
   configurations.push_back({grid, threads, shared_bytes, stream});
   return 0;

@@ -13,6 +13,28 @@ Module& Registry::add_module(const void* fatbin) {
   return modules_.emplace_back(Module{fatbin, dladdr(fatbin, &info) && info.dli_fname ? info.dli_fname : ""});
 }
 
+Module& Registry::add_cubin(const void* cubin) try {
+  Module& module = modules_.emplace_back(Module{cubin});
+  module.loaded_cubin = cubin_at(cubin);
+  module.loaded_ptx = ptx_in(module.loaded_cubin);
+  if (module.loaded_ptx.empty()) throw DecodeError("code loaded at run time must be a cubin compiled with -lineinfo");
+  module.code = {module.loaded_ptx, module.loaded_cubin};
+  load(module);
+  const int target = module.ptx->architecture;
+  if (target / 10 != architecture_ / 10 || target > architecture_) {
+    fault(text("bad library: machine code for sm_", target, " does not run on sm_", architecture_));
+  }
+  return module;
+} catch (const DecodeError& error) {
+  fault(text("cannot decode: ", error.what()));
+}
+
+Kernel* Registry::find_kernel(Module& module, const char* name) {
+  if (register_count(module.code.cubin, name) == 0) return nullptr;
+  Kernel* kernel = &kernels_.emplace_back(Kernel{&module, name});
+  return by_handle_[kernel] = kernel;
+}
+
 void Registry::add_kernel(Module& module, const void* host_function, const char* name) {
   Kernel* kernel = &kernels_.emplace_back(Kernel{&module, name});
   by_handle_[host_function] = by_handle_[kernel] = kernel;
@@ -24,7 +46,7 @@ void Registry::add_variable(Module& module, const void* host_variable, const cha
 
 void Registry::load(Module& module) {
   if (module.ptx) return;
-  module.code = find_device_code(module.fatbin, architecture_);
+  if (module.loaded_cubin.empty()) module.code = find_device_code(module.fatbin, architecture_);
   if (module.code.ptx.empty()) {
     throw DecodeError(text(module.binary, " has no uncompressed PTX for sm_", architecture_,
                            "; compile with --compress-mode=none and code=compute_80"));
@@ -50,7 +72,8 @@ void Registry::load(Module& module) {
 }
 
 bool Registry::is_too_new(const Kernel& kernel) const {
-  return find_device_code(kernel.module->fatbin, architecture_).oldest_architecture > architecture_;
+  return kernel.module->loaded_cubin.empty() &&
+         find_device_code(kernel.module->fatbin, architecture_).oldest_architecture > architecture_;
 }
 
 void Registry::decode(Kernel& kernel) {

@@ -1,4 +1,5 @@
-// The kernels and variables that binaries register as they load. Nothing is parsed until it is used.
+// The kernels and variables that binaries register as they load, and those loaded later. Nothing is parsed until it is
+// used.
 #pragma once
 
 #include <deque>
@@ -12,13 +13,14 @@
 
 namespace kinema::sim {
 
-/// One translation unit.
+/// One translation unit, or one cubin that was loaded at run time.
 struct Module {
   const void* fatbin;  // null once its binary is unloaded
   std::string binary;
   DeviceCode code;
   std::optional<PtxModule> ptx;
   Globals globals;
+  std::string loaded_cubin, loaded_ptx;  // what `code` views, for the second kind
 };
 
 struct Kernel {
@@ -35,6 +37,10 @@ class Registry {
   Registry(int architecture, Memory& memory) : architecture_(architecture), memory_(memory) {}
 
   Module& add_module(const void* fatbin);
+  /// Code that this GPU could not run, or that lacks its PTX, is a fault.
+  Module& add_cubin(const void* cubin);
+  /// Null if that module has no such kernel.
+  Kernel* find_kernel(Module& module, const char* name);
   void add_kernel(Module& module, const void* host_function, const char* name);
   void add_variable(Module& module, const void* host_variable, const char* name);
 

@@ -1,0 +1,33 @@
+// The calls that have specialised kernels. Each function does nothing, and says so, if a general kernel should serve.
+#pragma once
+
+#include "kernels/backend/backend.h"
+
+namespace kinema::kernels {
+
+struct ApplyDropout;
+struct BatchNormSums;
+struct ChannelMoments;
+struct GatedBackward;
+struct GroupNormForward;
+struct LayerNormBackward;
+struct LayerNormForward;
+struct Pointwise;
+struct Reduce;
+
+namespace cuda::jit {
+
+bool run(const Context& context, const ApplyDropout& call);
+bool run(const Context& context, const BatchNormSums& call);
+bool run(const Context& context, const ChannelMoments& call);
+bool run(const Context& context, const GatedBackward& call);
+/// `means` and `scales`, [samples, channels], are those of each channel's group, the second times its gain.
+bool run(const Context& context, const GroupNormForward& call, const float* means, const float* scales);
+bool run(const Context& context, const LayerNormBackward& call);
+bool run(const Context& context, const LayerNormForward& call);
+bool run(const Context& context, const Pointwise& call);
+/// For sums.
+bool run(const Context& context, const Reduce& call);
+
+}  // namespace cuda::jit
+}  // namespace kinema::kernels

@@ -1,0 +1,217 @@
+// The kernels that NVRTC compiles: that they are right, and when they run.
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "engine/core/graph.h"
+#include "engine/core/random.h"
+#include "tests/ops/judge.h"
+#include "tests/support/compare.h"
+
+namespace kinema::testing {
+namespace {
+
+const Device kGpu = Device::cuda();
+
+/// So many floats in, and as many out, are the least that is specialised by default.
+constexpr int64_t kLeast = 1 << 18;
+
+/// So far, of the kernels with that text in their mangled names. Null on a real GPU.
+const auto launches = reinterpret_cast<uint64_t (*)(const char*)>(dlsym(RTLD_DEFAULT, "kinema_sim_launches"));
+
+/// KINEMA_CUDA_JIT, for a scope.
+struct Jit {
+  explicit Jit(const char* choice) { setenv("KINEMA_CUDA_JIT", choice, 1); }
+  ~Jit() { unsetenv("KINEMA_CUDA_JIT"); }
+  Jit(const Jit&) = delete;
+  Jit& operator=(const Jit&) = delete;
+};
+
+struct Case {
+  OpCase op_case;
+  std::vector<const char*> kernels;  ///< some that it must launch
+};
+using Cases = std::vector<Case>;
+
+/// Names are of the table's tests, or else of what its families make.
+void add(Cases& list, const std::vector<const char*>& kernels, std::initializer_list<const char*> names) {
+  static const CaseTable table;
+  for (const char* name : names) {
+    const auto found = std::ranges::find(cases(), name, &OpCase::name);
+    list.push_back({found != cases().end() ? *found : table.named(name), kernels});
+  }
+}
+
+const std::vector<const char*> kRows{"row_norm_kernel", "row_norm_backward_kernel"};
+
+/// The widths at which the kernels were timed as prototypes, for check_fingerprints.py.
+Cases timed_cases() {
+  Cases list;
+  add(list, {"3Map"}, {"pointwise/gelu 3x776", "pointwise/gelu_tanh 3x776", "pointwise/gelu_sigmoid 3x776"});
+  add(list, {"3Map", "GatedGradient"}, {"pointwise/geglu 3x2560"});
+  add(list, {"Dropped"}, {"random/dropout 3x776"});
+  add(list, kRows,
+      {"norm/layer 1x19x320", "norm/layer 1x19x512", "norm/layer 1x11x640", "norm/layer 1x11x1280",
+       "norm/add_layer 1x11x512 dropout"});
+  const auto sums = [](const Tensors& x) { return sum(x[0], {0}); };
+  list.push_back({{"reduce/columns", {activation({131, 1024})}, sums}, {"ColumnSums"}});
+  add(list, {"SumOfRows"}, {"reduce/sum 7x2056 over 0"});
+  add(list, {"Moments", "9GroupNormI"}, {"norm/group 1x320x17x16 in 32 silu"});
+  add(list, {"Moments", "BatchSums"}, {"norm/batch 1x240x261 relu"});
+  return list;
+}
+
+/// Rows are whole packs, but fill no warp, team or tile.
+Cases ragged_cases() {
+  Cases list;
+  for (OpCase op_case : cases()) {  // every function, with the table's rows of 67 made 72
+    const bool has_floats = op_case.inputs[0].kind <= Input::Kind::constant;
+    const Dims last = op_case.inputs.back().shape;
+    if (!op_case.name.starts_with("pointwise/") || !has_floats || last.empty() || last[-1] != 67) continue;
+    if (op_case.name == "pointwise/less" || op_case.name == "pointwise/greater_equal") continue;  // they make masks
+    for (Input& input : op_case.inputs) {
+      if (input.shape[-1] == 67) input.shape = input.shape.with(-1, 72);
+    }
+    list.push_back({op_case, {"3Map"}});
+  }
+  const auto broadcast = [](const Tensors& x) { return x[0].narrow(3, 8, 24) * x[1] + x[2]; };
+  list.push_back({{"pointwise/four axes",
+                   {activation({2, 3, 5, 40}), weight({2, 1, 5, 1}), activation({3, 1, 24})},
+                   broadcast,
+                   broadcast},
+                  {"3Map"}});
+  add(list, {"GatedGradient"}, {"pointwise/swiglu 9x304"});
+  add(list, {"Dropped"}, {"random/dropout 2x40x64 onto f32"});
+  add(list, {"ColumnSums"}, {"reduce/sum 1100x24 over 0", "reduce/sum 3x301x136 over 1", "reduce/sum 2x70x8 over 1"});
+  const auto squares = [](const Tensors& x) { return sum_of_squares(x[0], {0}); };
+  list.push_back({{"reduce/sum_of_squares", {activation({300, 40})}, squares}, {"ColumnSums"}});
+  const auto means = [](const Tensors& x) { return mean(x[0], {0}) + mean(x[1], {0}); };
+  list.push_back(
+      {{"reduce/means", {activation({300, 40}), activation({3, 40})}, means, means}, {"ColumnSums", "SumOfRows"}});
+  add(list, kRows,
+      {"norm/layer 3x41x64 per sample", "norm/layer 2x150x8 relu", "norm/layer 1x5x1160",
+       "norm/layer 2x3x4096 per sample", "norm/layer 110x70x136 per sample relu", "norm/add_layer 2x9x40",
+       "norm/add_layer 2x13x776 dropout", "norm/rms 2x19x264 skip", "norm/rms 150x16 relu"});
+  add(list, {"Moments", "BatchSums", "total_kernel"}, {"norm/batch 3x16x900", "norm/batch 2x48x3x9x11 relu"});
+  add(list, {"Moments", "9GroupNormI"}, {"norm/group 3x24x5x3 in 3", "norm/group 2x1304x3x7 in 8 silu"});
+  return list;
+}
+
+class Specialised : public ::testing::TestWithParam<Case> {
+ public:
+  static std::string name_of(const ::testing::TestParamInfo<Case>& info) {
+    std::string name = info.param.op_case.name;
+    std::ranges::replace_if(
+        name, [](char c) { return std::isalnum(c) == 0; }, '_');
+    return name;
+  }
+
+ protected:
+  static void check(Precision precision) {
+    const auto& [op_case, kernels] = GetParam();
+    const auto count = [](const char* kernel) { return launches != nullptr ? launches(kernel) : 0; };
+    std::vector<uint64_t> before(kernels.size());
+    std::ranges::transform(kernels, before.begin(), count);
+    const Jit jit("always");
+    EXPECT_TRUE(judge(op_case, precision));
+    for (size_t i = 0; launches != nullptr && i < kernels.size(); ++i) {
+      EXPECT_GT(count(kernels[i]), before[i]) << kernels[i] << " did not run";
+    }
+  }
+};
+
+void PrintTo(const Case& given, std::ostream* out) { *out << given.op_case.name; }
+
+TEST_P(Specialised, fp32) { check(Precision::fp32); }
+TEST_P(Specialised, bf16) { check(Precision::bf16); }
+TEST_P(Specialised, fp16) { check(Precision::fp16); }
+
+INSTANTIATE_TEST_SUITE_P(Timed, Specialised, ::testing::ValuesIn(timed_cases()), Specialised::name_of);
+INSTANTIATE_TEST_SUITE_P(Ragged, Specialised, ::testing::ValuesIn(ragged_cases()), Specialised::name_of);
+
+Tensor noise(const Dims& shape, DType dtype) {
+  const RandomScope draws(0, 0, Device::cpu());
+  return random_normal("noise", shape).to(dtype).to(kGpu);
+}
+
+/// Results of 16 bits take shortcuts, which must not lose a NaN or make one.
+TEST(Activations, MeetTheEndsOfTheRangeAsTheGeneralKernelsDo) {
+  const Tensor x = from_vector<float>({NAN, -INFINITY, -3e38F, -200, 0, 200, 3e38F, INFINITY}, kGpu).to(DType::bf16);
+  using Activate = Tensor (*)(const Tensor&);
+  for (const Activate activate : std::initializer_list<Activate>{gelu, gelu_tanh, gelu_sigmoid, silu, mish, sigmoid}) {
+    const std::vector<float> general = activate(x).to_vector<float>();
+    const Jit jit("always");
+    const std::vector<float> specialised = activate(x).to_vector<float>();
+    for (size_t i = 0; i < general.size(); ++i) {
+      EXPECT_TRUE(specialised[i] == general[i] || (std::isnan(specialised[i]) && std::isnan(general[i])))
+          << specialised[i] << " for " << general[i] << ", at " << i;
+    }
+  }
+}
+
+TEST(LayerNorm, AConstantRowGivesItsBiasAndANanFillsItsRow) {
+  const Jit jit("always");
+  const Tensor x = full({2, 24}, 1234.567, DType::f32, kGpu), bias = noise({24}, DType::f32);
+  x.narrow(0, 1, 1).narrow(1, 5, 1).fill_(NAN);
+  const Tensor y = layer_norm(x, ones({24}, DType::f32, kGpu), bias, {0, 1e-5});
+  EXPECT_EQ(y.select(0, 0).to_vector<float>(), bias.to_vector<float>());
+  EXPECT_TRUE(std::ranges::all_of(y.select(0, 1).to_vector<float>(), [](float value) { return std::isnan(value); }));
+}
+
+/// No other test has this width, so its kernel is new.
+TEST(Graphs, MayBeTheFirstToUseAKernel) {
+  const Jit jit("always");
+  const Tensor x = noise({5, 88}, DType::f32), gain = noise({88}, DType::f32);
+  Tensor y;
+  Graph graph(kGpu, [&] { y = layer_norm(x, gain, gain); });
+  graph.launch();
+  EXPECT_EQ(y.to_vector<float>(), layer_norm(x, gain, gain).to_vector<float>());
+}
+
+/// On either route. kernel_cache_test.py runs this with caches in all states, and without NVRTC.
+TEST(LargeCalls, AreRight) {
+  const Tensor x = noise({kLeast}, DType::f32), on_cpu = x.to(Device::cpu());
+  EXPECT_EQ(relative_error(relu(x) * x, relu(on_cpu) * on_cpu), 0);
+}
+
+class Rule : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (launches == nullptr) GTEST_SKIP() << "only the simulator counts launches";
+  }
+
+  static bool is_specialised(const Tensor& x) {
+    const uint64_t before = launches("flat_kernel");
+    EXPECT_EQ(relative_error(relu(x), relu(x.to(Device::cpu()))), 0);
+    return launches("flat_kernel") > before;
+  }
+};
+
+TEST_F(Rule, TakesCallsFromTwoMebibytes) {
+  EXPECT_FALSE(is_specialised(noise({kLeast - 8}, DType::f32)));
+  EXPECT_TRUE(is_specialised(noise({kLeast}, DType::f32)));
+}
+
+TEST_F(Rule, LeavesWhatIsNotWholeAlignedPacks) {
+  const Tensor x = noise({24}, DType::f32), doubles = noise({24}, DType::f64);
+  const Jit jit("always");
+  EXPECT_TRUE(is_specialised(x.narrow(0, 4, 16)));
+  EXPECT_FALSE(is_specialised(x.narrow(0, 2, 16)));
+  EXPECT_FALSE(is_specialised(x.narrow(0, 4, 12)));
+  EXPECT_FALSE(is_specialised(doubles));
+}
+
+TEST_F(Rule, CanBeSwitchedOff) {
+  const Tensor x = noise({kLeast}, DType::f32);
+  {
+    const Jit jit("off");
+    EXPECT_FALSE(is_specialised(x));
+  }
+  const Jit jit("no");
+  EXPECT_THROW(relu(x), InputError);
+}
+
+}  // namespace
+}  // namespace kinema::testing
