@@ -58,7 +58,7 @@ void keep_idle_team(int members, nanoseconds duration) {
   }).detach();
 }
 
-/// Trials of spinning, and after each that fails a rest from it, which doubles while they keep failing. Only a trial is
+/// Trials of spinning, and after each that fails a rest from it, which grows while they keep failing. Only a trial is
 /// judged, since a thread that sleeps also queues whenever it wakes.
 class Schedule {
  public:
@@ -66,16 +66,18 @@ class Schedule {
     const Clock::time_point now = Clock::now();
     if (now < next_look_) return;
     const nanoseconds queued = longest_queued(threads);
-    const bool is_crowded = trial_began_ && queued > (now - *trial_began_) / 5;
-    if (is_crowded) {
-      rest_ = std::clamp(2 * rest_, kShortestRest, kLongestRest);
+    const bool has_failed = trial_began_ && queued > (now - *trial_began_) / 3;
+    if (has_failed) {
+      rest_ = std::clamp(4 * rest_, kShortestRest, kLongestRest);
       keep_idle_team(omp_get_num_procs() - threads + 2, rest_);
     } else if (trial_began_) {
       rest_ /= 2;
     }
-    trial_began_ = is_crowded ? std::nullopt : std::optional(now);
-    next_look_ = now + (is_crowded ? rest_ : kTrial);
+    trial_began_ = has_failed ? std::nullopt : std::optional(now);
+    next_look_ = now + (has_failed ? rest_ : kTrial);
   }
+
+  bool is_resting() const { return rest_ > 0ns && !trial_began_; }
 
  private:
   static constexpr nanoseconds kTrial = 20ms, kShortestRest = 100ms, kLongestRest = 2s;
@@ -85,12 +87,15 @@ class Schedule {
   nanoseconds rest_{};
 };
 
+thread_local Schedule schedule;  // each host thread has its own team
+
 }  // namespace
+
+bool is_crowded() { return schedule.is_resting(); }
 
 void adapt_to_crowding(int threads) {
   static const bool kUserChose = std::getenv("OMP_WAIT_POLICY") != nullptr || std::getenv("GOMP_SPINCOUNT") != nullptr;
   static const int kProcessors = omp_get_num_procs();
-  thread_local Schedule schedule;  // each host thread has its own team
   if (!kUserChose && threads > 1 && threads <= kProcessors) schedule.look(threads);
 }
 

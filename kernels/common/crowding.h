@@ -12,4 +12,7 @@ namespace kinema::kernels::cpu {
 /// To be called before a team of `threads` is woken. It leaves a user's OMP_WAIT_POLICY or GOMP_SPINCOUNT alone.
 void adapt_to_crowding(int threads);
 
+/// Whether the calling thread's team sleeps between its jobs for now.
+bool is_crowded();
+
 }  // namespace kinema::kernels::cpu

@@ -33,7 +33,7 @@ namespace cpu {
 int threads_for(int64_t work) {
   // All or one: OpenMP ends and restarts its threads when a team changes size.
   constexpr int64_t kWorthWaking = 1 << 16;
-  if (work < kWorthWaking || omp_in_parallel() != 0) return 1;
+  if (work < kWorthWaking || omp_get_level() != 0) return 1;
   const int threads = cpu_threads();
   adapt_to_crowding(threads);
   return threads;
@@ -50,7 +50,9 @@ void detail::run_ranges(int64_t count, int64_t work, RangeBody call, const void*
     std::atomic<int64_t> taken = 0;
   };
   std::vector<Share> shares(threads);
-#pragma omp parallel num_threads(threads)
+  // Sleepers take longer to wake. Without them the caller does every share, in the same turns and so to the same bits.
+  constexpr int64_t kWorthWakingSleepers = 1 << 20;
+#pragma omp parallel num_threads(threads) if (work >= kWorthWakingSleepers || !is_crowded())
   for (int i = 0; i < threads; ++i) {
     const int share = (omp_get_thread_num() + i) % threads;
     const int64_t first = count * share / threads, end = count * (share + 1) / threads;
