@@ -4,7 +4,7 @@ find_package(fmt CONFIG REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_executable(kinema-bench kernels/main.cpp kernels/workloads.cpp)
-target_link_libraries(kinema-bench PRIVATE kinema_op_cases benchmark::benchmark CLI11::CLI11 fmt::fmt
+target_link_libraries(kinema-bench PRIVATE kinema_op_cases kinema::trainers benchmark::benchmark CLI11::CLI11 fmt::fmt
                                            nlohmann_json::nlohmann_json)
 target_compile_options(kinema-bench PRIVATE -O0)  # it only launches what is timed
 if(TARGET kinema_cuda)
@@ -19,6 +19,7 @@ add_test(NAME bench.bad_shape COMMAND kinema-bench --shape "gemm/linear 2x3")
 set_tests_properties(bench.bad_shape PROPERTIES PASS_REGULAR_EXPRESSION "not of the form 'gemm/linear MxNxK")
 add_test(NAME bench.unknown_filter COMMAND kinema-bench --filter no-such-kernel)
 set_tests_properties(bench.unknown_filter PROPERTIES PASS_REGULAR_EXPRESSION "nothing matches --filter")
+add_test(NAME bench.full_output COMMAND sh -c "\"$0\" --help >/dev/full; test $? = 2" $<TARGET_FILE:kinema-bench>)
 
 add_executable(kinema-bench-motion loader/motion.cpp)
 target_link_libraries(kinema-bench-motion PRIVATE kinema::data)

@@ -9,6 +9,7 @@
 #include "bench/kernels/workloads.h"
 #include "engine/core/random.h"
 #include "kernels/backend/backend.h"
+#include "trainers/core/exit_status.h"
 
 namespace kinema::bench {
 namespace {
@@ -182,16 +183,15 @@ int main(int argc, char** argv) {
   app.add_flag("--json", options.json, "Print one JSON object in place of the table");
   app.add_flag("--list", options.list, "Print the kernels' names, and the forms that --shape takes");
   app.add_flag("--smoke", options.smoke, "Run the tests' small shapes once: a check that it works, not a timing");
-  try {
-    app.parse(argc, argv);
+  return kinema::trainers::exit_status_of("kinema-bench", [&] {
+    try {
+      app.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app.exit(error) == 0 ? 0 : 2;
+    }
     int no_flags = 1;
     benchmark::Initialize(&no_flags, argv);
     kinema::bench::run(options);
     return 0;
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : 2;
-  } catch (const std::exception& error) {
-    fmt::print(stderr, "kinema-bench: {}\n", error.what());
-    return dynamic_cast<const kinema::InputError*>(&error) != nullptr ? 2 : 1;
-  }
+  });
 }
