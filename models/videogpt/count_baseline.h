@@ -10,24 +10,24 @@ namespace kinema::videogpt {
 /// latent frame. Codes of the first frame share a context of their own.
 class TransitionCounts {
  public:
-  TransitionCounts(int64_t books, int64_t codes)
-      : books_(books), codes_(codes), totals_(books * (codes + 1)), uses_(books * codes) {}
+  TransitionCounts(int64_t books, int64_t codes) : books_(books), codes_(codes) {}
 
-  /// i64 [batch, t, h, w, books]
-  void add(const Tensor& grid);
+  /// i64 [batch, t, h, w, books]. Codes that `tune` should come from other videos than the rest.
+  void add(const Tensor& grid, bool tune = false);
 
   /// The loss of `test`, in nats a code, under these counts smoothed toward the codes' overall frequencies:
   /// p = (count + strength * frequency) / (total + strength).
   double loss_on(const TransitionCounts& test, double strength) const;
-  /// With the strength that suits `test` best, which favours the baseline.
-  double best_loss_on(const TransitionCounts& test) const;
+  /// The one with which the other codes best predict those that tune; 1 if there are not both.
+  double tuned_strength() const;
 
  private:
+  using Pairs = std::unordered_map<int64_t, double>;  ///< by (book * (codes + 1) + previous code) * codes + code
+
+  double loss(const Pairs& fitted, const Pairs& scored, double strength) const;
+
   int64_t books_, codes_;
-  std::unordered_map<int64_t, double> pairs_;  ///< by context * codes + code
-  std::vector<double> totals_;                 ///< by context, which is book * (codes + 1) + previous code
-  std::vector<double> uses_;                   ///< by book * codes + code
-  double per_book_ = 0;
+  Pairs all_, tuning_;
 };
 
 }  // namespace kinema::videogpt

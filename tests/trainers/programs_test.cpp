@@ -403,5 +403,17 @@ TEST(TransitionCounts, GiveTheSmoothedLikelihood) {
   EXPECT_NEAR(counts.loss_on(counts, 1), -std::log((1 + 0.6) / 2 * (1 + 0.6) / 3 * (1 + 0.4) / 3) / 3, 1e-12);
 }
 
+TEST(TransitionCounts, AreSmoothedAsSuitsTheCodesThatTune) {
+  const auto strength_for = [](const std::vector<int64_t>& tuning) {
+    videogpt::TransitionCounts counts(1, 2);
+    counts.add(from_vector<int64_t>({0, 1, 0, 1}).reshape({1, 4, 1, 1, 1}));
+    if (!tuning.empty()) counts.add(from_vector(tuning).reshape({1, 4, 1, 1, 1}), /*tune=*/true);
+    return counts.tuned_strength();
+  };
+  EXPECT_EQ(strength_for({0, 1, 0, 1}), 0x1p-4);
+  EXPECT_EQ(strength_for({1, 1, 1, 1}), 0x1p20);
+  EXPECT_EQ(strength_for({}), 1);
+}
+
 }  // namespace
 }  // namespace kinema::testing

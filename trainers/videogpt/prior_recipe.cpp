@@ -273,8 +273,13 @@ Metrics PriorRecipe::score_fvd(data::Split split) {
 videogpt::TransitionCounts PriorRecipe::count_codes(data::Split split, int64_t epochs) {
   videogpt::TransitionCounts counts(vqvae_config_.n_codebooks, vqvae_config_.codes_per_book);
   data::Loader loader(dataset(split), {.batch_size = loop.batch_size, .seed = static_cast<uint64_t>(loop.seed)});
-  for (int64_t i = 0; i < epochs * loader.batches_per_epoch(); ++i)
-    counts.add(encode(loader.next()->tensors.at("video").to(model().device())));
+  // Neighbouring clips overlap, so those that tune the smoothing are one stretch of the data.
+  const int64_t first_tuning = dataset(split)->size() * 9 / 10;
+  for (int64_t i = 0; i < epochs * loader.batches_per_epoch(); ++i) {
+    const data::Batch batch = *loader.next();
+    const Tensor codes = encode(batch.tensors.at("video").to(model().device())).to(Device::cpu());
+    for (int64_t j = 0; j < batch.size(); ++j) counts.add(codes[j].unsqueeze(0), batch.items[j] >= first_tuning);
+  }
   return counts;
 }
 
@@ -286,7 +291,8 @@ void PriorRecipe::fit_baselines(const std::function<Recipe&()>& run) {
 Metrics PriorRecipe::score(data::Split split) {
   Metrics metrics = wants_fvd() ? score_fvd(split) : Metrics();
   if (training_counts_)
-    metrics.emplace_back("count_baseline_loss", training_counts_->best_loss_on(count_codes(split, 1)));
+    metrics.emplace_back("count_baseline_loss",
+                         training_counts_->loss_on(count_codes(split, 1), training_counts_->tuned_strength()));
   return metrics;
 }
 
