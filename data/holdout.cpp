@@ -16,6 +16,7 @@ namespace fs = std::filesystem;
 using NameSet = std::set<std::string>;
 
 constexpr const char* kFormat1Rule = "that of checkpoint format 1";
+constexpr const char* kSplitAgain = "set accept.data=true to split it again";
 constexpr std::pair<const char*, Names Partition::*> kLists[] = {{"class", &Partition::classes},
                                                                  {"test", &Partition::test},
                                                                  {"validation", &Partition::validation},
@@ -57,16 +58,13 @@ Names names_of(const Items& items, const NameSet& recordings) {
 Partition as_asked(const Items& items) {
   if (items.patterns.empty()) return items.own;
   const NameIndex find(items.names);
-  NameSet recordings;
   for (const std::string& pattern : items.patterns) {
-    const Names found = find(pattern);
-    require(!found.empty(), "data.held_out: \"", pattern, "\" matches nothing in ",
+    require(!find(pattern).empty(), "data.held_out: \"", pattern, "\" matches nothing in ",
             items.source.empty() ? "the data" : items.source, "; give a name such as \"",
             fs::path(items.names.at(0)).stem(), "\" or a glob, or leave data.held_out empty");
-    for (const std::string& name : found) recordings.insert(items.recording_of(name));
   }
   Partition partition{items.own.train, items.own.validation, {}, items.own.classes};
-  partition.hold_out(names_of(items, recordings));
+  partition.hold_out(items.matching());
   return partition;
 }
 
@@ -157,6 +155,14 @@ Names NameIndex::operator()(const std::string& pattern) const {
   return found;
 }
 
+Names Items::matching() const {
+  NameSet recordings;
+  for (const NameIndex find(names); const std::string& pattern : patterns) {
+    for (const std::string& name : find(pattern)) recordings.insert(recording_of(name));
+  }
+  return names_of(*this, recordings);
+}
+
 std::string Items::without_extension(const std::string& name) { return fs::path(name).replace_extension(); }
 
 uint32_t holdout_rank(const std::string& recording) {
@@ -168,30 +174,75 @@ const Partition& Holdout::settle(const Items& items) {
   std::optional<Partition> partition = recalled(items);
   if (!partition) partition = chosen(items);
   if (partition->test.empty()) partition->test.swap(partition->validation);
-  if (partition->cut == 0) partition->train = without(partition->train, partition->held_out());
+  if (const Names both = among(partition->held_out(), partition->train); partition->cut == 0 && !both.empty())
+    options.on_note(concat("warning: this run trains on ", first_of(both), ", which it also holds out"));
   require(!options.trains || items.patterns.empty() || items.own.train.empty() || !partition->train.empty(),
           "data.held_out leaves nothing to train on");
   return settled_.emplace(Record{items.source, items.rule, items.patterns, std::move(*partition)}).partition;
 }
 
+Partition Holdout::of_other_data(const Items& items) const {
+  if (!past_ || is_same_place(past_->source, items.source)) return items.own;
+  Partition stored = earlier(items);
+  const Names& scored = items.own.of(Split::all);
+  const bool is_copy = items.names.size() > 1 && !stored.held_out().empty() &&
+                       set_of(joined(stored.train, stored.held_out())) == set_of(items.names);
+  if (is_copy && set_of(scored) != set_of(stored.of(Split::all))) {
+    options.on_note(concat(items.source, " has the names of this run's data, so only what the run held out is used"));
+    return stored;
+  }
+  if (const Names seen = among(scored, stored.train); !seen.empty())
+    options.on_note(concat("warning: this run was trained on items with the names of ", seen.size(), " of the ",
+                           scored.size(), " that are used, such as ", seen[0]));
+  return items.own;
+}
+
+/// The recalled split, in which a recording that has been converted has its new name.
+Partition Holdout::earlier(const Items& items) const {
+  if (!past_) return {};
+  Partition partition = past_->partition;
+  std::map<std::string, std::string> newcomers;
+  for (const std::string& name : without(items.names, joined(partition.train, partition.held_out())))
+    newcomers.emplace(items.recording_of(name), name);
+  const NameSet present = set_of(items.names);
+  for (Names* names : {&partition.train, &partition.validation, &partition.test}) {
+    for (std::string& name : *names) {
+      const auto newcomer = present.contains(name) ? newcomers.end() : newcomers.find(items.recording_of(name));
+      if (newcomer != newcomers.end()) name = newcomer->second;
+    }
+  }
+  return partition;
+}
+
 std::optional<Partition> Holdout::recalled(const Items& items) const {
-  if (!past_ || options.accepts_changes || past_->patterns != items.patterns) return std::nullopt;
+  if (!past_ || options.accepts_changes) return std::nullopt;
   const bool has_moved = !is_same_place(past_->source, items.source);
   if (past_->rule == kFormat1Rule) {
-    if (has_moved && !items.own.held_out().empty()) return std::nullopt;
+    if (past_->patterns != items.patterns) {
+      require(!options.resumes, "data.held_out, or the data that it names, is not what this run had. Restore it, or ",
+              kSplitAgain);
+      return std::nullopt;
+    }
+    const bool may_be_other = has_moved && !options.resumes;
+    if (may_be_other && !items.own.held_out().empty()) return std::nullopt;
     const Partition derived = items.format_1_split ? items.format_1_split() : items.own;
-    return has_moved && derived.held_out().empty() ? std::nullopt : std::optional(derived);
+    return may_be_other && derived.held_out().empty() ? std::nullopt : std::optional(derived);
   }
-  if (past_->rule != items.rule) return std::nullopt;
 
-  Partition kept = past_->partition;
+  Partition kept = earlier(items);
   const Names held_out = kept.held_out(), gone = without(held_out, items.names);
-  if (has_moved && among(held_out.empty() ? kept.train : held_out, items.names).empty()) return std::nullopt;
-  if (!gone.empty()) {
-    const std::string problem = concat(items.source, " lacks ", first_of(gone), ", which this run holds out");
-    require(has_moved, problem, ". Restore the data, or set accept.data=true to split it again");
-    options.on_note("warning: " + problem);
+  if (past_->rule != items.rule || (!items.patterns.empty() && past_->patterns != items.patterns)) {
+    const Names lost = options.resumes ? without(held_out, chosen(items).held_out()) : Names();
+    if (lost.empty()) return std::nullopt;
+    fail("these settings no longer hold out ", first_of(lost), ". Restore them, or ", kSplitAgain);
   }
+  const bool starts = options.trains && !options.resumes;
+  if (!gone.empty()) {
+    require(!options.resumes && (starts || has_moved), items.source.empty() ? "the data" : items.source, " lacks ",
+            first_of(gone), ", which this run holds out. Restore the data, or ", kSplitAgain);
+    return std::nullopt;
+  }
+  if (has_moved && (starts || (held_out.empty() && among(kept.train, items.names).empty()))) return std::nullopt;
 
   const Names added = without(items.names, joined(kept.train, held_out));
   const Names joining = options.trains && !added.empty() ? among(added, as_asked(items).train) : Names();
@@ -202,13 +253,14 @@ std::optional<Partition> Holdout::recalled(const Items& items) const {
 }
 
 Partition Holdout::chosen(const Items& items) const {
-  const Partition earlier = past_ ? past_->partition : Partition();
+  const Partition before = earlier(items);
   Partition partition = as_asked(items);
-  if (partition.held_out().empty()) partition.hold_out(a_tenth(items, partition.train, earlier));
-  if (!partition.classes.empty() && without(partition.classes, earlier.classes).empty())
-    partition.classes = earlier.classes;
-  if (const Names seen = among(partition.held_out(), without(earlier.train, earlier.held_out()));
-      !seen.empty() && is_same_place(past_->source, items.source))
+  if (partition.held_out().empty()) partition.hold_out(a_tenth(items, partition.train, before));
+  if (partition.cut == 0) partition.train = without(partition.train, partition.held_out());
+  if (!partition.classes.empty() && without(partition.classes, before.classes).empty())
+    partition.classes = before.classes;
+  if (const Names seen = among(partition.held_out(), without(before.train, before.held_out()));
+      !seen.empty() && (options.resumes || is_same_place(past_->source, items.source)))
     options.on_note(concat("warning: these weights were trained on ", first_of(seen), ", which is now held out"));
   return partition;
 }

@@ -58,6 +58,8 @@ struct Items {
   /// What a run of checkpoint format 1, which stored no names, held out. By default that is `own`.
   std::function<Partition()> format_1_split;
 
+  /// What the patterns match, with the rest of each recording.
+  Names matching() const;
   static std::string without_extension(const std::string& name);
 };
 
@@ -70,13 +72,16 @@ class Holdout {
     bool trains = false;           ///< items that were added to the data join the training split
     bool accepts_changes = false;  ///< choose again, from items that were never trained on if there are any
     std::function<void(const std::string&)> on_note = [](const std::string&) {};
+    bool resumes = false;  ///< training goes on from the recalled run, so the loss of a held-out item is an error
   } options;
 
   /// Takes up the `record` of an earlier run.
   void recall(const std::string& record);
-  /// The first call decides. The recalled split stands if it is about these items and was asked for in the same way; an
-  /// item that it holds out and that is gone is then an error.
+  /// The first call decides. A resumed run keeps the recalled split wherever its data now is. A new run does so only in
+  /// the same place, and elsewhere prefers the items that were held out.
   const Partition& settle(const Items& items);
+  /// For scoring data that is given in place of the run's: its own split, or the recalled one if it is a copy.
+  Partition of_other_data(const Items& items) const;
 
   /// Null before `settle`.
   const Partition* partition() const { return settled_ ? &settled_->partition : nullptr; }
@@ -99,6 +104,7 @@ class Holdout {
   static std::string table_of(const Record& record);
   std::optional<Partition> recalled(const Items& items) const;
   Partition chosen(const Items& items) const;
+  Partition earlier(const Items& items) const;
 
   std::optional<Record> past_, settled_;
 };

@@ -14,7 +14,7 @@ inline constexpr const char* kRunSubfolders[] = {"activations", "checkpoints", "
 
 bool is_run_folder(const std::filesystem::path& folder);
 
-/// The files in a folder whose names Kinema chose: a hidden list of their sizes, names and checksums.
+/// The files that Kinema wrote into a folder: a hidden list of their sizes, names and checksums.
 class Manifest {
  public:
   static constexpr const char* kFileName = ".kinema-outputs";

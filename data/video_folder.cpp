@@ -84,7 +84,7 @@ Partition settled(const Items& items, const VideoOptions& options, Split split) 
   Holdout fresh;
   fresh.options.trains = split == Split::train;
   if (split != Split::all) return (options.holdout != nullptr ? *options.holdout : fresh).settle(items);
-  Partition partition = items.own;
+  Partition partition = options.holdout != nullptr ? options.holdout->of_other_data(items) : items.own;
   if (options.holdout != nullptr && !options.holdout->known_classes().empty())
     partition.classes = options.holdout->known_classes();
   return partition;

@@ -161,15 +161,21 @@ Items items_of(const MotionSet& set, const SplitRules& rules, int64_t frames) {
     items.own.hold_out(folders.test);
   }
 
-  // Its settings name any clips that it chose.
-  items.format_1_split = [named, names = items.names, patterns = rules.held_out] {
-    Partition partition{named.train, {}, named.test};
+  // Its settings name any clips that it chose. A data set could be both trained on and scored.
+  const Partition listed{
+      in_splits(set, rules.train), {}, rules.held_out.empty() ? in_splits(set, rules.test) : Names()};
+  items.format_1_split = [listed, source = set.source, names = items.names, patterns = rules.held_out] {
     std::set<std::string> recordings;
     for (const NameIndex find(names); const std::string& pattern : patterns) {
+      require(!find(pattern).empty(), source, " lacks ", pattern,
+              ", which this run holds out. Restore the data, or set data.held_out=[] and accept.data=true to split it "
+              "again");
       for (const std::string& clip : find(pattern)) recordings.insert(unmirrored(clip));
     }
-    std::ranges::copy_if(names, std::back_inserter(partition.test),
-                         [&](const std::string& clip) { return recordings.contains(unmirrored(clip)); });
+    Names held_out = names;
+    std::erase_if(held_out, [&](const std::string& clip) { return !recordings.contains(unmirrored(clip)); });
+    Partition partition = listed;
+    partition.hold_out(held_out);
     return partition;
   };
   return items;

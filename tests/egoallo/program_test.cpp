@@ -37,8 +37,10 @@ TEST_F(EgoAllo, AHeldOutClipDoesNotFollowARunOntoOtherData) {
   fs::create_directory(folder / "other");
   for (const char* name : {"a", "b"})
     run(concat("egoallo sample @/run --guidance-mode off --out @/other/", name, ".bvh"));
-  EXPECT_THAT(run(kQuick + "--from @/run --data @/other --out @/more --steps 2 eval.every=1 eval.max_batches=1").out,
-              HasSubstr("held out, step 2"));
+  const std::string more =
+      kQuick + "--from @/run --data @/other --out @/more --steps 2 eval.every=1 eval.max_batches=1";
+  expect_refused(more, "accept.data=true");
+  EXPECT_THAT(run(more + " accept.data=true").out, HasSubstr("held out, step 2"));
 }
 
 TEST_F(EgoAllo, TheAuthorsFlagsSetTheirKeys) {

@@ -42,6 +42,15 @@ def best_of(run):
     return int(os.readlink(run / "checkpoints/best").removeprefix("step-"))
 
 
+def as_format_1(run):
+    def edit(text):
+        lines = text.replace("format = 2", "format = 1").splitlines()
+        return "".join(re.sub(r', "[^"]*"\]', "]", s) + "\n" for s in lines if not s.startswith(("basis", "failed")))
+
+    (checkpoints(run)[-1] / "split.tsv").unlink()
+    edit_state(checkpoints(run)[-1], edit)
+
+
 class OnData(TrainerTest):
     def on(self, recipe, run, data, more=""):
         repeats = "data.repeats=4" if recipe is GENMO else ""
@@ -83,6 +92,60 @@ class Splits(OnData):
         self.assertEqual(split_of(run)["test"], {"m"})
 
     @for_each(*ON_FILES)
+    def test_a_run_that_goes_on_loses_no_held_out_item(self, recipe):
+        data = self.new_data(recipe, "in/a in/b in/c in/d in/e")
+        run = self.train_on(recipe, data / "in", "data.held_out=b,c")
+        renamed = shutil.copytree(data / "in", self.new_run())
+        held_out = next(renamed.glob("b.*"))
+        held_out.rename(held_out.with_stem("m"))
+        for folder, more in ((data, ""), (renamed, "data.held_out=[]"), (data / "in", "data.held_out=c")):
+            self.refuse(self.on(recipe, run, folder, f"--resume --steps 2 {more}"), "accept.data=true")
+        self.refuse(self.on(recipe, self.new_run(), data, f"--from {run} --steps 2"), "accept.data=true")
+        self.assertEqual(split_of(self.train_on(recipe, data, f"--init {run}"))["test"], {"in/b", "in/c"})
+        self.succeed(self.on(recipe, run, data / "in", "--resume --steps 2 data.held_out=a,b,c"))
+        self.assertEqual(split_of(run)["test"], set("abc"))
+
+    def test_a_new_run_on_other_data_is_not_misled_by_a_name(self):
+        run = self.train_on(VQVAE, self.new_data(VQVAE, "train/a test/b"))
+        other = self.new_data(VQVAE, "train/a val/c test/b test/d")
+        for recipe, start in ((VQVAE, "--init"), (PRIOR, "--vqvae_ckpt")):
+            split = split_of(self.train_on(recipe, other, f"{start} {run}"))
+            self.assertEqual((split["validation"], split["test"]), ({"val/c"}, {"test/b", "test/d"}))
+
+        run = self.train_on(VQVAE, self.new_data(VQVAE))
+        more = self.new_data(VQVAE, " ".join("abcdefghijklmnopqrst"))
+        self.assertEqual(split_of(self.train_on(VQVAE, more, f"--init {run}"))["test"], {"b", "d"})
+
+        short, long = (self.new_run().with_name("a.npy") for _ in range(2))
+        write_video(short, 12)
+        write_video(long, 100)
+        command = self.on(VQVAE, self.new_run(), long, f"--init {self.train_on(VQVAE, short)}")
+        self.assertIn("held out: frames 90 to 99", self.succeed(command))
+
+    @for_each(*ON_FILES)
+    def test_a_copy_is_scored_like_the_data(self, recipe):
+        data = self.new_data(recipe)
+        run, copy = self.train_on(recipe, data), shutil.copytree(data, self.new_run())
+        self.assertEqual(self.scores(recipe, f"{run} --data {copy}"), self.scores(recipe, str(run)))
+        self.write_item(recipe, copy / "f")
+        output = self.succeed(self.other_command(recipe, f"eval {run} --data {copy}"))
+        self.assertIn("names of 4 of the 8" if recipe is EGOALLO else "names of 2 of the 4", output)
+
+    def test_egoallos_patterns_follow_it_to_data_that_has_them(self):
+        run = self.train_on(EGOALLO, self.new_data(EGOALLO), "data.held_out=a")
+        other = self.new_data(EGOALLO, "a f")
+        self.assertEqual(self.scores(EGOALLO, f"{run} --data {other}"), self.scores(EGOALLO, str(run)))
+
+    def test_prepared_clips_keep_the_roles_of_their_sources(self):
+        data = self.new_data(GENMO)
+        run = self.train_on(GENMO, data, "data.held_out=e")
+        before = self.scores(GENMO, str(run))
+        self.succeed(self.other_command(GENMO, f"prepare {data} --out {data}"))
+        self.assertEqual(self.scores(GENMO, str(run)), before)
+        self.succeed(self.on(GENMO, run, data, "--resume --steps 2"))
+        self.assertEqual(split_of(run), {"train": {"a", "b"}, "test": {"e"}})
+
+    @for_each(*ON_FILES)
     def test_patterns(self, recipe):
         data = self.new_data(recipe, "a a1 a[1] x,y")
         self.refuse(self.on(recipe, self.new_run(), data, "data.held_out=a,typo"), '"typo" matches nothing')
@@ -118,6 +181,8 @@ class Splits(OnData):
         first.with_stem("0").symlink_to(first)
         (data / "elsewhere").symlink_to(self.new_data(recipe, "f"))
         self.succeed(self.other_command(recipe, f"sample {self.first_run(recipe)} --out {data}/shown"))
+        named = data / ("named.npy" if recipe in ON_VIDEO else "named.bvh")
+        self.succeed(self.other_command(recipe, f"sample {self.first_run(recipe)} --out {named}"))
         if recipe is GENMO:
             self.succeed(self.other_command(recipe, f"prepare {data} --out {data}/prepared"))
         for run in (data / "runs/first", data):
@@ -140,7 +205,9 @@ class Splits(OnData):
         data = self.new_data(VQVAE)
         vqvae = self.train_on(VQVAE, data)
         self.write_item(VQVAE, data / "d")
-        self.assertEqual(split_of(self.train_on(PRIOR, data, f"--vqvae_ckpt {vqvae}"))["test"], {"b"})
+        self.succeed(self.other_command(VQVAE, f"export {vqvae} --out {vqvae}.pth"))
+        for source in (vqvae, f"{vqvae}.pth"):
+            self.assertEqual(split_of(self.train_on(PRIOR, data, f"--vqvae_ckpt {source}"))["test"], {"b"})
 
     def test_classes_keep_their_labels(self):
         data = self.new_data(PRIOR, "train/m/a train/n/b test/m/c test/n/d")
@@ -158,19 +225,27 @@ class Splits(OnData):
     def test_a_run_of_format_1_keeps_the_split_of_its_rule(self, recipe):
         data = self.new_data(recipe, "train/a train/c train/l val/d")
         run = self.train_on(recipe, data, "data.held_out=a" if recipe is EGOALLO else "")  # which stored its choice
-
-        def as_format_1(text):
-            lines = text.replace("format = 2", "format = 1").splitlines()
-            return "".join(
-                re.sub(r', "[^"]*"\]', "]", s) + "\n" for s in lines if not s.startswith(("basis", "failed"))
-            )
-
-        (run / "checkpoints/step-1/split.tsv").unlink()
-        edit_state(run / "checkpoints/step-1", as_format_1)
+        as_format_1(run)
+        data = data.rename(data.with_name("moved"))
         self.succeed(self.on(recipe, run, data, "--resume --steps 2"))
         by_hash = {"train/l"}
         self.assertEqual(split_of(run)["test"], {EGOALLO: {"train/a"}, GENMO: {"train/c"}}.get(recipe, by_hash))
         self.assertIn("val/d", split_of(run)["train"])
+
+    def test_format_1_counted_the_files_of_its_own_listing(self):
+        data = self.new_data(GENMO, ".a b c d")
+        (data / "0").symlink_to(self.new_data(GENMO, "e f"))
+        as_format_1(run := self.train_on(GENMO, data))
+        self.succeed(self.other_command(GENMO, f"sample {run} --frames 9 --out {data}/a.bvh"))
+        self.succeed(self.on(GENMO, run, data, "--resume --steps 2"))
+        self.assertEqual((split_of(run)["test"], split_of(run)["train"]), ({"b"}, {"c", "d"}))
+
+    def test_format_1_could_score_what_it_trained_on(self):
+        data = self.new_data(EGOALLO)
+        as_format_1(run := self.train_on(EGOALLO, data, "data.test_splits=BVH"))
+        for steps in (2, 3):
+            self.assertIn("also holds out", self.succeed(self.on(EGOALLO, run, data, f"--resume --steps {steps}")))
+            self.assertEqual(split_of(run), {"train": set("abe"), "test": set("abe")})
 
 
 class Ranking(OnData):
@@ -205,6 +280,15 @@ class Ranking(OnData):
         self.assertIn("(step 1", self.succeed(export))
         self.succeed(self.command(recipe, run, "--resume --steps 3 eval.every=0"))
         self.assertIn("(step 3", self.succeed(export))
+
+    def test_losses_compare_only_with_the_same_frozen_network(self):
+        data = self.new_data(PRIOR)
+        run = self.with_an_unbeatable_best(self.train_on(PRIOR, data))
+        self.succeed(self.on(PRIOR, run, data, "--resume --steps 2 accept.weights=true"))
+        self.assertEqual(best_of(run), 1)
+        other = f"vqvae.checkpoint={self.train_on(VQVAE, data)}"
+        self.succeed(self.on(PRIOR, run, data, f"--resume --steps 3 accept.weights=true {other}"))
+        self.assertEqual(best_of(run), 3)
 
     def test_the_best_is_of_the_last_phase(self):
         run = self.with_an_unbeatable_best(self.train(DCAE, "--steps 1"))

@@ -136,6 +136,13 @@ class OthersFiles(Guarded):
         (out / "samples.npy").write_bytes((out / "samples.npy").read_bytes()[::-1])
         self.refuse_harmlessly(self.other_command(PRIOR, words + "3"), "does not know as its own", out)
 
+    def test_a_runs_samples_are_like_any_other_folder(self):
+        run = self.train(VQVAE, QUICK)
+        for seed in "12":
+            self.succeed(command := self.other_command(VQVAE, f"sample {run} --seed {seed}"))
+        (run / "samples/samples.png").write_text("mine")
+        self.refuse_harmlessly(command, "does not know as its own", run)
+
     def test_what_is_written_beside_a_named_file(self):
         motion = self.new_data(EGOALLO, "a")
         for recipe, words, named in (
@@ -217,6 +224,14 @@ class Checkpoints(Guarded):
         self.assertEqual((run / "checkpoints/last").resolve(), checkpoints(run)[-1].resolve())
         self.assertTrue((run / "checkpoints/best").is_symlink())
         self.assertEqual([path.name for path in run.glob("checkpoints/copied-*")], ["copied-best"])
+
+    def test_a_file_in_the_place_of_a_link_is_kept(self):
+        run = self.train(VQVAE, QUICK)
+        for name in ("best", "last"):
+            (run / "checkpoints" / name).unlink(missing_ok=True)
+            (run / "checkpoints" / name).write_text(name)
+        self.succeed(self.command(VQVAE, run, "--resume --steps 2"))
+        self.assertEqual({path.read_text() for path in run.glob("checkpoints/copied-*")}, {"best", "last"})
 
     @for_each(VQVAE, PRIOR)
     def test_a_refused_start_leaves_the_link(self, recipe):

@@ -83,11 +83,11 @@ void set_aside(const fs::path& folder, std::string_view prefix) {
   fs::rename(folder, aside);
 }
 
-/// A copy that follows links leaves a folder in a link's place. It goes if it repeats a checkpoint, and otherwise
-/// aside.
+/// A copy that follows links leaves a folder in a link's place. It goes if it repeats a checkpoint. Anything else
+/// that is no link goes aside.
 void clear_the_way(const fs::path& link) {
-  if (fs::is_symlink(link) || !fs::is_directory(link)) return;
-  for (const int64_t step : saved_steps(link.parent_path())) {
+  if (fs::is_symlink(link) || !fs::exists(link)) return;
+  for (const int64_t step : fs::is_directory(link) ? saved_steps(link.parent_path()) : std::vector<int64_t>()) {
     const auto repeats = [&](const fs::path& file) {
       return io::have_same_bytes(file, step_folder(link.parent_path(), step) / file.filename());
     };

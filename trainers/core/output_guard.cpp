@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include "data/video.h"
 #include "trainers/core/checkpoint.h"
 
 namespace kinema::trainers {
@@ -25,8 +26,10 @@ bool is_accelerates(const fs::path& folder) {
   return fs::exists(folder / "optimizer.bin") && fs::exists(folder / "model.safetensors");
 }
 
-bool is_a_runs_samples(const fs::path& folder) {
-  return folder.filename() == "samples" && data::is_run_folder(folder.parent_path());
+/// Whether a search for data could take it.
+bool is_like_data(const fs::path& file) {
+  const std::string type = data::extension_of(file);
+  return type == ".bvh" || type == ".npz" || data::is_image_file(file) || data::is_video_file(file);
 }
 
 [[noreturn]] void refuse_input(const fs::path& file) {
@@ -54,7 +57,7 @@ void OutputGuard::writing(const fs::path& file, const fs::path& draft) {
   const fs::path place = place_of(file), folder = place.parent_path();
   const std::string name = place.filename();
   data::Manifest& manifest = manifest_of(folder);
-  const bool is_given = place == named_ || is_a_runs_samples(folder);
+  const bool is_given = place == named_;
 
   if (fs::exists(fs::symlink_status(place))) {
     if (const auto inode = inode_of(place); inode && inputs_.contains(*inode)) refuse_input(file);
@@ -65,7 +68,7 @@ void OutputGuard::writing(const fs::path& file, const fs::path& draft) {
             ": a file of that name is there, which Kinema does not know as its own. Move it, or write elsewhere");
   }
   if (draft.empty()) return;
-  if (!is_given) manifest.add(name, draft);
+  if (!is_given || is_like_data(place)) manifest.add(name, draft);
   inputs_.erase(inode_of(draft).value());  // the number may once have been that of a file that was read
 }
 

@@ -18,6 +18,7 @@ constexpr double kRounding = 0.02;
 double projection(const StateDict& item) {
   double total = 0;
   for (const auto& [name, tensor] : item) {
+    if (name == "encodings" && !is_floating(tensor.dtype())) continue;  // only a cache, which may be on or off
     const kernels::Philox signs = kernels::make_philox(0, 0, kernels::hash_name(name));
     double along = 0, squares = 0;
     kernels::RandomBits bits{};
@@ -31,6 +32,15 @@ double projection(const StateDict& item) {
   return total;
 }
 
+/// A network that has only now been tied to the run is no change. Of a run that stored no digests, the user tells.
+bool has_other_frozen_weights(const LoopConfig& loop, const Checkpoint& start) {
+  const Assignment* stored = find_assignment(start.settings, "frozen.digests");
+  if (stored == nullptr || stored->value.size() == 0) return loop.accepts_other_weights && !loop.frozen_digests.empty();
+  return std::ranges::any_of(stored->value.elements(), [&](const io::Object& digest) {
+    return std::ranges::count(loop.frozen_digests, digest.as_string()) == 0;
+  });
+}
+
 }  // namespace
 
 Ranking::Ranking(const Recipe& recipe, std::shared_ptr<const data::Dataset> held_out, const Checkpoint* start)
@@ -39,7 +49,8 @@ Ranking::Ranking(const Recipe& recipe, std::shared_ptr<const data::Dataset> held
   best_loss_ = start->best_loss;
   best_step_ = start->best_step;
   const auto agree = [](double a, double b) { return std::abs(a - b) <= kRounding; };
-  if (start->best_basis.empty() || std::ranges::equal(start->best_basis, basis(), agree)) return;
+  const bool has_same_data = start->best_basis.empty() || std::ranges::equal(start->best_basis, basis(), agree);
+  if (has_same_data && !has_other_frozen_weights(recipe.loop, *start)) return;
   note(concat("validation is not what it was, so step ", best_step_, " no longer counts as the best"));
   forget();
 }

@@ -5,7 +5,7 @@
 
 namespace kinema::trainers {
 
-/// Losses compare only within one phase of training, and on one set of held-out data.
+/// Losses compare only within one phase of training, on one set of held-out data, and with the same frozen networks.
 class Ranking {
  public:
   /// Takes over the best of `start`, if this run's losses can be compared with it. Without `held_out` there is no best.

@@ -144,7 +144,8 @@ int64_t Recipe::generate_like(const StateDict& /*batch*/) {
 void Recipe::export_safetensors(const std::filesystem::path& file) const { write_weights_file(file, *this); }
 
 void Recipe::recall_split(const Checkpoint* checkpoint, bool trains) {
-  holdout.options = {trains, loop.accepts_other_data, note_once};
+  const bool resumes = trains && checkpoint != nullptr && checkpoint->step > 0 && !checkpoint->split.empty();
+  holdout.options = {trains, loop.accepts_other_data, note_once, resumes};
   if (checkpoint != nullptr) holdout.recall(checkpoint->split);
 }
 

@@ -220,7 +220,11 @@ data::Items EgoAlloRecipe::items() {
 }
 
 data::MotionSet EgoAlloRecipe::clips_in(data::Split split) {
-  if (split == data::Split::all) return data::clips_of(motion(), config.splits, items().own, split);
+  if (split == data::Split::all) {
+    data::Items other = items();
+    if (!other.patterns.empty()) other.own.test = other.matching();
+    return data::clips_of(motion(), config.splits, holdout.of_other_data(other), split);
+  }
   return data::clips_of(motion(), config.splits,
                         holdout.partition() != nullptr ? *holdout.partition() : holdout.settle(items()), split);
 }

@@ -4,6 +4,7 @@
 
 #include "data/motion/generated_walks.h"
 #include "data/motion/retarget.h"
+#include "data/own_outputs.h"
 #include "data/scan.h"
 #include "data/video.h"
 #include "data/wav.h"
@@ -141,26 +142,55 @@ Sequence sequence_of(const OwnClip& clip, const ClipMaker& maker) {
   return sequence;
 }
 
-/// Every tenth clip, from the second on, unless a glob for the whole of a name was given.
-data::Partition format_1_split(const std::vector<OwnClip>& clips, const data::Names& globs) {
-  data::Partition partition;
-  for (size_t i = 0; i < clips.size(); ++i) {
-    const auto matches = [&](const std::string& glob) { return fnmatch(glob.c_str(), clips[i].name.c_str(), 0) == 0; };
-    const bool is_held_out = globs.empty() ? i % 10 == 1 : std::ranges::any_of(globs, matches);
-    (is_held_out ? partition.test : partition.train).push_back(clips[i].file);
+bool is_clip_file(const fs::path& file) {
+  const std::string type = data::extension_of(file);
+  return (type == ".npz" && !file.filename().native().starts_with("SMPLX_")) || type == ".bvh";
+}
+
+/// Format 1 entered no linked folder, and passed over nothing else. A file in a manifest is younger than its runs.
+data::Names format_1_listing(const fs::path& folder, const data::Names& found) {
+  if (!fs::is_directory(folder)) return found;
+  const std::set<std::string> is_found(found.begin(), found.end());
+  std::set<fs::path> listed;
+  for (const fs::path& file : fs::recursive_directory_iterator(folder)) {
+    const fs::path name = file.lexically_relative(folder);
+    if (is_clip_file(file) && (is_found.contains(name) || !data::Manifest(file.parent_path()).lists(file.filename())))
+      listed.insert(name);
   }
+  return {listed.begin(), listed.end()};
+}
+
+/// Every tenth file, from the second on, unless a glob for the whole of a name was given.
+data::Partition format_1_split(const fs::path& folder, const data::Items& items) {
+  const std::set<std::string> found(items.names.begin(), items.names.end());
+  data::Partition partition;
+  data::Names held_out;
+  for (size_t i = 0; const std::string& file : format_1_listing(folder, items.names)) {
+    const std::string clip = data::Items::without_extension(file);
+    const auto matches = [&](const std::string& glob) { return fnmatch(glob.c_str(), clip.c_str(), 0) == 0; };
+    const bool is_held_out = items.patterns.empty() ? i++ % 10 == 1 : std::ranges::any_of(items.patterns, matches);
+    const auto is_the_file = [&](const std::string& name) {
+      std::error_code dangling;
+      return fs::equivalent(folder / name, folder / file, dangling);
+    };
+    if (found.contains(file)) {
+      (is_held_out ? held_out : partition.train).push_back(file);
+    } else if (is_held_out) {
+      const auto other_name = std::ranges::find_if(items.names, is_the_file);
+      require(other_name != items.names.end(), "this run holds out ", folder / file,
+              ", which is now passed over. Set accept.data=true to split the data again");
+      if (std::ranges::count(held_out, *other_name) == 0) held_out.push_back(*other_name);
+    }
+  }
+  partition.hold_out(held_out);
   return partition;
 }
 
 }  // namespace
 
 std::vector<OwnClip> read_own_clips(const fs::path& path, const ClipMaker& maker) {
-  const auto wanted = [](const fs::path& file) {
-    const std::string type = data::extension_of(file);
-    return (type == ".npz" && !file.filename().native().starts_with("SMPLX_")) || type == ".bvh";
-  };
   const bool is_prepared = (path / "").parent_path().filename() == kOwnSet;
-  const std::vector<fs::path> files = data::find_files(path, {wanted, trainers::note_once, is_prepared});
+  const std::vector<fs::path> files = data::find_files(path, {is_clip_file, trainers::note_once, is_prepared});
   require(!files.empty(), path, " holds no .npz or .bvh file");
   std::vector<OwnClip> clips;
   for (const fs::path& file : files) {
@@ -179,15 +209,19 @@ std::vector<OwnClip> read_own_clips(const fs::path& path, const ClipMaker& maker
 OwnSet::OwnSet(const ClipMaker& maker, data::Holdout& holdout) : maker_(maker), holdout_(holdout) {
   const DataOptions& data = maker.options.data;
   const fs::path folder = fs::exists(data.root() / kOwnSet) ? data.root() / kOwnSet : data.root();
-  clips_ = data.path.empty() && data.generate ? generated_clips(maker) : read_own_clips(folder, maker);
+  const bool is_generated = data.path.empty() && data.generate;
+  clips_ = is_generated ? generated_clips(maker) : read_own_clips(folder, maker);
   items_ = {.source = data.path, .patterns = data.held_out};
   for (const OwnClip& clip : clips_) items_.names.push_back(clip.file);
   items_.own = data::split_by_folders(items_.names);
-  items_.format_1_split = [this] { return format_1_split(clips_, items_.patterns); };
+  items_.format_1_split = [this, listed = is_generated ? fs::path() : folder] {
+    return format_1_split(listed, items_);
+  };
 }
 
 std::vector<OwnClip> OwnSet::clips_in(data::Split split) const {
-  const data::Names& names = (split == data::Split::all ? items_.own : holdout_.settle(items_)).of(split);
+  const data::Names names =
+      (split == data::Split::all ? holdout_.of_other_data(items_) : holdout_.settle(items_)).of(split);
   std::vector<OwnClip> clips = clips_;
   std::erase_if(clips, [files = std::set(names.begin(), names.end())](const OwnClip& clip) {
     return !files.contains(clip.file);

@@ -27,7 +27,7 @@ constexpr Names kResnetFields{"resnet_dim", "resnet_depth", "resnet_output_shape
 constexpr Names kDataFields{"dataset", "resolution", "n_frames"};
 
 /// Our exports keep here what the authors' files have no place for. Their code ignores it.
-constexpr const char* kOwnSettings = "kinema_settings";
+constexpr const char *kOwnSettings = "kinema_settings", *kOwnSplit = "kinema_split";
 
 // The sibling's name, and ours.
 constexpr Renames kSiblingVqvaeFields{{"n_hiddens", "num_hiddens"},
@@ -71,6 +71,7 @@ class Importer {
     if (result_.recipe == "vqvae") set("model.reset_on_restart", false);
     for (const auto& [key, value] : file_.find(kOwnSettings).value_or(Object::dict()).items())
       set(key.as_string(), value);
+    if (const auto split = file_.find(kOwnSplit)) result_.split = split->as_string();
   }
 
   Checkpoint take() { return std::move(result_); }
@@ -263,7 +264,11 @@ class Exporter {
   }
 
   Object with_setting(Object file, const char* key) const {
-    return file.set(kOwnSettings, Object::dict({{key, value(key)}}));
+    return with_split(file.set(kOwnSettings, Object::dict({{key, value(key)}})));
+  }
+
+  Object with_split(Object file) const {
+    return checkpoint_.split.empty() ? file : file.set(kOwnSplit, checkpoint_.split);
   }
 
  private:
@@ -384,7 +389,7 @@ fs::path write_authors_prior(const fs::path& file, const PriorRecipe& recipe, co
   fs::path vqvae_file = fs::absolute(file).parent_path() / concat("vqvae-", file.filename());
   const Exporter exporter(recipe, checkpoint);
   const Object prior = exporter.prior(recipe.vqvae().config(), vqvae_file);
-  io::write_torch(vqvae_file, exporter.vqvae(recipe.vqvae().config(), "vqvae"));
+  io::write_torch(vqvae_file, exporter.with_split(exporter.vqvae(recipe.vqvae().config(), "vqvae")));
   io::write_torch(file, exporter.with_setting(prior, "frozen.digests"));
   return vqvae_file;
 }
