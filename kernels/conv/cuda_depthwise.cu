@@ -1,6 +1,7 @@
 // A thread takes one pack of channels. A pixel comes from memory once; its neighbours find it in the caches.
 #include "kernels/common/columns.cuh"
 #include "kernels/conv/depthwise.h"
+#include "kernels/jit/cuda_calls.h"
 
 namespace kinema::kernels::cuda {
 namespace {
@@ -62,6 +63,7 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 void depthwise(const Context& context, const Depthwise& call) {
+  if (jit::run(context, call)) return;
   const int64_t packs = ceil_div(call.x.size(3), kPack), items = call.x.numel() / call.x.size(3) * packs;
   launch(context, depthwise_kernel, grid_for(items),
          {call.y, call.x, call.filter, call.bias, call.addend, call.reversed}, {call.x, call.filter}, packs, items);
@@ -90,6 +92,7 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 void depthwise_filter_gradient(const Context& context, const DepthwiseFilterGradient& call) {
+  if (jit::run(context, call)) return;
   const int64_t channels = call.x.size(3), taps = call.dfilter.numel() / channels;
   const Columns columns(taps, call.x.numel() / channels, channels);
   auto* parts = context.scratch<float>(taps * columns.pieces() * channels);

@@ -13,13 +13,31 @@ __global__ void __launch_bounds__(kBlock) flat_kernel(const Chain chain, unsigne
   if (pack < packs) chain(pack);
 }
 
+/// For operands that are not in packs. A thread fetches `chain.inputs(i)` for kAhead elements a block apart, so that a
+/// warp's accesses are neighbours, and then calls `chain.apply(i, inputs)`.
+template <class Chain, int kAhead>
+__global__ void __launch_bounds__(kBlock) element_kernel(const Chain chain, unsigned count) {
+  const auto element = [](int i) { return (blockIdx.x * kAhead + i) * kBlock + threadIdx.x; };
+  if (element(kAhead - 1) < count) {
+    decltype(chain.inputs(0)) inputs[kAhead];
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) inputs[i] = chain.inputs(element(i));
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) chain.apply(element(i), inputs[i]);
+  } else {
+#pragma unroll 1
+    for (unsigned i = element(0); i < count; i += kBlock) chain.apply(i, chain.inputs(i));
+  }
+}
+
 // Sums down the columns of [groups, rows, width]. `Totals` has kSums of them for each column, and is given the finished
-// ones by `finish(group, column, sums)`. Block (x, y, z) of a grid has piece y of group z's rows.
+// ones by `finish(group, column, sums)`. Block (x, y, z) of a grid has piece y of its group's rows.
 
 /// Adds up a block's sums. Its threads form kLevels rows of kLanes, whose packs start at column `left`. If the block's
 /// piece is the only one they are finished; otherwise they go to `parts`, [groups, pieces, kSums, kWidth].
 template <int kWidth, int kLanes, int kLevels, class Totals>
-KINEMA_DEVICE void leave_sums(const Totals& totals, float* parts, int left, const Pack (&sums)[Totals::kSums]) {
+KINEMA_DEVICE void leave_sums(const Totals& totals, float* parts, unsigned group, int left,
+                              const Pack (&sums)[Totals::kSums]) {
   constexpr int kSums = Totals::kSums, kColumns = kLanes * kPack, kThreads = kLanes * kLevels;
   constexpr int kOwn = (kColumns + kThreads - 1) / kThreads;
   __shared__ __align__(16) float shared[kLevels * kColumns];
@@ -39,13 +57,13 @@ KINEMA_DEVICE void leave_sums(const Totals& totals, float* parts, int left, cons
       for (int level = 0; level < kLevels; ++level) own[i][k] += shared[level * kColumns + column];
     }
   }
-  const int64_t piece = blockIdx.z * gridDim.y + blockIdx.y;
+  const int64_t piece = group * gridDim.y + blockIdx.y;
 #pragma unroll
   for (int i = 0; i < kOwn; ++i) {
     const int column = left + threadIdx.x + i * kThreads;
     if (column >= min(left + kColumns, kWidth)) continue;
     if (gridDim.y == 1) {
-      totals.finish(blockIdx.z, column, own[i]);
+      totals.finish(group, column, own[i]);
     } else {
 #pragma unroll
       for (int k = 0; k < kSums; ++k) parts[(piece * kSums + k) * kWidth + column] = own[i][k];
@@ -93,7 +111,8 @@ __global__ void __launch_bounds__(kBlock) total_kernel(const Totals totals, cons
 }
 
 /// For a chain with column sums, or with constants by column. A thread keeps one pack of columns and walks down the
-/// rows, kAhead at a time; block x of the grid has band x of kLanes packs. Besides being a `Totals`, the chain has
+/// rows, kAhead at a time; block (x, y, z) has band x, of kLanes packs, in group z. Besides being a `Totals`, the chain
+/// has
 ///   constants(group, column)              what is the same down a column
 ///   inputs(element)                       every fetch, and no arithmetic on what is fetched
 ///   apply(element, constants, inputs, sums)
@@ -120,7 +139,7 @@ __global__ void __launch_bounds__(kLanes* kLevels, Chain::kSums > 0 ? 1 : 0)
 #pragma unroll 1
     for (; kAhead > 1 && row < end; row += kLevels) chain.apply(element(0), constants, chain.inputs(element(0)), sums);
   }
-  if constexpr (Chain::kSums > 0) leave_sums<kWidth, kLanes, kLevels>(chain, parts, left, sums);
+  if constexpr (Chain::kSums > 0) leave_sums<kWidth, kLanes, kLevels>(chain, parts, blockIdx.z, left, sums);
 }
 
 }  // namespace kinema::kernels::cuda::jit

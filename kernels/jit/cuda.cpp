@@ -100,7 +100,9 @@ bool is_wanted(const Context& context, int64_t bytes) {
 }
 
 std::string_view type_of(const View& view) {
-  return !view ? "Absent" : view.dtype == DType::f32 ? "float" : view.dtype == DType::bf16 ? "BFloat16" : "Float16";
+  constexpr std::string_view kNames[] = {"float",   "BFloat16", "Float16", "double",
+                                         "int64_t", "int32_t",  "uint8_t", "bool"};
+  return view ? kNames[static_cast<int>(view.dtype)] : "Absent";
 }
 
 void launch(const Context& context, const Symbol& kernel, dim3 grid, int threads,

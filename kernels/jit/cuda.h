@@ -18,7 +18,7 @@ bool have_packs(const Views&... views) {
   return ((!views || (holds_floats(views) && is_aligned(views.data, 16))) && ...);
 }
 
-/// The name in device code of such a view's elements.
+/// The name in device code of a view's elements.
 std::string_view type_of(const View& view);
 
 /// "name<first, rest...>"

@@ -8,6 +8,8 @@ namespace kinema::kernels {
 struct ApplyDropout;
 struct BatchNormSums;
 struct ChannelMoments;
+struct Depthwise;
+struct DepthwiseFilterGradient;
 struct GatedBackward;
 struct GroupNormForward;
 struct LayerNormBackward;
@@ -20,6 +22,8 @@ namespace cuda::jit {
 bool run(const Context& context, const ApplyDropout& call);
 bool run(const Context& context, const BatchNormSums& call);
 bool run(const Context& context, const ChannelMoments& call);
+bool run(const Context& context, const Depthwise& call);
+bool run(const Context& context, const DepthwiseFilterGradient& call);
 bool run(const Context& context, const GatedBackward& call);
 /// `means` and `scales`, [samples, channels], are those of each channel's group, the second times its gain.
 bool run(const Context& context, const GroupNormForward& call, const float* means, const float* scales);

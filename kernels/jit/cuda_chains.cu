@@ -6,8 +6,9 @@
 namespace kinema::kernels::cuda::jit {
 namespace {
 
-constexpr int64_t kMostItems = int64_t{1} << 30;  ///< packs or rows, with room to step past the last in 32 bits
-constexpr int64_t kMostPlanes = 65535;            ///< along a grid's y or z
+constexpr int64_t kMostItems = int64_t{1}
+                               << 30;   ///< elements, packs or rows, with room to step past the last in 32 bits
+constexpr int64_t kMostPlanes = 65535;  ///< along a grid's y or z
 
 /// A block has `levels` rows of `lanes` threads, each of which has `ahead` rows in flight.
 struct Strips {
@@ -31,6 +32,15 @@ void run_flat(const Context& context, const Chain& chain, int64_t elements) {
   const auto packs = static_cast<unsigned>(elements / kPack);
   launch(context, {chain.type.header, instance("flat_kernel", chain.type.name)}, ceil_div(packs, kBlock), kBlock,
          {chain.call, &packs});
+}
+
+bool suits_elements(int64_t elements) { return elements <= kMostItems; }
+
+void run_elements(const Context& context, const Chain& chain, int64_t elements, bool are_narrow) {
+  const int ahead = are_narrow ? 8 : 4;
+  const auto count = static_cast<unsigned>(elements);
+  launch(context, {chain.type.header, instance("element_kernel", chain.type.name, ahead)},
+         ceil_div(count, ahead * kBlock), kBlock, {chain.call, &count});
 }
 
 bool suits_rows(const Dims& shape) {

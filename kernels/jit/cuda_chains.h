@@ -17,6 +17,11 @@ bool suits_flat(int64_t elements);
 
 void run_flat(const Context& context, const Chain& chain, int64_t elements);
 
+bool suits_elements(int64_t elements);
+
+/// More are fetched at a time if some have fewer than 32 bits.
+void run_elements(const Context& context, const Chain& chain, int64_t elements, bool are_narrow);
+
 /// Whether [groups, rows, width] has whole packs in its rows, and fits a grid with a plane for each group.
 bool suits_rows(const Dims& shape);
 

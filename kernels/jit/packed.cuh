@@ -80,11 +80,14 @@ KINEMA_DEVICE void store(void* array, int64_t i, const Pack& x) {
   store(array, i, rounded<T>(x));
 }
 
-/// For gains, biases and statistics, which come from the cache, and which the compiler may load when it likes.
-KINEMA_DEVICE Pack parameters(const float* from) {
-  const float4 low = reinterpret_cast<const float4*>(from)[0], high = reinterpret_cast<const float4*>(from)[1];
+KINEMA_DEVICE Pack joined(float4 low, float4 high) {
   const float values[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
   return make_pack([&](int i) { return values[i]; });
+}
+
+/// For gains, biases and statistics, which come from the cache, and which the compiler may load when it likes.
+KINEMA_DEVICE Pack parameters(const float* from) {
+  return joined(reinterpret_cast<const float4*>(from)[0], reinterpret_cast<const float4*>(from)[1]);
 }
 
 KINEMA_DEVICE float dot(const Pack& a, const Pack& b) {

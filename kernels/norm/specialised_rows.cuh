@@ -216,7 +216,7 @@ __global__ void __launch_bounds__(T::kThreads, kBackwardThreads / T::kThreads)
       if constexpr (kHas<Dx>) store<Dx>(call.dx, element(row_at(r)), drop(element(row_at(r)), ds));
     }
   }
-  leave_sums<T::kWidth, T::kSize, T::kCount>(call.totals, parts, 0, sums);
+  leave_sums<T::kWidth, T::kSize, T::kCount>(call.totals, parts, blockIdx.z, 0, sums);
 }
 
 }  // namespace kinema::kernels::cuda::jit

@@ -168,7 +168,7 @@ bool transpose(const Context& context, const Pointwise& call) {
 }
 
 void pointwise(const Context& context, const Pointwise& call) {
-  if (jit::run(context, call) || transpose(context, call)) return;
+  if (transpose(context, call) || jit::run(context, call)) return;
   const bool by_packs = suits_packs(call);
   const Items items(call, by_packs ? kPack : 1);
   const auto kernel = by_packs                     ? pointwise_packs_kernel

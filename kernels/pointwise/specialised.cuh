@@ -53,32 +53,31 @@ KINEMA_DEVICE auto function_at(TypeList<First, Rest...>) {
 struct PointwiseCall {
   static constexpr int kMaxRank = 4;
 
-  /// Axes are counted from the last. Strides count packs, or elements for an operand that is repeated along that axis.
+  /// Axes are counted from the last. Strides count packs for an operand that is read as Packs, and otherwise elements.
   struct Operand {
     void* data;
     unsigned strides[kMaxRank];
     float value;  ///< where there is no data
-  } out, inputs[3];
+  } out, operands[3];
   Divisor<int> sizes[kMaxRank];
 };
 
-/// A pack's number, and its position along each axis.
+/// The number of a pack or an element, and its position along each axis.
 template <int kRank>
 struct Place {
-  unsigned pack, position[kRank];
+  unsigned item, position[kRank];
 
-  KINEMA_DEVICE Place(const PointwiseCall& call, unsigned number) : pack(number) {
+  KINEMA_DEVICE Place(const PointwiseCall& call, unsigned number) : item(number) {
     int rest = static_cast<int>(number);
 #pragma unroll
     for (int axis = 0; axis + 1 < kRank; ++axis) position[axis] = call.sizes[axis].peel(rest);
     position[kRank - 1] = rest;
   }
 
-  /// Leaving out the last axis.
-  KINEMA_DEVICE unsigned row_in(const PointwiseCall::Operand& operand) const {
+  KINEMA_DEVICE unsigned offset_in(const PointwiseCall::Operand& operand) const {
     unsigned offset = 0;
 #pragma unroll
-    for (int axis = 1; axis < kRank; ++axis) offset += position[axis] * operand.strides[axis];
+    for (int axis = 0; axis < kRank; ++axis) offset += position[axis] * operand.strides[axis];
     return offset;
   }
 };
@@ -90,43 +89,69 @@ struct Packs {
   using Element = T;
 
   static KINEMA_DEVICE int64_t offset(const PointwiseCall::Operand& operand, const auto& place) {
-    return int64_t{kIsDense ? place.pack : place.row_in(operand) + place.position[0]} * kPack;
+    return int64_t{kIsDense ? place.item : place.offset_in(operand)} * kPack;
   }
   static KINEMA_DEVICE Packed<T> read(const PointwiseCall::Operand& operand, const auto& place) {
     return fetch<T>(operand.data, offset(operand, place));
   }
 };
 
-/// Broadcast along the last axis, or a constant if T is Absent.
+/// One element, which a pack repeats; or a constant if T is Absent.
 template <class T>
-struct Repeated {
+struct Single {
   std::conditional_t<kHas<T>, T, float> element;
 
-  static KINEMA_DEVICE Repeated read(const PointwiseCall::Operand& operand, const auto& place) {
+  static KINEMA_DEVICE Single read(const PointwiseCall::Operand& operand, const auto& place) {
     if constexpr (kHas<T>) {
-      return {static_cast<const T*>(operand.data)[place.row_in(operand)]};
+      return {static_cast<const T*>(operand.data)[place.offset_in(operand)]};
     } else {
       return {operand.value};
     }
   }
-  KINEMA_DEVICE Pack values() const { return convert<float>(element); }
+  KINEMA_DEVICE float value() const { return convert<float>(element); }
+  KINEMA_DEVICE Pack values() const { return value(); }
 };
+
+/// Function number kFunction, for a result of type T.
+template <int kFunction, class T>
+KINEMA_DEVICE float evaluate(float a, float b, float c) {
+  using F = decltype(function_at<kFunction>(fn::Functions()));
+  // A bare quotient or exponential may well be at an end of the range.
+  constexpr bool kIsBare = std::is_same_v<F, fn::Divide> || std::is_same_v<F, fn::Exp>;
+  return fn::apply_to<F, std::conditional_t<kIsBare, float, ValueFor<T>>>(a, b, c);
+}
 
 template <int kFunction, int kRank, class Out, class A, class B, class C>
 struct Map : PointwiseCall {
   KINEMA_DEVICE void operator()(unsigned pack) const {
-    using F = decltype(function_at<kFunction>(fn::Functions()));
-    // A bare quotient or exponential may well be at an end of the range.
-    constexpr bool kIsBare = std::is_same_v<F, fn::Divide> || std::is_same_v<F, fn::Exp>;
-    using V = std::conditional_t<kIsBare, float, ValueFor<typename Out::Element>>;
-
+    using T = typename Out::Element;
     const Place<kRank> place(*this, pack);
-    const auto first = A::read(inputs[0], place);
-    const auto second = B::read(inputs[1], place);
-    const auto third = C::read(inputs[2], place);
+    const auto first = A::read(operands[0], place);
+    const auto second = B::read(operands[1], place);
+    const auto third = C::read(operands[2], place);
     const Pack a = first.values(), b = second.values(), c = third.values();
-    store<typename Out::Element>(out.data, Out::offset(out, place),
-                                 make_pack([&](int i) -> float { return fn::apply_to<F, V>(a[i], b[i], c[i]); }));
+    store<T>(out.data, Out::offset(out, place),
+             make_pack([&](int i) { return evaluate<kFunction, T>(a[i], b[i], c[i]); }));
+  }
+};
+
+/// For any strides and types.
+template <int kFunction, int kRank, class Out, class A, class B, class C>
+struct MapElements : PointwiseCall {
+  struct Inputs {
+    Single<A> a;
+    Single<B> b;
+    Single<C> c;
+  };
+
+  KINEMA_DEVICE Inputs inputs(unsigned element) const {
+    const Place<kRank> place(*this, element);
+    return {Single<A>::read(operands[0], place), Single<B>::read(operands[1], place),
+            Single<C>::read(operands[2], place)};
+  }
+  KINEMA_DEVICE void apply(unsigned element, const Inputs& in) const {
+    static_cast<Out*>(out.data)[Place<kRank>(*this, element).offset_in(out)] =
+        convert<Out>(evaluate<kFunction, Out>(in.a.value(), in.b.value(), in.c.value()));
   }
 };
 

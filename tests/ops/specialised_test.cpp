@@ -32,6 +32,7 @@ struct Jit {
 struct Case {
   OpCase op_case;
   std::vector<const char*> kernels;  ///< some that it must launch
+  const char* in_16_bits = nullptr;  ///< and one more
 };
 using Cases = std::vector<Case>;
 
@@ -46,11 +47,18 @@ void add(Cases& list, const std::vector<const char*>& kernels, std::initializer_
 
 const std::vector<const char*> kRows{"row_norm_kernel", "row_norm_backward_kernel"};
 
-/// The widths at which the kernels were timed as prototypes, for check_fingerprints.py.
-Cases timed_cases() {
+void add_depthwise(Cases& list, const char* name) {
+  add(list, {"depthwise_taps_kernel"}, {name});
+  list.back().in_16_bits = "depthwise_run_kernel";
+}
+
+/// The published models' calls, with few rows, for check_fingerprints.py.
+Cases published_cases() {
   Cases list;
   add(list, {"3Map"}, {"pointwise/gelu 3x776", "pointwise/gelu_tanh 3x776", "pointwise/gelu_sigmoid 3x776"});
   add(list, {"3Map", "GatedGradient"}, {"pointwise/geglu 3x2560"});
+  const auto points = [](const Tensors& x) { return x[0].narrow(1, 1, 437) - x[1]; };
+  list.push_back({{"pointwise/points", {activation({4, 440, 3}), weight({4, 1, 3})}, points, points}, {"MapElements"}});
   add(list, {"Dropped"}, {"random/dropout 3x776"});
   add(list, kRows,
       {"norm/layer 1x19x320", "norm/layer 1x19x512", "norm/layer 1x11x640", "norm/layer 1x11x1280",
@@ -60,6 +68,7 @@ Cases timed_cases() {
   add(list, {"SumOfRows"}, {"reduce/sum 7x2056 over 0"});
   add(list, {"Moments", "9GroupNormI"}, {"norm/group 1x320x17x16 in 32 silu"});
   add(list, {"Moments", "BatchSums"}, {"norm/batch 1x240x261 relu"});
+  add_depthwise(list, "conv/grouped 2x264x5x7 by 264x1x3x3");
   return list;
 }
 
@@ -82,6 +91,14 @@ Cases ragged_cases() {
                    broadcast,
                    broadcast},
                   {"3Map"}});
+  for (const char* name :
+       {"pointwise/add_row", "pointwise/add_gated_row", "pointwise/where", "pointwise/less", "pointwise/geglu 9x302"}) {
+    add(list, {"MapElements"}, {name});
+    list.back().op_case.name += " by elements";
+  }
+  add_depthwise(list, "conv/grouped 3x16x2x1 by 16x1x3x3");
+  add_depthwise(list, "conv/grouped 2x8x24x25 by 8x1x3x1");
+  add_depthwise(list, "conv/grouped 1x40x3x9 by 40x1x1x3");
   add(list, {"GatedGradient"}, {"pointwise/swiglu 9x304"});
   add(list, {"Dropped"}, {"random/dropout 2x40x64 onto f32"});
   add(list, {"ColumnSums"}, {"reduce/sum 1100x24 over 0", "reduce/sum 3x301x136 over 1", "reduce/sum 2x70x8 over 1"});
@@ -110,7 +127,8 @@ class Specialised : public ::testing::TestWithParam<Case> {
 
  protected:
   static void check(Precision precision) {
-    const auto& [op_case, kernels] = GetParam();
+    auto [op_case, kernels, in_16_bits] = GetParam();
+    if (in_16_bits != nullptr && precision != Precision::fp32) kernels.push_back(in_16_bits);
     const auto count = [](const char* kernel) { return launches != nullptr ? launches(kernel) : 0; };
     std::vector<uint64_t> before(kernels.size());
     std::ranges::transform(kernels, before.begin(), count);
@@ -128,7 +146,7 @@ TEST_P(Specialised, fp32) { check(Precision::fp32); }
 TEST_P(Specialised, bf16) { check(Precision::bf16); }
 TEST_P(Specialised, fp16) { check(Precision::fp16); }
 
-INSTANTIATE_TEST_SUITE_P(Timed, Specialised, ::testing::ValuesIn(timed_cases()), Specialised::name_of);
+INSTANTIATE_TEST_SUITE_P(Published, Specialised, ::testing::ValuesIn(published_cases()), Specialised::name_of);
 INSTANTIATE_TEST_SUITE_P(Ragged, Specialised, ::testing::ValuesIn(ragged_cases()), Specialised::name_of);
 
 Tensor noise(const Dims& shape, DType dtype) {
@@ -194,7 +212,7 @@ TEST_F(Rule, TakesCallsFromTwoMebibytes) {
   EXPECT_TRUE(is_specialised(noise({kLeast}, DType::f32)));
 }
 
-TEST_F(Rule, LeavesWhatIsNotWholeAlignedPacks) {
+TEST_F(Rule, LeavesARowThatIsNotWholeAlignedPacks) {
   const Tensor x = noise({24}, DType::f32), doubles = noise({24}, DType::f64);
   const Jit jit("always");
   EXPECT_TRUE(is_specialised(x.narrow(0, 4, 16)));

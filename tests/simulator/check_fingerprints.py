@@ -53,7 +53,7 @@ class Kernel:
         return own * min(32, min(64, by_registers) // own, (228 << 10) // (self.shared_bytes + 1024))
 
     def one_pass(self) -> list[Instruction]:
-        """Its longest loop that fetches packs, or else all up to its last exit, after which come the slow paths."""
+        """Its longest loop that fetches packs, or else what is in no loop, up to the slow paths after its last exit."""
         loops = [
             [each for each in self.code if int(target[1], 16) <= each.address <= branch.address]
             for branch in self.code
@@ -61,18 +61,19 @@ class Kernel:
         ]
         end = max(i for i, each in enumerate(self.code) if each.opcode == "EXIT")
         fetching = (loop for loop in loops if any(each.bytes_loaded() == 16 for each in loop))
-        return max(fetching, key=len, default=list(self.code[: end + 1]))
+        looped = {each for loop in loops for each in loop}
+        return max(fetching, key=len, default=[each for each in self.code[: end + 1] if each not in looped])
 
-    def bytes_requested(self) -> int:
-        """By a thread in one pass, before it first waits for a pack."""
+    def bytes_requested(self, least: int) -> int:
+        """By a thread in one pass, in loads of at least so many bytes, before it first waits for one."""
         total = 0
         pending: set[int] = set()
         for each in self.one_pass():
             if pending.intersection(each.registers()):
                 break
-            if each.bytes_loaded() == 16:
-                total += 16
-                pending.update(range(each.registers()[0], each.registers()[0] + 4))
+            if (size := each.bytes_loaded()) >= least:
+                total += size
+                pending.update(range(each.registers()[0], each.registers()[0] + -(-size // 4)))
         return total
 
 
@@ -86,13 +87,14 @@ class Fingerprint:
     read: int  # bytes, for each pack
     written: int
     prototype: tuple[int, int] | None = None  # its instructions for a pack, and its warps on a multiprocessor
+    access: int = 16  # the bytes of its smallest fetch
 
 
 def mapped(function: int, *inputs: str) -> str:
     return rf"flat_kernel<Map<{function}, \d, Packs<T, true>, " + ", ".join(inputs)
 
 
-DENSE, STRIDED, NONE = "Packs<T, true>", "Packs<T, false>", "Repeated<Absent>"
+DENSE, STRIDED, NONE = "Packs<T, true>", "Packs<T, false>", "Single<Absent>"
 FINGERPRINTS = [
     Fingerprint("GELU", mapped(28, DENSE, NONE), 1, 16, 16, (145, 64)),
     Fingerprint("its backward", mapped(29, DENSE, DENSE), 1, 32, 16, (172, 64)),
@@ -102,6 +104,7 @@ FINGERPRINTS = [
     Fingerprint("its backward", mapped(36, DENSE, DENSE), 1, 32, 16),
     Fingerprint("SiLU, and GELU by sigmoid", mapped(24, DENSE, NONE), 1, 16, 16),
     Fingerprint("their backward", mapped(25, DENSE, DENSE), 1, 32, 16),
+    Fingerprint("points less their centre", "element_kernel<MapElements<2, 3, float, T, float", 8, 6, 4, access=2),
     Fingerprint("dropout", "flat_kernel<Dropped<PackDropout, T, T, Absent", 1, 16, 16),
     Fingerprint("layer norm of 320", "row_norm_kernel<Team<320, .* T, T, T, Absent", 3, 16, 16, (110, 36)),
     Fingerprint("layer norm of 512", "row_norm_kernel<Team<512, .* T, T, T, Absent", 4, 16, 16, (96, 32)),
@@ -126,6 +129,8 @@ FINGERPRINTS = [
     Fingerprint("moments of 320", "strip_kernel<Moments<T>, 320", 8, 16, 0, (34, 24)),
     Fingerprint("group norm and SiLU", "strip_kernel<GroupNorm<T, T, true>, 320", 4, 16, 16, (73, 15)),
     Fingerprint("batch norm's sums", "strip_kernel<BatchSums<T, T, true>, 240", 4, 32, 0),
+    Fingerprint("depthwise 3x3", "depthwise_run_kernel<Runs<264, 3, 3>, false, T, T, Absent", 4, 16, 16),
+    Fingerprint("its filter's gradient", "depthwise_taps_kernel<Runs<264, 3, 3>, T, T", 4, 32, 0),
 ]
 
 
@@ -152,7 +157,7 @@ def judge(kernel: Kernel, wanted: Fingerprint) -> list[str]:
     instructions = len(code) / wanted.packs
     special = sum(each.opcode.startswith("MUFU") for each in code) / wanted.packs
     chunks = (wanted.read + wanted.written) / 16
-    in_flight = min(kernel.bytes_requested(), wanted.packs * wanted.read) * 32 * warps
+    in_flight = min(kernel.bytes_requested(wanted.access), wanted.packs * wanted.read) * 32 * warps
     print(
         f"{wanted.title:26} {instructions:4.0f} instructions a pack, {kernel.registers:3} registers, {warps} warps,"
         f" {in_flight >> 10:3} KiB in flight; prototype {wanted.prototype}"
@@ -195,7 +200,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as cache:
         on_gpu = [Path(__file__).with_name("on-gpu"), arguments.simulator]
         settings = {"KINEMA_SIM_GPU": "h100", "KINEMA_TEST_DEVICE": "cuda", "XDG_CACHE_HOME": cache}
-        test = [arguments.test, "--gtest_filter=Timed/*16/*", "--gtest_brief=1"]
+        test = [arguments.test, "--gtest_filter=Published/*16/*", "--gtest_brief=1"]
         subprocess.run(on_gpu + test, check=True, env=os.environ | settings)
         problems = find_problems(list(Path(cache).rglob("*.cubin")))
     for problem in problems:
