@@ -169,6 +169,18 @@ TEST(Activations, MeetTheEndsOfTheRangeAsTheGeneralKernelsDo) {
   }
 }
 
+TEST(Casts, AgreeWithTheCpuForEveryType) {
+  const Jit jit("always");
+  const Tensor counts = arange(35).reshape({5, 7});
+  for (const DType other : {DType::bf16, DType::f16, DType::f64, DType::i64, DType::i32, DType::u8, DType::boolean}) {
+    for (const auto& [from, to] : {std::pair(DType::f32, other), {other, DType::f32}}) {
+      const Tensor x = counts.to(from);
+      EXPECT_EQ(x.to(kGpu).narrow(1, 0, 5).to(to).to_vector<double>(), x.narrow(1, 0, 5).to(to).to_vector<double>())
+          << concat(from, " to ", to);
+    }
+  }
+}
+
 TEST(LayerNorm, AConstantRowGivesItsBiasAndANanFillsItsRow) {
   const Jit jit("always");
   const Tensor x = full({2, 24}, 1234.567, DType::f32, kGpu), bias = noise({24}, DType::f32);
