@@ -27,6 +27,7 @@ dependencies:
   - libpng
   - libsentencepiece
   - libsndfile
+  - xxhash
   - libutf8proc
   - libwebp-base
   - nlohmann_json

@@ -21,6 +21,9 @@ add_test(NAME bench.unknown_filter COMMAND kinema-bench --filter no-such-kernel)
 set_tests_properties(bench.unknown_filter PROPERTIES PASS_REGULAR_EXPRESSION "nothing matches --filter")
 add_test(NAME bench.full_output COMMAND sh -c "\"$0\" --help >/dev/full; test $? = 2" $<TARGET_FILE:kinema-bench>)
 
+add_executable(kinema-bench-clips loader/clips.cpp)
+target_link_libraries(kinema-bench-clips PRIVATE kinema::data)
+
 add_executable(kinema-bench-motion loader/motion.cpp)
 target_link_libraries(kinema-bench-motion PRIVATE kinema::data)
 

@@ -102,7 +102,7 @@ Contents read_all(const fs::path& path) {
   const std::string_view bytes = file.bytes();
   // First, since its header's length may begin like any other format.
   if (bytes.size() > 8 && bytes.substr(7, 2) == std::string_view("\0{", 2)) {
-    io::TensorFile read = io::survey_safetensors(path);
+    io::TensorSurvey read = io::survey_safetensors(path);
     return {"safetensors", std::move(read.tensors), {}, std::move(read.metadata), std::move(read.unsupported)};
   }
   if (bytes.starts_with("PK")) return read_archive(path, io::read_zip(file));

@@ -8,6 +8,7 @@ kinema_glob(sources *.cpp)
 list(FILTER sources EXCLUDE REGEX "/(ffmpeg|hdf5)[^/]*$")
 kinema_layer(data ${sources})
 target_link_libraries(kinema_data PUBLIC kinema::geometry PRIVATE PkgConfig::utf8proc PNG::PNG Threads::Threads ZLIB::ZLIB)
+set_source_files_properties(resizer.cpp PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)  # for its loops
 
 pkg_check_modules(TEXT_AND_SOUND REQUIRED IMPORTED_TARGET GLOBAL sentencepiece sndfile soxr)
 target_link_libraries(kinema_data PRIVATE PkgConfig::TEXT_AND_SOUND)

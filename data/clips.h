@@ -17,7 +17,7 @@ struct Footage {
 struct ClipSource {
   std::string layout;
   std::vector<Footage> footage;
-  int64_t unreadable = 0;       ///< videos that were left out
+  int64_t video_count = 0;      ///< in all splits, if that is known
   bool item_per_video = false;  ///< with a random start; otherwise each window of frames is an item
   bool augments = false;        ///< unless the options say otherwise
   std::vector<std::string> class_names, warnings;

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "data/parallel.h"
 #include "engine/core/state_dict.h"
 
 namespace kinema::data {
@@ -48,6 +49,11 @@ class Dataset {
   /// For each tensor of RGB pixels, channels-last in memory: f32 [256, 3], the value that each colour has for each
   /// byte, rising evenly. With it they can travel to a GPU as bytes.
   virtual StateDict pixel_levels() const { return {}; }
+
+  /// Does ahead of time what the first epoch would put into a cache on disk.
+  virtual void fill_cache(const Progress& /*on_progress*/) const {}
+  /// A sentence for a user whose run waits for these items: the cause and its cure, if one is known.
+  virtual std::string why_slow() const { return {}; }
 };
 
 }  // namespace kinema::data

@@ -2,12 +2,14 @@
 extern "C" {
 #include <libavcodec/avcodec.h>
 #include <libavformat/avformat.h>
+#include <libavutil/cpu.h>
 }
 
 #include <algorithm>
 
 #include "data/container.h"
 #include "data/ffmpeg_screen.h"
+#include "engine/io/checksum.h"
 
 namespace kinema::data {
 namespace {
@@ -25,7 +27,7 @@ class Demuxer {
   enum class Use { listing, decoding };
 
   /// Without a `format`, FFmpeg recognises it.
-  Demuxer(const std::string& path, const char* format, Use use = Use::decoding) : path_(path) {
+  Demuxer(const std::string& path, const std::string& format, Use use = Use::decoding) : path_(path) {
     AVIOContext* file = nullptr;
     check(avio_open(&file, ("file:" + path).c_str(), AVIO_FLAG_READ), "read ", path);
     file_.reset(file);
@@ -33,7 +35,7 @@ class Demuxer {
     input->pb = file;
     input->protocol_whitelist = av_strdup("none");  // a playlist could name any other file, or a host
     check(avformat_open_input(&input, ("file:" + path).c_str(),
-                              format != nullptr ? av_find_input_format(format) : nullptr, nullptr),
+                              format.empty() ? nullptr : av_find_input_format(format.c_str()), nullptr),
           "read ", path, " as a video");
     input_.reset(input);
     // FFmpeg would draw a .txt or .bin file as a terminal shows it.
@@ -172,7 +174,7 @@ Owned<AVFrame> required(Owned<AVFrame> picture, const std::string& path) {
 /// frames are counted from the start of the file.
 class EncodedVideo : public Video {
  public:
-  EncodedVideo(const std::filesystem::path& path, const char* format) : format_(format) {
+  EncodedVideo(const std::filesystem::path& path, std::string format) : format_(std::move(format)) {
     name = path;
     compressed = true;
     if (!list_packets() && !trim_start()) list_pictures();
@@ -185,6 +187,27 @@ class EncodedVideo : public Video {
       times_ = std::vector<int64_t>();
       keys_ = std::vector<Key>();
     }
+  }
+
+  EncodedVideo(const Video& known, io::Unpacker layout) : Video(known), format_(layout.text()) {
+    for (int64_t* side : {&geometry_.columns, &geometry_.rows}) *side = layout.take<int64_t>();
+    for (bool* turn : {&geometry_.transposed, &geometry_.flip_columns, &geometry_.flip_rows})
+      *turn = layout.take<bool>();
+    keys_.resize(layout.take<size_t>());
+    for (Key& key : keys_) key = layout.take<Key>();
+    while (!layout.empty()) times_.push_back(layout.take<int64_t>());
+  }
+
+  std::string layout() const override {
+    std::string bytes;
+    io::put_text(bytes, format_);
+    for (const int64_t side : {geometry_.columns, geometry_.rows}) io::put<int64_t>(bytes, side);
+    for (const bool turn : {geometry_.transposed, geometry_.flip_columns, geometry_.flip_rows})
+      io::put<bool>(bytes, turn);
+    io::put<size_t>(bytes, keys_.size());
+    for (const Key& key : keys_) io::put<Key>(bytes, key);
+    for (const int64_t time : times_) io::put<int64_t>(bytes, time);
+    return bytes;
   }
 
   void read(int64_t first, int64_t count, const Sink& sink) const override {
@@ -297,7 +320,7 @@ class EncodedVideo : public Video {
     return {Demuxer(name, format_), name};
   }
 
-  const char* format_;
+  std::string format_;
   Geometry geometry_;
   std::vector<int64_t> times_;
   std::vector<Key> keys_;
@@ -367,7 +390,19 @@ std::shared_ptr<const Video> open_with_ffmpeg(const std::filesystem::path& path)
   }
   require(!is_image_file(path) || file.bytes().starts_with("GIF8"), "cannot read ", path,
           ": it is not a PNG, JPEG, BMP, WebP or GIF image");
-  return std::make_shared<EncodedVideo>(path, nullptr);
+  return std::make_shared<EncodedVideo>(path, "");
+}
+
+std::shared_ptr<const Video> reopen_with_ffmpeg(const Video& known, std::string_view layout) {
+  silence_log();
+  return std::make_shared<EncodedVideo>(known, io::Unpacker(layout));
+}
+
+const std::string& decoder_version() {
+  static const std::string kVersion =
+      concat("FFmpeg ", av_version_info(), " built as ", io::hash(avcodec_configuration()), " with the instructions ",
+             av_get_cpu_flags());
+  return kVersion;
 }
 
 }  // namespace kinema::data

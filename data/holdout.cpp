@@ -265,6 +265,10 @@ Partition Holdout::chosen(const Items& items) const {
   return partition;
 }
 
+Names Holdout::known_names() const {
+  return past_ ? joined(past_->partition.train, past_->partition.held_out()) : Names();
+}
+
 std::string Holdout::record() const { return settled_ ? table_of(*settled_) : past_ ? table_of(*past_) : ""; }
 
 std::string Holdout::table_of(const Record& record) {

@@ -89,6 +89,9 @@ class Holdout {
   /// The recalled ones, for labelling other data.
   Names known_classes() const { return past_ ? past_->partition.classes : Names(); }
 
+  /// Of the items in the recalled split.
+  Names known_names() const;
+
   /// What was settled or else recalled, as a table of names.
   std::string record() const;
   /// Stands for what a checkpoint of format 1 lacks.

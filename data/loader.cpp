@@ -68,7 +68,7 @@ class Loader::Pipeline {
             options.world_size, " processes");
     require(options.batch_size > 0 && options.batch_size % options.world_size == 0, "the batch size, ",
             options.batch_size, ", must be a positive multiple of the number of processes, ", options.world_size);
-    require(options.workers >= 0, "the number of loader threads cannot be ", options.workers);
+    require(options.workers >= -1, "the number of loader threads cannot be ", options.workers);
     require(options.prefetch > 0, "the loader must prefetch at least one batch, not ", options.prefetch);
     require(options.first_batch >= 0, "the loader cannot start at batch ", options.first_batch);
     batches_per_epoch = options.drop_last ? size_ / options.batch_size : ceil_div(size_, options.batch_size);
@@ -76,7 +76,9 @@ class Loader::Pipeline {
     end_ = options.one_epoch ? (planned_ / batches_per_epoch + 1) * batches_per_epoch : INT64_MAX;
 
     for (int i = 0; i < options.prefetch; ++i) plan();
-    for (int i = 0; i < options.workers; ++i) {
+    const int64_t most_busy = options.prefetch * options.batch_size / options.world_size;
+    const int64_t threads = options.workers >= 0 ? options.workers : std::min<int64_t>(loading_threads(), most_busy);
+    for (int64_t i = 0; i < threads; ++i) {
       workers_.emplace_back([this](const std::stop_token& stop) {
         std::unique_lock lock(mutex_);
         while (changed_.wait(lock, stop, [&] { return unclaimed() != nullptr; }) && !stop.stop_requested()) work(lock);

@@ -15,7 +15,7 @@ struct LoaderOptions {
   int rank = 0;
   int world_size = 1;
   bool per_rank_shuffle = false;  ///< each rank shuffles with a seed of its own, so shards overlap
-  int workers = 2;                ///< threads; with none, `next` does the work itself
+  int workers = 2;                ///< threads; with none, `next` does the work itself; -1: one a core
   int prefetch = 2;               ///< batches in the making
   bool drop_last = false;         ///< leave out each epoch's last, smaller batch
   int64_t first_batch = 0;        ///< counted over all epochs: the number of steps already taken

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 namespace kinema::data {
 
@@ -11,18 +12,24 @@ void Resizer::check(const Video& video) {
           " are too narrow to crop");
 }
 
-Resizer::Resizer(const Video& video, int64_t short_side, Filter filter)
-    : Resizer((check(video), video.height), video.width, short_side, filter) {}
+Resizer::Size Resizer::size_for(Size from, Size covered, Filter filter) {
+  const auto other_side = [&](int64_t from_side, int64_t to_side, int64_t from_other, int64_t least) {
+    const double scale = static_cast<double>(to_side) / static_cast<double>(from_side);
+    return std::max(least, filter == Filter::antialiased ? to_side * from_other / from_side
+                                                         : int64_t(std::ceil(static_cast<double>(from_other) * scale)));
+  };
+  if (from.height * covered.width < from.width * covered.height)
+    return {covered.height, other_side(from.height, covered.height, from.width, covered.width)};
+  return {other_side(from.width, covered.width, from.height, covered.height), covered.width};
+}
 
-Resizer::Resizer(int64_t from_height, int64_t from_width, int64_t short_side, Filter filter) {
-  const auto [least, most] = std::minmax(from_height, from_width);
-  const double scale = static_cast<double>(short_side) / static_cast<double>(least);
-  const int64_t long_side = filter == Filter::antialiased
-                                ? short_side * most / least
-                                : std::max(short_side, int64_t(std::ceil(static_cast<double>(most) * scale)));
-  const bool wide = from_height < from_width;
-  rows_ = make_taps(from_height, wide ? short_side : long_side, filter);
-  columns_ = make_taps(from_width, wide ? long_side : short_side, filter);
+Resizer::Resizer(const Video& video, Size covered, Filter filter)
+    : Resizer((check(video), video.height), video.width, covered, filter) {}
+
+Resizer::Resizer(int64_t from_height, int64_t from_width, Size covered, Filter filter) : filter_(filter) {
+  const Size size = size_for({from_height, from_width}, covered, filter);
+  rows_ = make_taps(from_height, size.height, filter);
+  columns_ = make_taps(from_width, size.width, filter);
 }
 
 std::vector<Resizer::Taps> Resizer::make_taps(int64_t from, int64_t to, Filter filter) {
@@ -84,10 +91,14 @@ std::vector<float> Resizer::read(const Video& video, int64_t first, int64_t coun
 
 float* Resizer::crop(const float* frame, const Crop& part, float offset, float* out) const {
   for (int64_t y = 0; y < part.height; ++y) {
-    for (int64_t x = 0; x < part.width; ++x) {
-      const float* pixel = frame + ((part.top + y) * width() + part.left + (part.mirror ? part.width - 1 - x : x)) * 3;
-      for (int c = 0; c < 3; ++c) *out++ = pixel[c] / 255 + offset;
+    const float* row = frame + ((part.top + y) * width() + part.left) * 3;
+    if (part.mirror) {
+      for (int64_t x = 0; x < part.width; ++x)
+        std::memcpy(out + 3 * x, row + 3 * (part.width - 1 - x), 3 * sizeof *row);
     }
+    const float* from = part.mirror ? out : row;
+    for (int64_t k = 0; k < 3 * part.width; ++k) out[k] = from[k] / 255 + offset;
+    out += 3 * part.width;
   }
   return out;
 }

@@ -18,6 +18,12 @@ namespace fs = std::filesystem;
 class Scanner {
  public:
   Scanner(const fs::path& root, const ScanOptions& options) : root_(root), options_(options) {
+    for (const std::string& name : options.known) {
+      if (struct stat status{}; ::stat((root / name).c_str(), &status) == 0) {
+        found_.insert(name);
+        seen_.emplace(status.st_dev, status.st_ino);
+      }
+    }
     for (waiting_.emplace(); !waiting_.empty();) visit(waiting_.extract(waiting_.begin()).value());
     if (found_.empty()) found_.swap(outputs_);
     for (const fs::path& name : outputs_) pass_over(name, "Kinema's own output");
@@ -43,6 +49,7 @@ class Scanner {
   };
 
   void visit(const Entry& entry) {
+    if (found_.contains(entry.name)) return;
     const fs::path path = root_ / entry.name;
     struct stat status {};
     const bool exists = ::stat(path.c_str(), &status) == 0;  // a dangling link is for its reader to refuse
@@ -52,7 +59,16 @@ class Scanner {
       return pass_over(entry.name, "a second name for what was found");
     if (!is_folder) return void((entry.is_output ? outputs_ : found_).insert(entry.name));
     if (!entry.name.empty() && is_run_folder(path)) return pass_over(entry.name, "a run's folder");
+    if (!entry.name.empty() && options_.is_one_item(path))
+      return void((has_only_outputs(path) ? outputs_ : found_).insert(entry.name));
     enter(entry);
+  }
+
+  static bool has_only_outputs(const fs::path& folder) {
+    const Manifest manifest(folder);
+    return std::all_of(fs::directory_iterator(folder), {}, [&](const fs::path& file) {
+      return file.filename() == Manifest::kFileName || manifest.lists(file.filename());
+    });
   }
 
   void enter(const Entry& folder) {
@@ -95,7 +111,7 @@ std::vector<std::string> scan_folder(const fs::path& root, const ScanOptions& op
 
 std::vector<fs::path> find_files(const fs::path& source, const ScanOptions& options) {
   require(fs::exists(source), "there is no data at ", source);
-  if (!fs::is_directory(source)) {
+  if (!fs::is_directory(source) || options.is_one_item(source)) {
     io::expect_input(source);
     return {source};
   }

@@ -1,8 +1,6 @@
 #include "data/video.h"
 
 #include <algorithm>
-#include <atomic>
-#include <thread>
 
 #include "data/container.h"
 #include "engine/io/npy.h"
@@ -72,37 +70,6 @@ std::shared_ptr<const Video> open_video(const std::filesystem::path& path) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) return open_frame_folder(path);
   const std::string type = extension_of(path);
   return type == ".npy" || type == ".npz" ? std::make_shared<ArrayVideo>(path) : open_with_ffmpeg(path);
-}
-
-Videos open_videos(const std::vector<std::filesystem::path>& paths,
-                   const std::function<void(const std::filesystem::path&, std::string_view)>& on_unreadable) {
-  Videos videos(paths.size());
-  std::vector<std::exception_ptr> errors(paths.size());
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    for (size_t i = next++; i < paths.size(); i = next++) {
-      try {
-        videos[i] = open_video(paths[i]);
-      } catch (...) {
-        errors[i] = std::current_exception();
-        if (!on_unreadable) next = paths.size();
-      }
-    }
-  };
-  std::vector<std::jthread> threads(
-      std::min<size_t>(paths.size(), std::clamp(std::thread::hardware_concurrency(), 1U, 16U)));
-  for (std::jthread& thread : threads) thread = std::jthread(work);
-  threads.clear();
-  for (size_t i = 0; i < paths.size(); ++i) {
-    try {
-      if (errors[i]) std::rethrow_exception(errors[i]);
-    } catch (const InputError& error) {
-      if (!on_unreadable) throw;
-      on_unreadable(paths[i], error.what());
-    }
-  }
-  std::erase(videos, nullptr);
-  return videos;
 }
 
 }  // namespace kinema::data

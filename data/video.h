@@ -25,10 +25,15 @@ class Video {
   virtual ~Video() = default;
   /// Gives `sink` exactly the frames [first, first + count), in order.
   virtual void read(int64_t first, int64_t count, const Sink& sink) const = 0;
+  /// What `reopen_with_ffmpeg` needs in order not to read the file. Empty for other videos.
+  virtual std::string layout() const { return {}; }
+  /// An error unless the content still has its `digest`. Called after a read, it vouches for the pixels.
+  virtual void require_unchanged() const {}
 
   std::string name;
   int64_t frames = 0, height = 0, width = 0;
   bool compressed = false;  ///< decoding costs enough to be worth a cache
+  std::string digest;       ///< of the content, if that is known
 };
 
 using Videos = std::vector<std::shared_ptr<const Video>>;
@@ -43,10 +48,6 @@ bool is_frame_folder(const std::filesystem::path& path);
 /// A `.npy` file of u8 [T, H, W, 3], a `.npz` file with such an array named `video`, a folder of frames, or whatever
 /// FFmpeg decodes.
 std::shared_ptr<const Video> open_video(const std::filesystem::path& path);
-/// In parallel. With `on_unreadable`, a file that cannot be opened is reported there and left out.
-Videos open_videos(
-    const std::vector<std::filesystem::path>& paths,
-    const std::function<void(const std::filesystem::path&, std::string_view reason)>& on_unreadable = {});
 /// The extension in lower case, with its dot.
 std::string extension_of(const std::filesystem::path& path);
 
@@ -57,6 +58,9 @@ std::shared_ptr<const Video> open_frame_folder(const std::filesystem::path& fold
 // From ffmpeg*.cpp.
 
 std::shared_ptr<const Video> open_with_ffmpeg(const std::filesystem::path& path);
+std::shared_ptr<const Video> reopen_with_ffmpeg(const Video& known, std::string_view layout);
+/// All that decoded pixels depend on besides the file: the libraries, and the instructions that they choose.
+const std::string& decoder_version();
 std::shared_ptr<const Video> open_animated_webp(const std::filesystem::path& path);
 /// `video` is dense u8 [T, H, W, 3] on the CPU. `crf` is x264's loss of quality, from 0 to 51; the default is close to
 /// lossless, since these videos are looked at for a model's flaws.

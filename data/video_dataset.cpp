@@ -58,10 +58,10 @@ ClipSource find_source(const VideoOptions& options, Split split) {
 std::shared_ptr<VideoDataset> open_video_dataset(const VideoOptions& options, Split split) {
   require(options.resolution > 0 && options.resolution <= 16384, "resolution must be from 1 to 16384, not ",
           options.resolution);
+  require(options.width >= 0 && options.width <= 16384, "width must be from 0 to 16384, not ", options.width);
   require(options.n_frames > 0, "n_frames must be positive, not ", options.n_frames);
   require(options.frame_interval > 0, "frame_interval must be positive, not ", options.frame_interval);
   require(options.test_clip_stride > 0, "test_clip_stride must be positive, not ", options.test_clip_stride);
-  require(options.cache_bytes >= 0, "the frame cache cannot have ", options.cache_bytes, " bytes");
   try {
     return make_clips(find_source(options, split), options, split);
   } catch (const fs::filesystem_error& error) {

@@ -8,7 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "data/disk_cache.h"
 #include "data/holdout.h"
+#include "data/skipped_videos.h"
 
 namespace kinema::data {
 
@@ -22,14 +24,14 @@ struct VideoOptions {
   std::optional<bool> augment;
   /// The test videos of a folder, as file stems or globs. Empty: its own test split, or else a tenth, chosen by name.
   std::vector<std::string> held_out;
-  /// For decoded and resized frames. Videos that do not fit are decoded a clip at a time.
+  /// Memory for decoded and resized frames. A split that does not fit goes to `disk_cache`.
   int64_t cache_bytes = int64_t{2} << 30;
 
   int64_t frame_interval = 1;  ///< between the frames of a clip
   bool antialias = false;
   bool takes_images = false;  ///< in folders, as videos of one frame
-  /// If given, a file that cannot be opened is left out, and reported here with the number of files in its split.
-  std::function<void(const std::string& video, std::string_view reason, int64_t among)> on_unreadable;
+  /// If given, a video that cannot be opened is left out, and another clip takes the place of one that cannot be read.
+  OnUnreadable on_unreadable;
 
   /// Keeps the split from one opening to the next. Without it, the split follows from the files that are there now.
   Holdout* holdout = nullptr;
@@ -37,6 +39,11 @@ struct VideoOptions {
   /// Is told what the search of a folder has passed over.
   std::function<void(const std::string&)> on_note;
 
+  int64_t width = 0;  ///< of a clip, if that is not `resolution`, which is then its height
+  DiskCache::Options disk_cache;
+  Progress on_progress;  ///< of opening the files
+
+  int64_t clip_width() const { return width > 0 ? width : resolution; }
   /// The frames of a video that a clip stretches over.
   int64_t span() const { return (n_frames - 1) * frame_interval + 1; }
 };
@@ -51,9 +58,8 @@ class VideoDataset : public Dataset {
   /// What the user should be told about the files, a line each.
   const std::vector<std::string>& warnings() const { return warnings_; }
 
-  /// Of the split, whether or not they give clips.
-  virtual int64_t video_count() const = 0;
-  virtual std::string video_name(int64_t index) const = 0;
+  /// Whether clips are cropped and mirrored at random.
+  virtual bool augments() const = 0;
 
  protected:
   std::vector<std::string> class_names_, warnings_;

@@ -4,7 +4,9 @@
 #include <set>
 
 #include "data/motion/text_file.h"
+#include "data/own_outputs.h"
 #include "data/scan.h"
+#include "data/video_index.h"
 
 namespace kinema::data {
 namespace {
@@ -37,9 +39,9 @@ Names videos_in(const Partition& partition) {
 int64_t test_span(const VideoOptions& options) { return options.test_span > 0 ? options.test_span : options.span(); }
 
 /// The last tenth of the frames, and at least one clip, is held out.
-Partition cut_in_two(const fs::path& root, const std::string& name, const VideoOptions& options) {
-  const int64_t frames = open_video(root / name)->frames, span = test_span(options);
-  require(frames / 2 >= span, root / name, " has ", frames,
+Partition cut_in_two(const Video& video, const std::string& name, const VideoOptions& options) {
+  const int64_t frames = video.frames, span = test_span(options);
+  require(frames / 2 >= span, video.name, " has ", frames,
           " frames, too few for a training clip and a held-out clip of ", span, " each; lower n_frames or add videos");
   return {.train = {name}, .test = {name}, .cut = frames - std::max(span, frames / 10)};
 }
@@ -48,9 +50,29 @@ bool has_train_and_test(const fs::path& root) {
   return fs::is_directory(root / "train") && fs::is_directory(root / "test");
 }
 
+/// The files that were videos then, each under every name that it had, in the first folder that led to it.
+void list_as_format_1(const fs::path& root, const fs::path& folder, bool takes_images, std::set<fs::path>& visited,
+                      Names& names) {
+  constexpr std::string_view kKinds = ".avi.flv.gif.m4v.mkv.mov.mp4.mpeg.mpg.npy.ogv.ts.webm.wmv.y4m.";
+  if (!visited.insert(fs::canonical(folder)).second || (folder != root && is_run_folder(folder))) return;
+  for (const fs::path& path : std::set<fs::path>(fs::directory_iterator(folder), {})) {
+    if (path.filename().native().starts_with('.')) continue;
+    if (fs::is_directory(path)) {
+      list_as_format_1(root, path, takes_images, visited, names);
+    } else if ((path.has_extension() && kKinds.find(extension_of(path) + '.') != kKinds.npos) ||
+               (takes_images && is_image_file(path))) {
+      names.push_back(path.lexically_relative(root));
+    }
+  }
+}
+
 /// Only train/ with test/ was a split. Otherwise a tenth was held out, of the videos that are long enough.
-Partition format_1_split(const fs::path& root, const Items& items) {
+Partition format_1_split(const fs::path& root, Items items, bool takes_images) {
   if (items.own.cut > 0) return items.own;
+  if (std::set<fs::path> visited; root == items.source) {
+    items.names.clear();
+    list_as_format_1(root, root, takes_images, visited, items.names);
+  }
   Partition partition{items.names};
   Names held_out;
   if (has_train_and_test(root)) {
@@ -90,19 +112,17 @@ Partition settled(const Items& items, const VideoOptions& options, Split split) 
   return partition;
 }
 
-void add_files(ClipSource& source, const fs::path& root, const Partition& partition, const VideoOptions& options,
+void add_files(ClipSource& source, VideoIndex& index, const Partition& partition, const VideoOptions& options,
                Split split) {
   const Names& names = partition.of(split);
-  std::vector<fs::path> files;
-  for (const std::string& name : names) files.push_back(root / name);
+  source.video_count = std::ssize(partition.train) + std::ssize(partition.held_out());
   const auto report = [&](const fs::path& file, std::string_view reason) {
-    ++source.unreadable;
-    options.on_unreadable(file, reason, std::ssize(files));
+    options.on_unreadable(file, reason, source.video_count);
   };
   const Names& classes = source.class_names =
       partition.classes.empty() ? Names() : classes_of(names, partition.classes);
-  for (const auto& video : options.on_unreadable ? open_videos(files, report) : open_videos(files)) {
-    const fs::path name = fs::path(video->name).lexically_relative(root);
+  for (const auto& video : options.on_unreadable ? index.open(names, report) : index.open(names)) {
+    const fs::path name = fs::path(video->name).lexically_relative(index.root());
     Footage& footage = source.footage.emplace_back(
         Footage{video, 0, video->frames, std::ranges::find(classes, class_of(name, classes)) - classes.begin()});
     if (partition.cut == 0 || partition.test != Names{name}) continue;
@@ -134,34 +154,51 @@ void warn_of_classes(ClipSource& source, const fs::path& root, const Partition& 
 
 }  // namespace
 
-std::vector<fs::path> find_videos(const fs::path& source, bool takes_images,
-                                  const std::function<void(const std::string&)>& on_note) {
+std::vector<fs::path> find_videos(const fs::path& source, Pictures pictures,
+                                  const std::function<void(const std::string&)>& on_note, const Names& known) {
+  const bool takes_images = pictures != Pictures::frames;
   const auto wanted = [&](const fs::path& file) {
     return is_video_file(file) || (takes_images && is_image_file(file));
   };
-  std::vector<fs::path> found = find_files(source, {wanted, on_note});
+  std::vector<fs::path> found = find_files(
+      source,
+      {.wanted = wanted,
+       .on_note = on_note,
+       .is_one_item = [&](const fs::path& folder) { return pictures != Pictures::images && is_frame_folder(folder); },
+       .known = known});
   require(!found.empty(), source, " holds no videos: expected files such as .mp4, .avi, .webm",
-          takes_images ? ", .png, .jpg" : "", " or .npy in it or below it (for HDF5, give the file itself)");
+          takes_images ? ", .png, .jpg" : "",
+          " or .npy, or folders of numbered frames, in it or below it (for HDF5, give the file itself)");
   return found;
 }
 
 ClipSource video_files(const VideoOptions& options, Split split) {
-  const fs::path root = fs::is_directory(options.path) ? options.path : fs::absolute(options.path).parent_path();
+  const Pictures pictures = !options.takes_images   ? Pictures::frames
+                            : options.n_frames == 1 ? Pictures::images
+                                                    : Pictures::either;
+  const std::vector<fs::path> files = find_videos(
+      options.path, pictures, options.on_note, options.holdout != nullptr ? options.holdout->known_names() : Names());
+  const bool is_one_video = files[0] == options.path;
+  const fs::path whole = (fs::absolute(options.path) / "").lexically_normal().parent_path();
+  const fs::path root = !is_one_video             ? options.path
+                        : fs::is_directory(whole) ? whole.parent_path()
+                                                  : fs::absolute(options.path).parent_path();
   Items items{.source = options.path, .patterns = options.held_out};
-  for (const fs::path& file : find_videos(options.path, options.takes_images, options.on_note))
-    items.names.push_back(root == options.path ? file.lexically_relative(root) : file.filename());
+  for (const fs::path& file : files)
+    items.names.push_back(is_one_video ? whole.filename() : file.lexically_relative(root));
   const bool is_lone = items.names.size() == 1 && items.patterns.empty();
-  items.own =
-      is_lone && split != Split::all ? cut_in_two(root, items.names[0], options) : split_by_folders(items.names);
+  VideoIndex index(root, options.disk_cache, options.on_progress);
+  items.own = is_lone && split != Split::all ? cut_in_two(*index.open(items.names)[0], items.names[0], options)
+                                             : split_by_folders(items.names);
   if (!is_lone) items.own.classes = classes_of(videos_in(items.own));
   items.is_long_enough = [&](const std::string& name) {
     try {
-      return open_video(root / name)->frames >= test_span(options);
+      return index.open({name})[0]->frames >= test_span(options);
     } catch (const InputError&) {
       return false;  // its split reports it
     }
   };
-  items.format_1_split = [&] { return format_1_split(root, items); };
+  items.format_1_split = [&] { return format_1_split(root, items, options.takes_images); };
   const Partition partition = settled(items, options, split);
 
   const bool has_folders = !is_lone && !items.own.held_out().empty(), is_siblings = has_train_and_test(root);
@@ -173,7 +210,7 @@ ClipSource video_files(const VideoOptions& options, Split split) {
   if (!has_folders || !items.patterns.empty()) source.note = describe_held_out(partition.held_out());
   if (const size_t used = videos_in(partition).size(); used < items.names.size() && options.on_note)
     options.on_note(concat(items.names.size() - used, " of the videos in ", root, " are in none of this run's splits"));
-  add_files(source, root, partition, options, split);
+  add_files(source, index, partition, options, split);
   return source;
 }
 
@@ -207,7 +244,8 @@ ClipSource ucf101(const fs::path& videos, const fs::path& lists, const VideoOpti
   const std::set<fs::path> sorted(listed.begin(), listed.end());
   items.names.assign(sorted.begin(), sorted.end());
   if (split == Split::all) items.own.train.clear();
-  add_files(source, videos, settled(items, options, split), options, split);
+  VideoIndex index(videos, options.disk_cache, options.on_progress);
+  add_files(source, index, settled(items, options, split), options, split);
   return source;
 }
 

@@ -4,8 +4,10 @@
 #include <charconv>
 #include <cmath>
 
+#include "data/frame_cache.h"
 #include "data/motion/text_file.h"
-#include "data/resizer.h"
+#include "data/pixels.h"
+#include "data/video_index.h"
 #include "engine/io/json.h"
 #include "engine/io/npy.h"
 
@@ -83,9 +85,10 @@ std::vector<Entry> balanced(const std::vector<Entry>& entries, const VideoListOp
 
 Tensor integer(int64_t value) { return from_host(&value, {}, DType::i64); }
 
-class VideoList : public FrameDataset {
+class VideoList : public Dataset {
  public:
-  explicit VideoList(const VideoListOptions& options) : options_(options), entries_(read_entries(options.path)) {
+  explicit VideoList(const VideoListOptions& options)
+      : options_(options), entries_(read_entries(options.path)), cache_(options.cache_bytes, options.disk_cache) {
     require(options.type == Type::ucf101 || (!options.use_flip && options.evaluation == Evaluation::all),
             "use_flip and evaluation_type apply only to UCFDataset, not to ", options.path);
     if (!options.training && options.evaluation == Evaluation::latte) entries_ = balanced(entries_, options);
@@ -94,7 +97,8 @@ class VideoList : public FrameDataset {
       entries_.resize(ceil_div(size(), 10));
     }
     if (options.num_sample > size())
-      warn(concat("num_sample is ", options.num_sample, ", but ", options.path, " gives only ", size(), " videos"));
+      options.on_note(concat("warning: num_sample is ", options.num_sample, ", but ", options.path, " gives only ",
+                             size(), " videos"));
     if (options.num_sample > 0) entries_.resize(std::min(options.num_sample, size()));
 
     for (Entry& entry : entries_) {
@@ -106,11 +110,36 @@ class VideoList : public FrameDataset {
   }
 
   int64_t size() const final { return std::ssize(entries_); }
-  std::string item_name(int64_t index) const override { return video_name(index); }
+  std::string item_name(int64_t index) const override { return entries_.at(index).video; }
+  std::string why_slow() const override { return cache_.why_slow(); }
   std::string describe() const override {
     return concat(options_.path, ": ", size(), " videos, in clips of ", options_.n_frames, " frames ",
-                  options_.type == Type::ucf101 ? concat("of ", options_.resolution, 'x', options_.resolution)
+                  options_.type == Type::ucf101 ? concat("of ", options_.resolution, 'x', clip_size().width)
                                                 : "at their stored size");
+  }
+
+  StateDict pixel_levels() const override {
+    return {{"video", tabulate_levels([](int level, int) { return static_cast<float>(level) / 255; })}};
+  }
+
+  StateDict get(int64_t index, ItemRandom& random) const override {
+    return read_or_replace(
+        *this, index, random, [&](int64_t i) { return read(i, random); },
+        [&](int64_t i, std::string_view reason) { skip(item_name(i), reason); });
+  }
+
+  void fill_cache(const Progress& on_progress) const override {
+    const auto video_at = [&](int64_t index) -> std::shared_ptr<const Video> {
+      try {
+        return options_.type == Type::dmlab ? nullptr : open(entries_[index].video);
+      } catch (const InputError& error) {
+        skip(item_name(index), error.what());
+        return nullptr;
+      }
+    };
+    cache_.fill(
+        size(), video_at, [&](const Video& video) { return resizer_of(video); },
+        [&](const Video& video, std::string_view reason) { skip(video.name, reason); }, on_progress);
   }
 
  private:
@@ -119,10 +148,29 @@ class VideoList : public FrameDataset {
     int64_t start, count, interval;
   };
 
-  int64_t video_count() const override { return size(); }
-  std::string video_name(int64_t index) const override {
-    require(index >= 0 && index < size(), "there is no video ", index, " among ", size());
-    return entries_[index].video;
+  void skip(const std::string& video, std::string_view reason) const {
+    require(options_.on_unreadable != nullptr, video, ": ", reason);
+    options_.on_unreadable(video, reason, size());
+  }
+
+  /// A compressed video is opened once. An array is not held, since it may have been unpacked.
+  std::shared_ptr<const Video> open(const fs::path& file) const {
+    std::unique_lock lock(mutex_);
+    if (const auto found = opened_.find(file); found != opened_.end()) return found->second;
+    lock.unlock();
+    auto video = open_with_digest(file);
+    if (!video->compressed) return video;
+    lock.lock();
+    return opened_.try_emplace(file, std::move(video)).first->second;
+  }
+
+  Resizer::Size clip_size() const {
+    return {options_.resolution, options_.width > 0 ? options_.width : options_.resolution};
+  }
+
+  Resizer resizer_of(const Video& video) const {
+    return {video, options_.type == Type::ucf101 ? clip_size() : std::min(video.height, video.width),
+            Resizer::Filter::antialiased};
   }
 
   Span choose_frames(const Video& video, const ItemRandom& random) const {
@@ -138,13 +186,13 @@ class VideoList : public FrameDataset {
 
   Resizer::Crop choose_crop(const Resizer& resizer, const ItemRandom& random) const {
     if (options_.type != Type::ucf101) return {0, 0, resizer.height(), resizer.width()};
-    const int64_t side = options_.resolution;
-    const auto edge = [&](std::string_view draw, int64_t size) {
-      return options_.training ? random.below(draw, size - side + 1)
-                               : static_cast<int64_t>(std::nearbyint(static_cast<double>(size - side) / 2));
+    const Resizer::Size clip = clip_size();
+    const auto edge = [&](std::string_view draw, int64_t slack) {
+      return options_.training ? random.below(draw, slack + 1)
+                               : static_cast<int64_t>(std::nearbyint(static_cast<double>(slack) / 2));
     };
-    return {edge("top", resizer.height()), edge("left", resizer.width()), side, side,
-            options_.use_flip && random.uniform("mirror") < 0.5};
+    return {edge("top", resizer.height() - clip.height), edge("left", resizer.width() - clip.width), clip.height,
+            clip.width, options_.use_flip && random.uniform("mirror") < 0.5};
   }
 
   static Tensor read_actions(const fs::path& file, const Span& span) {
@@ -159,18 +207,17 @@ class VideoList : public FrameDataset {
     return from_vector(chosen);
   }
 
-  StateDict read(int64_t index, ItemRandom& random) const override {
+  StateDict read(int64_t index, ItemRandom& random) const {
     const Entry& entry = entries_[index];
-    const auto video = open_video(entry.video);
+    const auto video = open(entry.video);
     const Span span = choose_frames(*video, random);
-    const int64_t side = options_.type == Type::ucf101 ? options_.resolution : std::min(video->height, video->width);
-    const Resizer resizer(*video, side, Resizer::Filter::antialiased);
+    const Resizer resizer = resizer_of(*video);
     const Resizer::Crop crop = choose_crop(resizer, random);
 
-    const std::vector<float> frames = resizer.read(*video, span.start, span.count, span.interval);
     const Tensor clip = empty({options_.n_frames, crop.height, crop.width, 3});
     float* out = clip.data<float>();
-    for (int64_t t = 0; t < span.count; ++t) out = resizer.crop(&frames[t * resizer.frame_size()], crop, 0, out);
+    cache_.read(*video, resizer, span.start, span.count, span.interval,
+                [&](const float* frame) { out = resizer.crop(frame, crop, 0, out); });
     std::fill(out, clip.data<float>() + clip.numel(), 0.0F);
 
     StateDict item{{"video", clip.movedim(3, 1)}, {"index", integer(index)}};
@@ -182,11 +229,14 @@ class VideoList : public FrameDataset {
   VideoListOptions options_;
   std::vector<Entry> entries_;
   bool has_labels_ = true, has_actions_ = true;
+  mutable FrameCache cache_;
+  mutable std::mutex mutex_;
+  mutable std::map<fs::path, std::shared_ptr<const Video>> opened_;
 };
 
 }  // namespace
 
-std::shared_ptr<FrameDataset> open_video_list(const VideoListOptions& options) {
+std::shared_ptr<Dataset> open_video_list(const VideoListOptions& options) {
   return std::make_shared<VideoList>(options);
 }
 

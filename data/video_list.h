@@ -1,7 +1,7 @@
 // FAR's four data sets, each a JSON list of videos; docs/dcae.md describes them.
 #pragma once
 
-#include "data/frame_dataset.h"
+#include "data/video_dataset.h"
 
 namespace kinema::data {
 
@@ -18,11 +18,17 @@ struct VideoListOptions {
   bool use_flip = false;
   int64_t num_sample = 0;  ///< entries to keep; 0: all
   Evaluation evaluation = Evaluation::all;
+
+  /// As in VideoOptions.
+  int64_t width = 0, cache_bytes = VideoOptions().cache_bytes;
+  DiskCache::Options disk_cache;
+  OnUnreadable on_unreadable;
+  std::function<void(const std::string&)> on_note = [](const std::string&) {};
 };
 
-/// Files are opened only when they are read. An item also has `index` and, if every entry has them, `label` and
-/// `action` [frames], all i64. Its draws are "start", "top", "left" and "mirror".
-std::shared_ptr<FrameDataset> open_video_list(const VideoListOptions& options);
+/// Files are opened only when they are read. An item has `video` as in frame_dataset.h, `index` and, if every entry has
+/// them, `label` and `action` [frames], all i64. Its draws are "start", "top", "left" and "mirror".
+std::shared_ptr<Dataset> open_video_list(const VideoListOptions& options);
 
 /// Each `video_path` of a list.
 std::vector<std::filesystem::path> listed_videos(const std::filesystem::path& list);

@@ -59,6 +59,12 @@ class Report(unittest.TestCase):
         row = "| 16 | 20 | 16 | 40 | 22.4 | 1.12× **missed** | 1.40× holds | 40%, 50%, 36% | 500 |"
         self.assertIn(row, markdown(Results({}, steps)))
 
+    def test_a_slow_fill_of_the_cache_misses_its_bar(self):
+        cache = {"clips_per_cpu_second": 1200, "fill_seconds": 4, "ffmpeg_seconds": 3}
+        text = markdown(Results({}, {"videos/cache": cache}))
+        self.assertIn("| 1200 holds | 1000 |", text)
+        self.assertIn("| 0.75× **missed** | 0.80× |", text)
+
     def test_only_growth_that_is_faster_than_linear_bends(self):
         self.assertAlmostEqual(bend({n: 5 + 2 * n for n in (1, 4, 10)}), 0)
         self.assertAlmostEqual(bend({n: n * n for n in (1, 4, 10)}), 1 - 16 / 34)

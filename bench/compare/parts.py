@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from . import videos
 from .report import write_report
 from .results import Failure, Figures, Results, output_of
 
@@ -206,6 +207,13 @@ class Bench:
         return {"share": waited / sum(seconds), "steps": len(lines)}
 
     def data(self) -> None:
+        if "vqvae" in self.options.models:
+            programs, config = self.options.programs, self.config("vqvae", "published")
+            cache = partial(
+                videos.frame_cache, self.run, programs, config, self.scratch / "large", self.options.threads
+            )
+            self.record("videos/cache", cache)
+            self.record("videos/index", partial(videos.index, self.run, programs, self.scratch / "small"))
         for model in self.options.models:
             if folder := find_data(self.options.data, model):
                 self.record(f"data/{model}/{self.precision}", partial(self.waiting_share, model, folder))

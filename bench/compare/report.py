@@ -40,6 +40,8 @@ MEMORY = Target(0.6, 0.4, "{:.2f}×", lower_is_better=True)
 START = Target(3, 1, "{:.1f} s", lower_is_better=True)
 SAMPLING = Target(3, 10, "{:.2f}×")
 COPY_SHARE = Target(0.7, 0.9, "{:.0%}")
+CACHED_CLIPS, FILLING = Target(1000, 1000, "{:.0f}"), Target(0.8, 0.8, "{:.2f}×")
+SECOND_START = Target(0.5, 0.5, "{:.2f} s", lower_is_better=True)
 WAITING = Target(0.05, 0.01, "{:.1%}", lower_is_better=True)
 CURVE_GAP = Target(0.02, 0.02, "{:.1%}", lower_is_better=True)
 BEND = Target(0.05, 0.05, "{:.0%}", lower_is_better=True)  # which growth as batch^1.1 would reach
@@ -215,6 +217,21 @@ def data_table(results: Results) -> str:
     return table("Waiting for real data", ["model", "precision", "steps", f"share of a step ({WAITING})"], rows)
 
 
+def videos_table(results: Results) -> str:
+    cache, index = (results.figures("videos", name) for name in ("cache", "index"))
+    filling = get(cache, "ffmpeg_seconds") / get(cache, "fill_seconds")
+    rows = [
+        [name, target(value), str(target)]
+        for name, target, value in (
+            ("16×64×64 clips a CPU-second from cached 720p H.264", CACHED_CLIPS, get(cache, "clips_per_cpu_second")),
+            ("speed of `prepare` against `ffmpeg -vf scale`", FILLING, filling),
+            ("second opening of 10,000 files", SECOND_START, get(index, "second_seconds")),
+        )
+        if not math.isnan(value)
+    ]
+    return table("Videos", ["figure", "measured", "bar"], rows)
+
+
 def curves_table(results: Results) -> str:
     rows = []
     for model in results.under("curves"):
@@ -275,7 +292,10 @@ def markdown(results: Results) -> str:
     tables = [
         table("Not measured", ["measurement", "why"], failures, "log.txt has each command and its output."),
         gpu_speed_table(results) if on_gpu else speed_table(results),
-        *(make(results) for make in (memory_table, sampling_table, data_table, curves_table, scaling_table)),
+        *(
+            make(results)
+            for make in (memory_table, sampling_table, data_table, videos_table, curves_table, scaling_table)
+        ),
         *kernel_tables(results),
     ]
     facts["Figures that miss their bar"] = str(sum(text.count(MISSED) for text in tables))

@@ -37,14 +37,15 @@ void measure(const char* what, int64_t count, const std::function<void()>& open)
 void videos(const fs::path& folder, const fs::path& video, int64_t count) {
   std::ofstream list(folder / "list.json");
   for (int64_t i = 0; i < count; ++i) {
-    const fs::path link = folder / concat(i % 100) / concat(i, video.extension());
-    fs::create_directories(link.parent_path());
-    fs::create_symlink(video, link);
-    list << (i == 0 ? '[' : ',') << R"({"label": 0, "video_path": )" << link << '}';
+    const fs::path copy = folder / concat(i % 100) / concat(i, video.extension());
+    fs::create_directories(copy.parent_path());
+    fs::copy_file(video, copy);
+    list << (i == 0 ? '[' : ',') << R"({"label": 0, "video_path": )" << copy << '}';
   }
   list << ']' << std::flush;
-  measure("videos in a folder", count,
-          [&] { data::open_video_dataset({.path = folder, .n_frames = 2}, data::Split::train); });
+  measure("videos in a folder", count, [&] {
+    data::open_video_dataset({.path = folder, .n_frames = 2, .disk_cache = {folder / ".cache"}}, data::Split::train);
+  });
   measure("videos in a JSON list", count, [&] { data::open_video_list({.path = folder / "list.json"}); });
 }
 

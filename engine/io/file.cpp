@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "engine/io/descriptor.h"
 #include "engine/io/temporary.h"
 
 #ifdef KINEMA_ASAN
@@ -24,19 +25,11 @@ static_assert(std::endian::native == std::endian::little, "every format here is 
 
 std::string last_error() { return std::generic_category().message(errno); }
 
-class Descriptor {
- public:
-  Descriptor(const std::filesystem::path& path, int flags) : number_(::open(path.c_str(), flags | O_CLOEXEC)) {
-    if (number_ < 0) fail("cannot open ", path, ": ", last_error());
-  }
-  Descriptor(const Descriptor&) = delete;
-  ~Descriptor() { ::close(number_); }
-
-  operator int() const { return number_; }
-
- private:
-  int number_;
-};
+Descriptor opened(const std::filesystem::path& path, int flags) {
+  Descriptor file(path, flags);
+  if (!file.is_open()) fail("cannot open ", path, ": ", last_error());
+  return file;
+}
 
 /// AddressSanitizer would not otherwise see a read between the end of a file and the end of its last page.
 void guard_tail([[maybe_unused]] void* pages, [[maybe_unused]] size_t size, [[maybe_unused]] bool is_mapped) {
@@ -66,7 +59,7 @@ void expect_output(const std::filesystem::path& file) {
 
 MappedFile::MappedFile(const std::filesystem::path& path) {
   expect_input(path);
-  const Descriptor file(path, O_RDONLY | O_NONBLOCK);  // opening a pipe must not wait for a writer
+  const Descriptor file = opened(path, O_RDONLY | O_NONBLOCK);  // opening a pipe must not wait for a writer
   struct stat status {};
   if (::fstat(file, &status) != 0) fail("cannot read ", path, ": ", last_error());
   require(S_ISREG(status.st_mode), path, ": expected a file, found a ",
@@ -208,7 +201,7 @@ void replace_file(const std::filesystem::path& path, const std::function<void(co
   const Temporary draft(folder);
   make_directories(folder);
   write(draft.path());
-  if (::fsync(Descriptor(draft.path(), O_RDONLY)) != 0) fail("cannot write ", path, ": ", last_error());
+  if (::fsync(opened(draft.path(), O_RDONLY)) != 0) fail("cannot write ", path, ": ", last_error());
   if (current_observer != nullptr) current_observer->writing(path, draft.path());
   if (std::rename(draft.path().c_str(), path.c_str()) != 0) fail("cannot write ", path, ": ", last_error());
   sync_directory(folder);
@@ -254,7 +247,7 @@ void make_directories(const std::filesystem::path& folder) {
 }
 
 void sync_directory(const std::filesystem::path& folder) {
-  const Descriptor directory(folder, O_RDONLY | O_DIRECTORY);
+  const Descriptor directory = opened(folder, O_RDONLY | O_DIRECTORY);
   // EINVAL: this file system has no such notion.
   if (::fsync(directory) != 0 && errno != EINVAL) fail("cannot sync ", folder, ": ", last_error());
 }

@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include <utility>
 #include "engine/core/scoped.h"
 #include "engine/core/tensor.h"
 
@@ -146,6 +147,32 @@ template <class T>
 void put(std::string& bytes, std::type_identity_t<T> value) {
   bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
 }
+
+/// Appends a text after its length.
+inline void put_text(std::string& bytes, std::string_view text) {
+  put<uint64_t>(bytes, text.size());
+  bytes += text;
+}
+
+/// Takes back, in their order, what `put` and `put_text` have appended.
+class Unpacker {
+ public:
+  explicit Unpacker(std::string_view bytes) : rest_(bytes) {}
+
+  bool empty() const { return rest_.empty(); }
+  std::string_view text() { return next(take<uint64_t>()); }
+  template <class T>
+  T take() {
+    T value;
+    std::memcpy(&value, next(sizeof value).data(), sizeof value);
+    return value;
+  }
+
+ private:
+  std::string_view next(size_t count) { return std::exchange(rest_, rest_.substr(count)).substr(0, count); }
+
+  std::string_view rest_;
+};
 
 /// The elements of a tensor of any strides and device, in row-major order on the host.
 class HostBytes {

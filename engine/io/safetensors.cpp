@@ -53,7 +53,7 @@ std::string json_string(const std::filesystem::path& path, const std::string& te
 
 }  // namespace
 
-TensorFile survey_safetensors(const std::filesystem::path& path) {
+TensorSurvey survey_safetensors(const std::filesystem::path& path) {
   Reader file(path);
   file.reject_placeholder();
   file.require(file.size() > 8 && file.bytes()[8] == '{', "not a safetensors file");
@@ -63,7 +63,7 @@ TensorFile survey_safetensors(const std::filesystem::path& path) {
   const Object header = parse_json(file.section(length));
   Reader data = file.section(file.remaining());
 
-  TensorFile result;
+  TensorSurvey result;
   std::vector<Entry> entries;
   for (const auto& [key, value] : header.items()) {
     if (key.as_string() != kMetadata) {
@@ -87,8 +87,8 @@ TensorFile survey_safetensors(const std::filesystem::path& path) {
 }
 
 TensorFile read_safetensors(const std::filesystem::path& path) {
-  TensorFile file = survey_safetensors(path);
-  if (file.unsupported.empty()) return file;
+  TensorSurvey file = survey_safetensors(path);
+  if (file.unsupported.empty()) return {std::move(file.tensors), std::move(file.metadata)};
   fail(path, ": ", file.unsupported.begin()->first, " has the unsupported type ", file.unsupported.begin()->second);
 }
 

@@ -5,6 +5,7 @@
 #include <random>
 #include <sstream>
 
+#include "kernels/common/cache_folder.h"
 #include "kernels/common/error.h"
 #include "kernels/common/philox.h"
 
@@ -13,12 +14,8 @@ namespace kinema::kernels::cuda::jit {
 namespace fs = std::filesystem;
 
 CacheEntry::CacheEntry(std::string key) : key_(std::move(key)) {
-  for (const auto& [variable, below] : {std::pair("XDG_CACHE_HOME", "kinema"), {"HOME", ".cache/kinema"}}) {
-    const char* folder = std::getenv(variable);
-    if (folder == nullptr || *folder == '\0') continue;
-    path_ = fs::path(folder) / below / "kernels" / concat(hash_name(key_), ".cubin");
-    break;
-  }
+  if (const fs::path folder = cache_folder(); !folder.empty())
+    path_ = folder / "kernels" / concat(hash_name(key_), ".cubin");
 }
 
 /// The checksum covers the key, so a file under another's name counts as damaged.

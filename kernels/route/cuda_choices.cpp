@@ -11,6 +11,7 @@
 #include <cstring>
 #include <fstream>
 
+#include "kernels/common/cache_folder.h"
 #include "kernels/route/cuda.h"
 
 namespace kinema::kernels::cuda {
@@ -19,14 +20,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kFirstLine = "kinema routes 1", kLastLine = "end", kOwn = "own";
-
-fs::path cache_folder() {
-  for (const auto& [variable, below] : {std::pair("XDG_CACHE_HOME", "kinema"), {"HOME", ".cache/kinema"}}) {
-    const char* folder = std::getenv(variable);
-    if (folder != nullptr && *folder != '\0') return fs::path(folder) / below;
-  }
-  return {};
-}
 
 std::optional<int> parse_choice(std::string_view word) {
   if (word == kOwn) return kOwnKernels;

@@ -1,7 +1,7 @@
 find_package(PNG REQUIRED)
 find_package(ZLIB REQUIRED)
 
-kinema_test(data_test SOURCES forms_test.cpp frames_test.cpp limits_test.cpp loader_test.cpp media_test.cpp
+kinema_test(data_test SOURCES cache_test.cpp forms_test.cpp frames_test.cpp limits_test.cpp loader_test.cpp media_test.cpp
             pixels_test.cpp video_test.cpp LIBRARIES kinema::data PNG::PNG ZLIB::ZLIB)
 add_test(NAME data COMMAND data_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 

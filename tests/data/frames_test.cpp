@@ -1,4 +1,5 @@
 // FAR's loaders, against what the authors' classes returned, and folders of videos and images.
+#include "data/frame_dataset.h"
 #include "data/media.h"
 #include "data/video_list.h"
 #include "engine/io/npy.h"
@@ -79,6 +80,12 @@ class Frames : public test::WithFolder {
     io::write_file_atomically(folder / "list.json", text + "]");
     return folder / "list.json";
   }
+
+  OnUnreadable skipper() {
+    return skip_a_few([this](const std::string& line) { notes.push_back(line); });
+  }
+
+  std::vector<std::string> notes;
 };
 
 TEST_F(Frames, AListSkipsUpToOnePercent) {
@@ -87,9 +94,10 @@ TEST_F(Frames, AListSkipsUpToOnePercent) {
   std::vector<std::string> videos(150, "good.npy");
   videos[20] = "bad.npy";
   videos[30] = "missing.npy";
-  const auto dataset = open_video_list({.path = write_list(videos), .training = false, .resolution = 4});
+  const auto dataset =
+      open_video_list({.path = write_list(videos), .training = false, .resolution = 4, .on_unreadable = skipper()});
   for (int twice = 0; twice < 2; ++twice) EXPECT_THAT(levels(item(*dataset, 20)), ElementsAre(0, 2, 4, 6));
-  EXPECT_THAT(dataset->take_warnings(), ElementsAre(HasSubstr("bad.npy (1 of 150 videos")));
+  EXPECT_THAT(notes, ElementsAre(HasSubstr("bad.npy (1 of 150 videos")));
   EXPECT_REFUSED(item(*dataset, 30), "2 of 150 videos cannot be used");
   EXPECT_REFUSED(open_video_list({write_list({"missing.npy"})}), "names videos that are not there");
   EXPECT_REFUSED(item(*open_video_list({.path = kLists / "dmlab.json", .type = Type::dmlab}), 1), "it has 5 frames");
@@ -109,14 +117,18 @@ TEST_F(Frames, LatteTakesAsManyOfEachLabel) {
 TEST_F(Frames, AFolderSkipsUpToOnePercent) {
   for (int i = 0; i < 100; ++i) add_video(concat(100 + i, ".npy"), 9);
   io::write_file_atomically(folder / "bad.npy", "not an array");
-  const VideoOptions options{
-      .path = folder, .resolution = 2, .n_frames = 3, .test_clip_stride = 1, .frame_interval = 3};
-  const auto dataset = open_frame_folder(options, Split::all);
+  const VideoOptions options{.path = folder,
+                             .resolution = 2,
+                             .n_frames = 3,
+                             .test_clip_stride = 1,
+                             .frame_interval = 3,
+                             .on_unreadable = skipper()};
+  const auto dataset = open_frame_dataset(options, Split::all);
   EXPECT_EQ(dataset->size(), 300);
   EXPECT_THAT(levels(item(*dataset, 2)), ElementsAre(2, 5, 8));
-  EXPECT_THAT(dataset->take_warnings(), ElementsAre(HasSubstr("bad.npy (1 of 101 videos")));
+  EXPECT_THAT(notes, ElementsAre(HasSubstr("bad.npy (1 of 101 videos")));
   io::write_file_atomically(folder / "worse.npy", "");
-  EXPECT_REFUSED(open_frame_folder(options, Split::all), "over 1%");
+  EXPECT_REFUSED(open_frame_dataset(options, Split::all), "over 1%");
 }
 
 TEST_F(Frames, ImagesAreVideosOfOneFrame) {
@@ -124,7 +136,7 @@ TEST_F(Frames, ImagesAreVideosOfOneFrame) {
   const Tensor picture = io::Npz(kLists / "dmlab/0.npz")["video"][3];
   write_png(folder / "a%d.png", picture);
   write_png(folder / "misnamed.JPG", picture);
-  const auto dataset = open_frame_folder({.path = folder, .resolution = 16, .n_frames = 1}, Split::all);
+  const auto dataset = open_frame_dataset({.path = folder, .resolution = 16, .n_frames = 1}, Split::all);
   ASSERT_EQ(dataset->size(), 2);
   std::vector<float> want = picture.movedim(2, 0).to_vector<float>();
   for (float& value : want) value /= 255;

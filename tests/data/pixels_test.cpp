@@ -28,7 +28,7 @@ TEST_F(PackedPixels, AreBytesUnlessResizingLeftFractions) {
   for (const auto& [resolution, dtype] : {std::pair(16, DType::u8), {12, DType::f32}}) {
     const VideoOptions options{.path = folder, .resolution = resolution, .n_frames = 2, .augment = true};
     EXPECT_EQ(travels_as(open_video_dataset(options, Split::train)), dtype);
-    EXPECT_EQ(travels_as(open_frame_folder(options, Split::train)), dtype);
+    EXPECT_EQ(travels_as(open_frame_dataset(options, Split::train)), dtype);
   }
 }
 

@@ -170,7 +170,11 @@ TEST_F(Layouts, GeneratedClipsAreSeededAndReadBack) {
     write_generated_clips(
         folder / name,
         {.resolution = 16, .n_frames = 70, .n_classes = 2, .train_videos = 2, .test_videos = 2, .seed = seed});
-    const VideoOptions options{.path = folder / name, .resolution = 16, .n_frames = 8, .cache_bytes = cache_bytes};
+    const VideoOptions options{.path = folder / name,
+                               .resolution = 16,
+                               .n_frames = 8,
+                               .cache_bytes = cache_bytes,
+                               .disk_cache = {.limit_bytes = 0}};
     EXPECT_THAT(lengths(options), ElementsAre(126, 8));
     EXPECT_EQ(item(options, Split::train, 125).at("label").item(), 1);
     return item(options, Split::train, 60).at("video");  // across two blocks of the cache
@@ -186,7 +190,8 @@ TEST_F(Layouts, CachedFramesAreNotReadAgain) {
   if (!has_ffmpeg()) GTEST_SKIP();
   fs::copy(kFiles / "count.mp4", folder / "a.MP4");
   const auto cached = open_video_dataset({.path = folder, .resolution = 8}, Split::all);
-  const auto uncached = open_video_dataset({.path = folder, .resolution = 8, .cache_bytes = 1000}, Split::all);
+  const auto uncached = open_video_dataset(
+      {.path = folder, .resolution = 8, .cache_bytes = 1000, .disk_cache = {.limit_bytes = 0}}, Split::all);
   ItemRandom random;
   const Tensor clip = uncached->get(1, random).at("video");
   cached->get(0, random);

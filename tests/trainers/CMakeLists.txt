@@ -15,7 +15,7 @@ add_test(NAME trainers_core COMMAND core_test WORKING_DIRECTORY ${PROJECT_SOURCE
 add_executable(threads_tsan EXCLUDE_FROM_ALL threads_test.cpp)
 target_link_libraries(threads_tsan PRIVATE GTest::gmock GTest::gtest_main)
 kinema_instrument(threads_tsan thread
-  data/clips data/dataset data/loader data/resizer data/video
+  data/clips data/dataset data/disk_cache data/frame_cache data/loader data/parallel data/resizer data/video data/video_index
   engine/core/allocator engine/core/layout engine/core/state_dict engine/core/storage
   engine/core/tensor engine/ops/view engine/io/file engine/io/temporary engine/io/npy engine/io/safetensors trainers/core/checkpoint)
 foreach(library ffmpeg hdf5)
@@ -77,6 +77,10 @@ endforeach()
 foreach(class NotFinite Weights Reports)
   process_test(results ${class})
 endforeach()
+if(KINEMA_FFMPEG)
+  process_test(caches OnDisk many_processes)
+endif()
+process_test(caches Videos)
 process_test(recovery Signalled)
 process_test(recovery Damaged)
 process_test(recovery Slurm)

@@ -24,8 +24,8 @@ class Simulated(TrainerTest):
 
 class Steps(Simulated):
     def test_five_replayed_steps_equal_eager_ones_and_neither_allocate_nor_wait(self):
-        # VPP's cache of latents is on the disk, so it waits for each sample that it sees for the first time.
-        steady = {DCAE: "loss.disc_start_iter=0", VPP: "data.cache_latents=false"}
+        # Caches of latents and codes are on the disk, so a step waits for each sample that it sees for the first time.
+        steady = {DCAE: "loss.disc_start_iter=0", VPP: "data.cache_latents=false", PRIOR: "vqvae.cache_codes=false"}
         for recipe in CHOSEN:
             with self.subTest(recipe.name):
                 quiet = f"eval.every=0 train.log_every=100 train.batch_size=2 {steady.get(recipe, '')}"

@@ -14,6 +14,20 @@ from recipes import BUILD, CHOSEN, TIME_LIMIT, VPP, VQVAE, TrainerTest, checkpoi
 FAULTS = {"LD_PRELOAD": str(BUILD / "tests/libfailing_io.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
 
 
+def kill_once(command, moments, timed):
+    """After a random delay, or at a random write. False if the run ended first."""
+    fault = {} if timed else FAULTS | {"KINEMA_TEST_FAULT": f"kill:{moments.randrange(1, 900)}"}
+    with subprocess.Popen(
+        command, env=os.environ | fault, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    ) as process:
+        try:
+            process.wait(moments.uniform(0, 0.3) if timed else TIME_LIMIT)
+        except subprocess.TimeoutExpired:
+            process.kill()
+        assert process.wait() in (0, -signal.SIGKILL), process.stderr.read()
+        return process.returncode != 0
+
+
 class Killed(TrainerTest):
     def test_fifty_kills_change_nothing(self):
         moments = random.Random(0)
@@ -24,25 +38,12 @@ class Killed(TrainerTest):
                 kills = mid_save = 0
                 while kills < 50:
                     run = self.new_run()
-                    while kills < 50 and self.kill_once(self.command(recipe, run, more), moments, timed=kills % 2):
+                    while kills < 50 and kill_once(self.command(recipe, run, more), moments, timed=kills % 2):
                         kills += 1
                         mid_save += (run / "checkpoints/.writing").exists()
                     self.succeed(self.command(recipe, run, more))
                     self.assert_identical(run, unbroken)
                 self.assertGreater(mid_save, 5)
-
-    def kill_once(self, command, moments, timed):
-        """After a random delay, or at a random write. False if the run ended first."""
-        fault = {} if timed else FAULTS | {"KINEMA_TEST_FAULT": f"kill:{moments.randrange(1, 900)}"}
-        with subprocess.Popen(
-            command, env=os.environ | fault, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-        ) as process:
-            try:
-                process.wait(moments.uniform(0, 0.3) if timed else TIME_LIMIT)
-            except subprocess.TimeoutExpired:
-                process.kill()
-            self.assertIn(process.wait(), (0, -signal.SIGKILL), process.stderr.read())
-            return process.returncode != 0
 
 
 class FailingDisk(TrainerTest):

@@ -21,8 +21,12 @@ TEST_F(Threads, CheckpointsAreWrittenWhileTheLoaderWorks) {
 
   for (const fs::path& source : sources) {
     SCOPED_TRACE(source);
-    const auto clips = [&] {  // with a cache that fills up part of the way
-      return data::open_video_dataset({.path = source, .resolution = 4, .n_frames = 2, .cache_bytes = 8000},
+    const auto clips = [&] {  // with caches that fill up part of the way
+      return data::open_video_dataset({.path = source,
+                                       .resolution = 4,
+                                       .n_frames = 2,
+                                       .cache_bytes = 8000,
+                                       .disk_cache = {folder / "cache", 20'000}},
                                       data::Split::train);
     };
     data::Loader busy(clips(), {.batch_size = 2, .workers = 4, .prefetch = 4, .drop_last = true});

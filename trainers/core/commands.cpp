@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <chrono>
+#include <future>
 
 #include "data/tsv.h"
 #include "data/video.h"
@@ -256,6 +257,23 @@ std::string weights_tsv(const std::vector<nn::Weight>& weights) {
   std::string text;
   for (const auto& [name, tensor, role] : weights) text += data::tsv_row({name, concat(tensor.shape()), concat(role)});
   return text;
+}
+
+void run_prepare(Recipe& recipe, const Invocation& invocation) {
+  recipe.settings.apply(invocation.settings);
+  require(invocation.out.empty(), "prepare takes no --out. Set machine.cache_dir, here and in training");
+  recipe.loop.device = "cpu";
+  open_device(recipe.loop);
+  recipe.build({.device = Device::meta(), .synthetic = true});
+  recipe.settings.apply({{"data.generate", false, "prepare"}});  // what is made up belongs to a run
+  const auto train = recipe.dataset(data::Split::train);
+  const auto held_out = recipe.loop.eval_every > 0 ? recipe.dataset(recipe.validation_split()) : nullptr;
+  note(train->describe());
+  // Side by side, so that no core idles at the end of a split.
+  auto rest = std::async(std::launch::async, [&] { return held_out ? held_out->fill_cache({}) : void(); });
+  train->fill_cache(progress_bar(0));
+  rest.get();
+  note(concat("the cache is in ", recipe.loop.disk_cache().folder));
 }
 
 void run_describe(Recipe& recipe, const Invocation& invocation, Description description) {

@@ -10,6 +10,7 @@ namespace kinema::trainers {
 void run_eval(Recipe& recipe, const Invocation& invocation, const std::function<std::unique_ptr<Recipe>()>& make_twin);
 void run_sample(Recipe& recipe, const Invocation& invocation);
 void run_export(Recipe& recipe, const Invocation& invocation);
+void run_prepare(Recipe& recipe, const Invocation& invocation);
 /// These time `steps` repeats after a first that warms up or, if there are none, that first.
 void run_bench(Recipe& recipe, const Invocation& invocation, int64_t steps);
 void run_bench_sampler(Recipe& recipe, const Invocation& invocation, int64_t steps);

@@ -8,7 +8,10 @@
 #include <cstring>
 #include <sstream>
 
+#include <chrono>
+#include <mutex>
 #include "data/own_outputs.h"
+#include "engine/dist/environment.h"
 #include "trainers/core/evaluate.h"
 #include "trainers/core/job.h"
 
@@ -35,6 +38,9 @@ fs::path without_later_steps(fs::path path, int64_t steps_done) {
   return path;
 }
 
+/// mpirun gives its ranks a terminal even when its own output is a file.
+bool is_terminal(int stream) { return isatty(stream) != 0 && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr; }
+
 /// A failure is no reason to stop, and a reader that has gone away is no failure.
 void show(std::FILE* console, const std::string& text) {
   if ((std::fputs(text.c_str(), console) < 0 || std::fflush(console) != 0) && errno == EPIPE) std::clearerr(console);
@@ -43,6 +49,8 @@ void show(std::FILE* console, const std::string& text) {
 }  // namespace
 
 void note(const std::string& line) {
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
   if (open_log != nullptr) return open_log->line(line);
   if (is_first_rank()) show(stderr, printable(line) + "\n");
   if (transcript != nullptr) transcript->early.push_back(line);
@@ -50,6 +58,30 @@ void note(const std::string& line) {
 
 void note_once(const std::string& line) {
   if (transcript == nullptr || transcript->said_once.insert(line).second) note(line);
+}
+
+void note_from_anywhere(const std::string& line) {
+  if (is_first_rank()) return note(line);
+  show(stderr, concat("rank ", dist::Placement::from_environment().rank, ": ", printable(line), '\n'));
+}
+
+data::Progress progress_bar(double quiet_seconds) {
+  using Clock = std::chrono::steady_clock;
+  const bool on_terminal = is_terminal(STDERR_FILENO);
+  return [=, started = Clock::now(), shown = 0.0](std::string_view doing, int64_t done, int64_t total) mutable {
+    if (done == 1) started = Clock::now(), shown = 0;
+    const double seconds = std::chrono::duration<double>(Clock::now() - started).count();
+    if (seconds < quiet_seconds || (done < total && seconds - shown < (on_terminal ? 0.2 : 2 + shown / 4))) return;
+    shown = seconds;
+    std::string text = fmt::format(fmt::runtime(doing), concat(done, '/', total));
+    if (done < total)
+      text += concat(", ", format_duration(seconds * static_cast<double>(total - done) / static_cast<double>(done - 1)),
+                     " left");
+    if (on_terminal)
+      show(stderr, concat(kClearLine,
+                          done < total ? fmt::format("[{:<30}] {}", std::string(30 * done / total, '#'), text) : ""));
+    if (!on_terminal || done == total) note_from_anywhere(text);
+  };
 }
 
 Transcript::Transcript() : current_(transcript, this) {}
@@ -96,8 +128,7 @@ RunLog::RunLog(const fs::path& folder, int64_t steps_done)
       starts_(folder / data::kRunMark),
       metrics_(without_later_steps(folder / "metrics.jsonl", steps_done)),
       events_(folder / "logs", steps_done + 1),
-      // mpirun gives its ranks a terminal even when its own output is a file.
-      on_terminal_(isatty(STDOUT_FILENO) != 0 && std::getenv("OMPI_COMM_WORLD_SIZE") == nullptr),
+      on_terminal_(is_terminal(STDOUT_FILENO)),
       current_(open_log, this) {
   if (transcript == nullptr) return;
   for (const std::string& text : transcript->early) write_only(text);

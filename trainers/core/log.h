@@ -16,6 +16,11 @@ void note(const std::string& line);
 void note_lines(std::string_view text);
 /// Unless it has been said during the current Transcript.
 void note_once(const std::string& line);
+/// From any rank, and any thread of a loader that the RunLog outlives.
+void note_from_anywhere(const std::string& line);
+/// Shows long work as a bar on a terminal, and elsewhere as a note now and then. Work that ends
+/// within `quiet_seconds` is not shown.
+data::Progress progress_bar(double quiet_seconds);
 
 /// While it lives, notes that no RunLog takes are kept, and each train.log that is opened begins with them.
 class Transcript {

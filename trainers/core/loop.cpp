@@ -133,8 +133,9 @@ void Loop::run(double started) {
                                              return seconds_now() - started_ >= 60 * config_.minutes ? "up" : "";
                                            }).empty();
     if (skips_.should_read()) stop_if_diverged(batch);
-    stretch_ = {stretch_.steps + 1, stretch_.seconds + seconds_now() - began,
-                stretch_.waited + loader_->seconds_waited() - waited};
+    const double seconds = seconds_now() - began, waiting = loader_->seconds_waited() - waited;
+    stretch_ = {stretch_.steps + 1, stretch_.seconds + seconds, stretch_.waited + waiting};
+    watch_data_wait(seconds, waiting);
   }
   announce(checkpoints_.wait());
   group_.exchange("", "the last checkpoint");
@@ -223,6 +224,21 @@ void Loop::take_profiled_step(const data::Batch& batch) {
   write_trace(folder_ / "trace.json", profile_);
   note(concat("steps ", first, " to ", last, ", whose trace is ", folder_ / "trace.json", ':'));
   note_lines(kernel_table(std::exchange(profile_, {}), last - first + 1));
+}
+
+void Loop::watch_data_wait(double seconds, double waited) {
+  constexpr int64_t kFewestSteps = 5;
+  constexpr double kFewestSeconds = 1, kTolerated = 0.1;
+  attempt_ = {attempt_.steps + 1, attempt_.seconds + seconds, attempt_.waited + waited};
+  const double share = attempt_.waited / attempt_.seconds;
+  if (attempt_.steps < kFewestSteps || attempt_.seconds < kFewestSeconds || share <= kTolerated ||
+      std::exchange(has_named_wait_, true))
+    return;
+  const std::string cause = train_set_->why_slow();
+  note(fmt::format("warning: this run has waited for data for {:.0f}% of its time. {}{}{}", 100 * share, cause,
+                   cause.empty() ? "" : ". ",
+                   config_.workers >= 0 ? "Raise machine.workers, or set it to -1"
+                                        : "More cores for each rank, or a faster disk, would help"));
 }
 
 void Loop::agree_on_signal() {

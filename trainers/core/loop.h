@@ -31,6 +31,7 @@ class Loop {
   /// Whatever is due after a step: the log line, validation, a checkpoint, pictures. True if the run is over.
   bool after_step();
   /// Tells every rank of a signal that any has had, so that all stop at the same step.
+  void watch_data_wait(double seconds, double waited);
   void agree_on_signal();
   void stop_if_diverged(const data::Batch& latest);
   void require_sound_validation() const;
@@ -50,8 +51,8 @@ class Loop {
   std::filesystem::path folder_;
   std::shared_ptr<const data::Dataset> train_set_, validation_set_;
   Stepper stepper_;
-  std::optional<data::Loader> loader_;
   std::optional<RunLog> log_;
+  std::optional<data::Loader> loader_;  ///< after the log, to which its threads may write
   CheckpointWriter checkpoints_;
   Meter meter_;
   SkipTracker skips_;
@@ -70,7 +71,8 @@ class Loop {
   struct Stretch {
     int64_t steps = 0;
     double seconds = 0, waited = 0;
-  } stretch_;
+  } stretch_, attempt_;
+  bool has_named_wait_ = false;
   Metrics latest_loss_;
   std::vector<Span> profile_;
 };

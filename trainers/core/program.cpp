@@ -186,7 +186,7 @@ Invocation invocation_of(const Arguments& arguments, const Program& program, con
     }
   }
 
-  if ((arguments.command & Alias::kConfigured) != 0) {
+  if ((arguments.command & Alias::kConfigured) != 0 || (arguments.own != nullptr && arguments.own->takes_config)) {
     if (!invocation.source.empty()) {
       const fs::path file = find_config(invocation.source, recipe.name);
       if (file != invocation.source) note(concat("using ", file));
@@ -330,6 +330,15 @@ int run(const Program& program, Recipe& recipe, int argc, const char* const* arg
 }
 
 }  // namespace
+
+OwnCommand cache_filling_command() {
+  return {"prepare",
+          "CONFIG.toml",
+          "Decode the videos into the cache on disk, ahead of training",
+          run_prepare,
+          {{Alias::own, "--data", "data.path"}},
+          /*takes_config=*/true};
+}
 
 int run_program(const Program& program, int argc, const char* const* argv) {
   const std::unique_ptr<Recipe> recipe = program.make_recipe();

@@ -44,7 +44,11 @@ struct OwnCommand {
   /// The recipe is not built, and does not have the invocation's settings yet.
   std::function<void(Recipe&, const Invocation&)> run;
   std::vector<Alias> aliases;  ///< each for Alias::own
+  bool takes_config = false;   ///< as its argument, which then gives the invocation its first settings
 };
+
+/// `prepare`, for a recipe whose data sets have a cache on disk.
+OwnCommand cache_filling_command();
 
 struct Program {
   std::string summary;

@@ -27,9 +27,9 @@ io::Object command_line() {
 
 // Those that are really mapped, whatever the build was linked against.
 std::vector<std::string> loaded_libraries() {
-  constexpr std::array kTelling{"libdnnl",    "libhwy",  "libgomp",   "libavcodec", "libavformat",
-                                "libswscale", "libhdf5", "libmpi",    "libcuda",    "libcublas",
-                                "libcudnn",   "libnccl", "libstdc++", "libkinema"};
+  constexpr std::array kTelling{"libdnnl",    "libhwy",   "libgomp",   "libavcodec", "libavfilter", "libavformat",
+                                "libswscale", "libhdf5",  "libmpi",    "libcuda",    "libcublas",   "libcudnn",
+                                "libnccl",    "libnvrtc", "libstdc++", "libkinema"};
   std::set<std::string> names;
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {

@@ -38,6 +38,10 @@ Precision LoopConfig::precision_on(Device target) const {
   return has_native_bf16(target) ? Precision::bf16 : Precision::fp32;
 }
 
+data::DiskCache::Options LoopConfig::disk_cache() const {
+  return {cache_dir.empty() ? data::default_cache_folder() : cache_dir, static_cast<int64_t>(cache_limit_gib * 0x1p30)};
+}
+
 bool lasts_one_attempt(std::string_view key) {
   return key.starts_with("machine.") || key.starts_with("debug.") || key.starts_with("accept.");
 }
@@ -56,7 +60,12 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   Settings& s = settings;
   s.add("machine.device", loop.device, "auto, cpu, cuda or cuda:N");
   s.add("machine.threads", loop.threads, "for the CPU's kernels; 0: one a core").at_least(0).below(4096);
-  s.add("machine.workers", loop.workers, "threads that load data").at_least(0).below(4096);
+  s.add("machine.workers", loop.workers, "threads that load data; -1: one a core").at_least(-1).below(4096);
+  s.add("machine.cache_dir", loop.cache_dir,
+        "for decoded videos and codes; none: $KINEMA_CACHE_DIR, or ~/.cache/kinema");
+  s.add("machine.cache_limit_gib", loop.cache_limit_gib, "the most that it may hold; 0: no cache on disk")
+      .at_least(0)
+      .below(1e9);
   s.add("machine.graphs", loop.graphs, "on a GPU, launch each step as one CUDA graph");
   s.add("machine.fast", loop.fast, "on a GPU, time our kernels and cuDNN at each shape, and keep the faster");
   s.add("machine.timeout", loop.timeout, "seconds that an idle rank may keep the others waiting").above(0);
@@ -151,7 +160,7 @@ void Recipe::recall_split(const Checkpoint* checkpoint, bool trains) {
 
 std::string Recipe::check_frozen(const std::string& network, const StateDict& weights,
                                  const std::string& source) const {
-  std::string digest = concat(network, ':', io::checksum(weights));
+  std::string digest = concat(network, ':', io::digest(weights));
   for (const std::string& known : loop.frozen_digests) {
     require(known == digest || !known.starts_with(network + ':') || loop.accepts_other_weights, source,
             " has other weights than the ", network,

@@ -2,6 +2,7 @@
 // everything else.
 #pragma once
 
+#include "data/disk_cache.h"
 #include "data/holdout.h"
 #include "engine/core/precision.h"
 #include "engine/core/stream.h"
@@ -28,7 +29,9 @@ struct LoopConfig : OptimizerConfig {
 
   std::string device = "auto";
   int64_t threads = 0;
-  int64_t workers = 2;
+  int64_t workers = -1;
+  std::filesystem::path cache_dir;
+  double cache_limit_gib = 64;
   double timeout = 300;
   bool graphs = true, fast = false;
 
@@ -70,6 +73,7 @@ struct LoopConfig : OptimizerConfig {
   }
   /// Where `steps` or `epochs` ends the run, whichever is first.
   int64_t last_step() const;
+  data::DiskCache::Options disk_cache() const;
   Precision precision_on(Device target) const;
   /// With its length settled.
   optim::Schedule full_schedule() const;

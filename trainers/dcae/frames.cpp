@@ -1,5 +1,6 @@
 #include "trainers/dcae/frames.h"
 
+#include "data/frame_dataset.h"
 #include "data/generated_clips.h"
 #include "data/video_folder.h"
 #include "trainers/core/job.h"
@@ -24,14 +25,17 @@ data::VideoListOptions::Type type_named(const std::string& name) {
 
 }  // namespace
 
-FrameSource::FrameSource(Settings& s, data::Holdout& holdout)
-    : folder_options_{.holdout = &holdout, .on_note = note_once} {
+FrameSource::FrameSource(Recipe& recipe)
+    : loop_(recipe.loop),
+      folder_options_{
+          .on_unreadable = data::skip_a_few(note_from_anywhere), .holdout = &recipe.holdout, .on_note = note_once} {
+  Settings& s = recipe.settings;
   s.add("data.path", train_.path, "a folder of videos or images, a video, or one of FAR's JSON lists");
   s.add("data.generate", generate_, "without a path, make up clips of moving shapes");
   s.add("data.held_out", folder_options_.held_out,
         "the test videos of a folder, as names or globs; none: its test/ or val/, or a tenth");
   s.add("data.augment", folder_options_.augment, "of a folder: crop at random and mirror; auto: as its layout does");
-  s.add("data.cache_gib", cache_gib_, "memory for the decoded frames of each split of a folder").at_least(0).below(1e6);
+  s.add("data.cache_gib", cache_gib_, "memory for the decoded frames of each split").at_least(0).below(1e6);
   s.add("test_data.path", test_.path, "the list to validate on, where data.path is a list");
   for (const auto& [name, own] : {std::pair("data.", &train_), {"test_data.", &test_}}) {
     const bool inherits = own == &test_;
@@ -41,8 +45,13 @@ FrameSource::FrameSource(Settings& s, data::Holdout& holdout)
     s.add(concat(name, "frame_interval"), own->frame_interval, concat("between those frames", unset))
         .at_least(least)
         .below(65536);
-    s.add(concat(name, "resolution"), own->resolution, concat("the side of a frame, for a folder or UCFDataset", unset))
+    s.add(concat(name, "resolution"), own->resolution,
+          concat("the height of a frame, for a folder or UCFDataset", unset))
         .at_least(least)
+        .below(16384);
+    s.add(concat(name, "width"), own->width,
+          inherits ? "its width; 0: as in data, or else its height" : "its width; 0: its height")
+        .at_least(0)
         .below(16384);
     s.add(concat(name, "type"), own->type,
           inherits ? "none: as in data" : "of a list: UCFDataset, BairDataset, DMLabDataset or MinecraftDataset");
@@ -58,7 +67,7 @@ FrameSource::Table FrameSource::table(Split split) const {
   if (split == Split::train) return train_;
   Table own = test_;
   if (own.type.empty()) own.type = train_.type;
-  for (const auto field : {&Table::n_frames, &Table::frame_interval, &Table::resolution}) {
+  for (const auto field : {&Table::n_frames, &Table::frame_interval, &Table::resolution, &Table::width}) {
     if (own.*field == 0) own.*field = train_.*field;
   }
   if (split == Split::all) {
@@ -87,7 +96,7 @@ fs::path FrameSource::path() {
   return folder_ / "data";
 }
 
-std::shared_ptr<data::FrameDataset> FrameSource::open_list(Split split) const {
+std::shared_ptr<data::Dataset> FrameSource::open_list(Split split) const {
   const Table t = table(split);
   require(!t.path.empty(), "data.path is a list, so validation needs a list of its own. Set test_data.path, or ",
           "eval.every=0 and sample.every=0");
@@ -96,7 +105,9 @@ std::shared_ptr<data::FrameDataset> FrameSource::open_list(Split split) const {
   if (split == Split::train && folder_options_.augment.has_value())
     note("warning: data.augment applies to a folder, not to a list; see data.split and data.use_flip");
   auto list = data::open_video_list({t.path, type_named(t.type), t.split == "training", t.n_frames, t.frame_interval,
-                                     t.resolution, t.use_flip, t.num_sample, t.evaluation});
+                                     t.resolution, t.use_flip, t.num_sample, t.evaluation, t.width,
+                                     static_cast<int64_t>(cache_gib_ * 0x1p30), loop_.disk_cache(),
+                                     data::skip_a_few(note_from_anywhere), note});
   // One bad video is over 1% of a short list. That should end a run at its start, not at its first validation.
   for (int64_t index = 0; split == Split::test && index < std::min<int64_t>(list->size(), 100); ++index) {
     data::ItemRandom random;
@@ -105,13 +116,16 @@ std::shared_ptr<data::FrameDataset> FrameSource::open_list(Split split) const {
   return list;
 }
 
-std::shared_ptr<data::FrameDataset> FrameSource::open_folder(Split split) {
+std::shared_ptr<data::Dataset> FrameSource::open_folder(Split split) {
   const Table t = table(split);
   if (t.num_sample != 0 || t.use_flip || t.evaluation != data::VideoListOptions::Evaluation::all)
     note("warning: num_sample, use_flip and evaluation_type apply to lists, not to a folder; see data.augment");
   data::VideoOptions options = folder_options_;
   options.path = path();
   options.resolution = t.resolution;
+  options.width = t.width;
+  options.disk_cache = loop_.disk_cache();
+  options.on_progress = progress_bar(1);
   options.n_frames = t.n_frames;
   options.frame_interval = t.frame_interval;
   options.test_clip_stride = t.n_frames == 1 ? 1 : t.n_frames * t.frame_interval;
@@ -119,10 +133,10 @@ std::shared_ptr<data::FrameDataset> FrameSource::open_folder(Split split) {
   options.cache_bytes = static_cast<int64_t>(cache_gib_ * 0x1p30);
   if (split != Split::train && split != Split::all && !test_.path.empty())
     note(concat("warning: ", options.path, " has test videos of its own, so test_data.path is not used"));
-  return data::open_frame_folder(options, split);
+  return data::open_frame_dataset(options, split);
 }
 
-std::shared_ptr<const data::FrameDataset> FrameSource::open(Split split) {
+std::shared_ptr<const data::Dataset> FrameSource::open(Split split) {
   if (!splits_.contains(split)) splits_.emplace(split, is_list(train_.path) ? open_list(split) : open_folder(split));
   return splits_.at(split);
 }
@@ -131,22 +145,13 @@ bool FrameSource::resizes() const {
   return !is_list(train_.path) || type_named(train_.type) == data::VideoListOptions::Type::ucf101;
 }
 
-void FrameSource::report() const {
-  for (const auto& [split, dataset] : splits_) {
-    for (const std::string& line : dataset->take_warnings()) {
-      if (is_first_rank()) {
-        note("warning: " + line);
-      } else {
-        std::fprintf(stderr, "warning, rank %d: %s\n", dist::current_group().rank(), line.c_str());
-      }
-    }
-  }
-}
-
 std::vector<fs::path> FrameSource::files() const {
   require(!train_.path.empty(), "no data was given. Pass --data PATH: a video, a folder or a JSON list");
   require(fs::exists(train_.path), "there is no data at ", train_.path);
-  return is_list(train_.path) ? data::listed_videos(train_.path) : data::find_videos(train_.path, true, note);
+  return is_list(train_.path)
+             ? data::listed_videos(train_.path)
+             : data::find_videos(train_.path, train_.n_frames == 1 ? data::Pictures::images : data::Pictures::either,
+                                 note);
 }
 
 }  // namespace kinema::trainers

@@ -8,13 +8,11 @@ namespace kinema::trainers {
 /// The tables `data` and `test_data`, and the clips that they describe.
 class FrameSource {
  public:
-  FrameSource(Settings& settings, data::Holdout& holdout);
+  explicit FrameSource(Recipe& recipe);
 
   /// Checks the settings. Generated clips will go into `folder`.
   void prepare(const std::filesystem::path& folder);
-  std::shared_ptr<const data::FrameDataset> open(data::Split split);
-  /// Passes on what the open splits have to say, such as the videos that they have skipped.
-  void report() const;
+  std::shared_ptr<const data::Dataset> open(data::Split split);
 
   /// Every video of data.path, whatever its split.
   std::vector<std::filesystem::path> files() const;
@@ -22,13 +20,14 @@ class FrameSource {
   /// Whether frames are brought to `resolution`, or keep their stored size.
   bool resizes() const;
   int64_t resolution() const { return train_.resolution; }
+  int64_t width() const { return train_.width > 0 ? train_.width : train_.resolution; }
   int64_t n_frames(data::Split split) const { return table(split).n_frames; }
 
  private:
   struct Table {
     std::filesystem::path path;
     std::string type, split;
-    int64_t n_frames = 0, frame_interval = 0, resolution = 0, num_sample = 0;
+    int64_t n_frames = 0, frame_interval = 0, resolution = 0, width = 0, num_sample = 0;
     bool use_flip = false;
     data::VideoListOptions::Evaluation evaluation = data::VideoListOptions::Evaluation::all;
   };
@@ -36,16 +35,17 @@ class FrameSource {
   /// With what test_data leaves unset taken from data.
   Table table(data::Split split) const;
   std::filesystem::path path();
-  std::shared_ptr<data::FrameDataset> open_list(data::Split split) const;
-  std::shared_ptr<data::FrameDataset> open_folder(data::Split split);
+  std::shared_ptr<data::Dataset> open_list(data::Split split) const;
+  std::shared_ptr<data::Dataset> open_folder(data::Split split);
 
+  const LoopConfig& loop_;
   Table train_{.type = "UCFDataset", .split = "training", .n_frames = 4, .frame_interval = 2, .resolution = 64};
   Table test_{.split = "validation"};
   data::VideoOptions folder_options_;
   bool generate_ = false;
   double cache_gib_ = 2;
   std::filesystem::path folder_;
-  std::map<data::Split, std::shared_ptr<const data::FrameDataset>> splits_;
+  std::map<data::Split, std::shared_ptr<const data::Dataset>> splits_;
 };
 
 }  // namespace kinema::trainers

@@ -60,10 +60,13 @@ int64_t frames_at_once(const DcaeRecipe& recipe) {
 /// At the size that training would give its frames, and cropped at the centre.
 Tensor encode(const DcaeRecipe& recipe, const data::Video& video) {
   require(video.frames > 0, video.name, " has no frames");
-  const int64_t side = recipe.frames.resizes() ? recipe.frames.resolution() : std::min(video.height, video.width);
-  const data::Resizer resizer(video, side, data::Resizer::Filter::antialiased);
-  const data::Resizer::Crop centre{(resizer.height() - side) / 2, (resizer.width() - side) / 2, side, side};
-  const Tensor held = empty({std::min(frames_at_once(recipe), video.frames), side, side, 3});
+  using Size = data::Resizer::Size;
+  const Size size = recipe.frames.resizes() ? Size(recipe.frames.resolution(), recipe.frames.width())
+                                            : Size(std::min(video.height, video.width));
+  const data::Resizer resizer(video, size, data::Resizer::Filter::antialiased);
+  const data::Resizer::Crop centre{(resizer.height() - size.height) / 2, (resizer.width() - size.width) / 2,
+                                   size.height, size.width};
+  const Tensor held = empty({std::min(frames_at_once(recipe), video.frames), size.height, size.width, 3});
   std::vector<float> resized(resizer.frame_size());
   std::vector<Tensor> parts;
   int64_t seen = 0;
@@ -103,10 +106,12 @@ void encode_videos(Recipe& any, const Invocation& invocation) {
   const auto outputs =
       invocation.out.empty() ? std::vector<fs::path>() : destinations(videos, invocation.out, {".pt", ".npy"});
 
-  const int64_t side = recipe.frames.resolution(), step = recipe.autoencoder().config().compression();
-  require(side % step == 0, "data.resolution is ", side, ", and this autoencoder needs a multiple of ", step);
+  const int64_t step = recipe.autoencoder().config().compression();
+  for (const auto& [key, side] :
+       {std::pair("data.resolution", recipe.frames.resolution()), {"data.width", recipe.frames.width()}})
+    require(side % step == 0, key, " is ", side, ", and this autoencoder needs a multiple of ", step);
 
-  data::SkippedVideos skipped;
+  const data::OnUnreadable skip = data::skip_a_few(note);
   double frames = 0, count = 0, total = 0, squares = 0;
   without_training(recipe, restored.precision(), [&] {
     for (size_t i = 0; i < videos.size(); ++i) {
@@ -116,8 +121,7 @@ void encode_videos(Recipe& any, const Invocation& invocation) {
       } catch (const OutOfMemory&) {
         throw;
       } catch (const InputError& error) {
-        if (const std::string line = skipped.add(videos[i], error.what(), std::ssize(videos)); !line.empty())
-          note("warning: " + line);
+        skip(videos[i], error.what(), std::ssize(videos));
         continue;
       }
       frames += static_cast<double>(latents.size(0));

@@ -28,7 +28,8 @@ Program dcae_program() {
                         "Turn the videos of --data into latents, and measure scaling_factor", encode_videos,
                         own_flags("--data")},
                        {"decode", "RUN|CHECKPOINT", "Turn the files of --latents into videos", decode_latents,
-                        own_flags("--latents,--data")}},
+                        own_flags("--latents,--data")},
+                       cache_filling_command()},
       .read_authors_config = read_far_options,
       .translate_command_line = translate_far_command_line,
   };

@@ -148,14 +148,8 @@ void DcaeRecipe::build_losses(const Setup& setup) {
 }
 
 StateDict DcaeRecipe::random_batch(int64_t size) const {
-  const int64_t side = frames.resolution();
-  const Dims shape{size, frames.n_frames(data::Split::train), side, side, config_.in_channels};
+  const Dims shape{size, frames.n_frames(data::Split::train), frames.resolution(), frames.width(), config_.in_channels};
   return {{"video", random_uniform("video", shape).movedim(-1, 2)}};
-}
-
-StateDict DcaeRecipe::to_device(const StateDict& batch) const {
-  frames.report();  // here, since a step that has become a graph runs none of our code
-  return Recipe::to_device(batch);
 }
 
 StateDict DcaeRecipe::forward_in(const Phase& phase, const StateDict& batch) const {
@@ -195,7 +189,6 @@ Tensor DcaeRecipe::reconstruct(const Tensor& video) const {
 }
 
 StateDict DcaeRecipe::forward(const StateDict& batch) const {
-  frames.report();
   const Tensor &video = batch.at("video"), reconstruction = reconstruct(video);
   StateDict results{{"loss", 2 * mean(abs(reconstruction - video))}};  // as rec_loss, which is in [-1, 1]
   results.merge(validator->compare(reconstruction, video));
@@ -232,7 +225,6 @@ fs::path DcaeRecipe::sample(const SampleRequest& request) {
     pairs.push_back(to_levels(pair).to(Device::cpu()));
     if (!is_one_file) data::write_video(request.out / concat("sample_gt_", index, video_type()), pairs.back()[0], fps);
   }
-  frames.report();
 
   const Tensor all = cat(pairs, 0), grid = data::tile_clips(all);
   std::vector<Tensor> rows;

@@ -16,7 +16,6 @@ class DcaeRecipe : public Recipe {
   StateDict random_batch(int64_t size) const override;
 
   StateDict forward(const StateDict& batch) const override;
-  StateDict to_device(const StateDict& batch) const override;
   StateDict forward_in(const Phase& phase, const StateDict& batch) const override;
   double rate_factor(int64_t done) const override;
   /// The adversarial phase gives up some L1 for sharpness, which only LPIPS sees.
@@ -39,7 +38,7 @@ class DcaeRecipe : public Recipe {
   /// Clips in [0, 1] after encoding and decoding, not clamped.
   Tensor reconstruct(const Tensor& video) const;
 
-  FrameSource frames{settings, holdout};
+  FrameSource frames{*this};
   PretrainedFiles pretrained{*this};
   const std::unique_ptr<Validator> validator = std::make_unique<Validator>(settings, pretrained);
   /// `build` leaves a perceptual network that is already there.

@@ -156,15 +156,9 @@ void EgoAlloRecipe::prepare_clips(const fs::path& source,
         (config.body_path / "../../.." / fs::path(kUsualConversion).filename()).lexically_normal();
     options.gender_conversion = !config.body_path.empty() && fs::exists(beside_body) ? beside_body : kUsualConversion;
   }
-  const double started = seconds_now();
-  double reported = started;
+  const data::Progress bar = progress_bar(0);
   const auto progress = [&](size_t done, size_t files) {
-    const double now = seconds_now();
-    if (done < files && now - reported < 2) return;
-    reported = now;
-    const double left = (now - started) * static_cast<double>(files - done) / static_cast<double>(done);
-    note(concat("prepared ", done, "/", files, " files",
-                done < files ? concat(", ", format_duration(left), " left") : ""));
+    bar("prepared {} files", static_cast<int64_t>(done), static_cast<int64_t>(files));
   };
   data::prepare_motion(source, config.body_path.empty() ? generic_body() : body(), options, {take, note, progress});
 }

@@ -201,7 +201,10 @@ class Importer {
 
 class Exporter {
  public:
-  Exporter(const Recipe& recipe, const Checkpoint& checkpoint) : recipe_(recipe), checkpoint_(checkpoint) {}
+  Exporter(const Recipe& recipe, const Checkpoint& checkpoint) : recipe_(recipe), checkpoint_(checkpoint) {
+    require(value("data.width").as_int() == 0 || value("data.width") == value("data.resolution"),
+            "the authors' code takes only square clips, and data.width is set. Export a .safetensors file");
+  }
 
   /// Without the optimiser's state unless the VQ-VAE is what was trained.
   Object vqvae(const videogpt::VqvaeConfig& config, const std::string& table) const {

@@ -56,6 +56,7 @@ PriorRecipe::PriorRecipe() : VideoRecipe("videogpt") {
   s.add("vqvae.checkpoint", vqvae_checkpoint_, "the trained first stage, which sets the rest of this table");
   s.add("vqvae.train_from", vqvae_recipe_, "without one, a configuration from which to train it first");
   s.add("vqvae.fp32", vqvae_in_fp32_, "encode in fp32, whatever train.precision is");
+  s.add("vqvae.cache_codes", caches_codes_, "in training, encode each clip once, unless clips are augmented");
   declare_vqvae(s, "vqvae", vqvae_config_);
 
   s.add("sample.temperature", temperature_, "divides the logits").above(0);
@@ -78,7 +79,9 @@ void PriorRecipe::adopt(const Settings& first_stage, const std::string& source) 
       const std::string own = "vqvae" + key.substr(key.find('.'));
       if (is_set(own) && settings.value(own) != value) note(clash(own, value) + ", which is used");
       take(own, value);
-    } else if (key == "data.resolution" || key == "data.n_frames") {
+    } else if (key == "data.frame_interval") {
+      if (!is_set(key)) take(key, value);
+    } else if (key == "data.resolution" || key == "data.width" || key == "data.n_frames") {
       require(!is_set(key) || settings.value(key) == value, clash(key, value),
               ". Set it to that, or use another VQ-VAE");
       take(key, value);
@@ -156,7 +159,8 @@ void PriorRecipe::build(const Setup& setup) {
   const Dims clip = clip_shape();
 
   if (class_cond_ && n_classes_ == 0) {
-    require(!setup.synthetic, "cond.class_cond needs cond.n_classes when there is no data to count them in");
+    require(!setup.synthetic || !settings.value("data.path").as_string().empty(),
+            "cond.class_cond needs cond.n_classes when there is no data to count them in");
     n_classes_ = videos(data::Split::train)->n_classes();
     require(n_classes_ > 0, "cond.class_cond needs labelled data, and there are no classes in ",
             videos(data::Split::train)->describe());
@@ -172,6 +176,7 @@ void PriorRecipe::build(const Setup& setup) {
   networks.emplace("vqvae", frozen);
   networks.emplace("model", nn::Weights({setup.device, loop.seed}));
   prior_.emplace(model().root(), config_, *vqvae_);
+  trains_ = setup.trains && !setup.synthetic;
   if (!setup.trains) return;
   // A step cannot stop to say why its loss is not finite.
   without_training(*this, Precision::fp32, [&] { encode(random_batch(1).at("video")); });
@@ -182,7 +187,21 @@ std::shared_ptr<const data::Dataset> PriorRecipe::dataset(data::Split split) {
   require(!class_cond_ || clips->n_classes() == n_classes_, "the prior has ", n_classes_, " classes, and the data ",
           clips->n_classes() > n_classes_ ? concat("adds ", clips->class_names().back()) : concat(clips->n_classes()),
           ": ", clips->describe());
+  if (split == data::Split::train && trains_ && caches_codes_ && !clips->augments() && !code_cache_) {
+    code_cache_.emplace(vqvae(), networks.at("vqvae"), loop.disk_cache());
+  }
   return clips;
+}
+
+StateDict PriorRecipe::to_device(const StateDict& batch) const {
+  StateDict moved = VideoRecipe::to_device(batch);
+  if (!code_cache_) return moved;
+  // A step sets its precision only after this, and a validation before.
+  const PrecisionScope of_the_step(model().training() ? loop.precision_on(model().device()) : current_precision());
+  const PrecisionScope scope(encoding_precision());
+  if (const Tensor codes = code_cache_->codes_of(batch.at("video"), moved.at("video")); codes.defined())
+    moved.set("encodings", VideoRecipe::to_device({{"codes", codes.to(DType::i64)}}).at("codes"));
+  return moved;
 }
 
 StateDict PriorRecipe::random_batch(int64_t size) const {
@@ -201,13 +220,16 @@ Tensor PriorRecipe::encode(const Tensor& video) const {
 }
 
 StateDict PriorRecipe::forward(const StateDict& batch) const {
-  const auto [codes, is_sound] = [&] {
+  Tensor codes = batch.find("encodings"), is_sound;
+  if (!codes.defined()) {
     const PrecisionScope scope(encoding_precision());
     const Tensor latents = vqvae().latents(batch.at("video"));
-    return std::pair(vqvae().codes_of(latents), are_sound(vqvae(), latents));
-  }();
+    codes = vqvae().codes_of(latents);
+    is_sound = are_sound(vqvae(), latents).to(DType::f32);
+  }
   const Tensor logits = prior_->logits(codes, {batch.at("video"), batch.find("label")});
-  return {{"loss", cross_entropy(logits, codes) / is_sound.to(DType::f32)}, {"encodings", codes}, {"logits", logits}};
+  const Tensor loss = cross_entropy(logits, codes);
+  return {{"loss", is_sound.defined() ? loss / is_sound : loss}, {"encodings", codes}, {"logits", logits}};
 }
 
 void PriorRecipe::require_takes(const std::string& condition) const {
@@ -219,6 +241,7 @@ void PriorRecipe::require_takes(const std::string& condition) const {
 StateDict PriorRecipe::generate(int64_t count, const StateDict& given, bool keep_logits) const {
   const auto [codes, logits] =
       prior_->sample(count, {given.find("video"), given.find("label")}, temperature_, keep_logits);
+  require<NotFinite>(sum((codes < 0).to(DType::f32)).item() == 0, "the prior has diverged: its logits are not finite");
   StateDict results{{"encodings", codes}, {"samples", clamp(checked_clips(vqvae(), codes) + 0.5, 0, 1)}};
   if (keep_logits) results.set("logits", logits);
   return results;

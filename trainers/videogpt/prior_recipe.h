@@ -2,6 +2,7 @@
 
 #include "models/videogpt/count_baseline.h"
 #include "models/videogpt/prior.h"
+#include "trainers/videogpt/code_cache.h"
 #include "trainers/videogpt/video_recipe.h"
 
 namespace kinema::trainers {
@@ -14,6 +15,8 @@ class PriorRecipe : public VideoRecipe {
   void build(const Setup& setup) override;
   std::shared_ptr<const data::Dataset> dataset(data::Split split) override;
   StateDict random_batch(int64_t size) const override;
+  /// Adds "encodings" where they are cached.
+  StateDict to_device(const StateDict& batch) const override;
   StateDict forward(const StateDict& batch) const override;
   void fit_baselines(const std::function<Recipe&()>& run) override;
   Metrics score(data::Split split) override;
@@ -44,13 +47,15 @@ class PriorRecipe : public VideoRecipe {
   videogpt::PriorConfig config_;
   videogpt::VqvaeConfig vqvae_config_;
   std::filesystem::path vqvae_checkpoint_, vqvae_recipe_;
-  bool vqvae_in_fp32_ = true;
+  bool vqvae_in_fp32_ = true, caches_codes_ = true;
   bool class_cond_ = false;
   int64_t n_classes_ = 0;
   double temperature_ = 1;
   int64_t sample_label_ = -1, fvd_trials_ = 10, baseline_epochs_ = 0;
 
   std::optional<videogpt::Vqvae> vqvae_;
+  mutable std::optional<CodeCache> code_cache_;
+  bool trains_ = false;
   std::optional<videogpt::Prior> prior_;
   std::optional<videogpt::TransitionCounts> training_counts_;
 };

@@ -36,7 +36,8 @@ Program video_program(std::string summary, std::function<std::unique_ptr<Recipe>
           std::move(aliases),
           {},
           {{"i3d", [](const nn::Scope& s) { const I3d network(s); }}},
-          replay_videogpt};
+          replay_videogpt,
+          {cache_filling_command()}};
 }
 
 }  // namespace

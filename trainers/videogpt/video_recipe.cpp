@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include <cmath>
 #include "data/generated_clips.h"
 #include "data/loader.h"
 #include "data/media.h"
@@ -26,6 +27,8 @@ namespace fs = std::filesystem;
 constexpr const char* kI3dUrl =
     "https://github.com/wilson1yan/VideoGPT-Paper/raw/HEAD/videogpt/fvd/i3d_pretrained_400.pt";
 
+constexpr int64_t kPreviewed = 64;  // clips in a picture that the user has not named
+
 /// Repeats the pixels of [count, frames, H, W, 3] until a clip is large enough to watch.
 Tensor enlarged(const Tensor& clips) {
   const int64_t factor = std::max<int64_t>(128 / clips.size(2), 1);
@@ -41,12 +44,15 @@ std::vector<fs::path> files_for(const SampleRequest& request) {
 }  // namespace
 
 VideoRecipe::VideoRecipe(std::string recipe_name) : Recipe(std::move(recipe_name)) {
+  video_.on_unreadable = data::skip_a_few(note_from_anywhere);
   Settings& s = settings;
   s.add("data.path", video_.path, "a folder of videos, BAIR, UCF-101 or an HDF5 file");
   s.add("data.generate", generate_, "without a path, make up clips of moving shapes");
   s.add("data.dataset", dataset_name_, "without either, the folder of this name in $DATA_DIR");
-  s.add("data.resolution", video_.resolution, "the height and width of a clip").at_least(1).below(16384);
+  s.add("data.resolution", video_.resolution, "the height of a clip").at_least(1).below(16384);
+  s.add("data.width", video_.width, "its width; 0: the same").at_least(0).below(16384);
   s.add("data.n_frames", video_.n_frames, "the frames of a clip").at_least(1).below(65536);
+  s.add("data.frame_interval", video_.frame_interval, "between those frames").at_least(1).below(65536);
   s.add("data.held_out", video_.held_out,
         "the test videos of a folder, as names or globs; none: its test/ or val/, or a tenth");
   s.add("data.test_clip_stride", video_.test_clip_stride, "frames between the starts of test clips").at_least(1);
@@ -64,7 +70,7 @@ void VideoRecipe::set_clip_shape(const Dims& shape) {
   require(shape.size() == 3, "a clip's shape is [frames, height, width], got ", shape);
   video_.n_frames = shape[0];
   video_.resolution = shape[1];
-  width_ = shape[2];
+  video_.width = shape[2] == shape[1] ? 0 : shape[2];
 }
 
 void VideoRecipe::prepare(const Setup& setup) {
@@ -100,7 +106,7 @@ fs::path VideoRecipe::data_path() {
     if (!splits_.empty()) return folder;
     on_first_rank("generating clips", [&] {
       data::write_generated_clips(claim_generated_data(folder_),
-                                  {.resolution = video_.resolution, .n_frames = video_.n_frames + 16});
+                                  {.resolution = video_.resolution, .n_frames = video_.span() + 16});
       return "";
     });
     return folder;
@@ -116,6 +122,8 @@ std::shared_ptr<const data::VideoDataset> VideoRecipe::videos(data::Split split)
   data::VideoOptions options = video_;
   options.path = data_path();
   options.cache_bytes = static_cast<int64_t>(cache_gib_ * 0x1p30);
+  options.disk_cache = loop.disk_cache();
+  options.on_progress = progress_bar(1);
   options.holdout = &holdout;
   options.on_note = note_once;
   const auto opened = data::open_video_dataset(options, split);
@@ -151,32 +159,54 @@ Tensor VideoRecipe::in_groups(const StateDict& batch, int64_t size,
 }
 
 int64_t VideoRecipe::begin_sampling(const SampleRequest& request) const {
-  files_for(request);
-  return request.events != nullptr ? logged_count_ : sample_count_;
+  const std::vector<fs::path> files = files_for(request);
+  const int64_t count = request.events != nullptr ? logged_count_ : sample_count_;
+  const bool is_named = files[0] == request.out;
+  // At most, since originals may be shown too.
+  const int64_t tiles = 2 * (is_named ? count : std::min(count, kPreviewed));
+  const Dims clip = clip_shape();
+  const int64_t tile = std::max<int64_t>(128 / clip[1], 1) * std::max(clip[1], clip[2]) + 2;
+  for (const fs::path& file : files) {
+    const std::string type = data::extension_of(file);
+    const bool fits = type == ".png" ? std::max(tiles * (clip[1] + 2), clip[0] * (clip[2] + 2)) <= UINT16_MAX
+                                     : type == ".npy" || (std::sqrt(tiles) + 2) * static_cast<double>(tile) <= 16'000;
+    require(fits || request.events != nullptr, file, " would be too large a picture of ", count,
+            " clips. Write a .npy file, or ask for fewer");
+  }
+  return count;
 }
 
 fs::path VideoRecipe::show(const SampleRequest& request, const std::string& tag, const Tensor& clips,
                            const Tensor& originals) const {
   const Tensor own = to_bytes(require_finite<NotFinite>(clips, "what the model made"));
-  const Tensor shown = originals.defined() ? stack({to_bytes(originals), own}, 1).flatten(0, 1) : own;
-  int64_t columns = 1;
-  while (columns * columns < shown.size(0) || (originals.defined() && columns % 2 != 0)) ++columns;
-  const Tensor sheet = data::tile_frames(shown), grid = data::tile_clips(enlarged(shown), columns);
-
-  if (request.events != nullptr) {
-    request.events->image(tag + "/frames", sheet, request.step);
-    request.events->video(tag + "/video", grid, request.step, fps_);
-  }
   const std::vector<fs::path> files = files_for(request);
-  if (request.events == nullptr && files[0] != request.out) {
-    for (int64_t i = 0; i < std::min<int64_t>(own.size(0), 32); ++i)
-      data::write_video(request.out / concat("samples_", i, video_type()), own[i], fps_);
+  const bool is_folder = request.events == nullptr && files[0] != request.out;
+  // The clips themselves come first, so that no picture can cost them.
+  for (const fs::path& file : files) {
+    if (data::extension_of(file) == ".npy") io::write_npy(file, own);
+  }
+  for (int64_t i = 0; is_folder && i < std::min<int64_t>(own.size(0), 32); ++i)
+    data::write_video(request.out / concat("samples_", i, video_type()), own[i], fps_);
+
+  const int64_t count = files[0] == request.out ? own.size(0) : std::min(own.size(0), kPreviewed);
+  const auto shown = [&] {
+    const Tensor first = own.narrow(0, 0, count);
+    return originals.defined() ? stack({to_bytes(originals.narrow(0, 0, count)), first}, 1).flatten(0, 1) : first;
+  };
+  const auto grid = [&] {
+    const Tensor tiles = enlarged(shown());
+    int64_t columns = 1;
+    while (columns * columns < tiles.size(0) || (originals.defined() && columns % 2 != 0)) ++columns;
+    return data::tile_clips(tiles, columns);
+  };
+  if (request.events != nullptr) {
+    request.events->image(tag + "/frames", data::tile_frames(shown()), request.step);
+    request.events->video(tag + "/video", grid(), request.step, fps_);
   }
   for (const fs::path& file : files) {
     const std::string type = data::extension_of(file);
-    if (type == ".png") data::write_png(file, sheet);
-    if (type == ".npy") io::write_npy(file, own);
-    if (type == ".mp4" || type == ".gif") data::write_video(file, grid, fps_);
+    if (type == ".png") data::write_png(file, data::tile_frames(shown()));
+    if (type == ".mp4" || type == ".gif") data::write_video(file, grid(), fps_);
   }
   return files.back();
 }

@@ -13,8 +13,8 @@ class VideoRecipe : public Recipe {
   StateDict random_batch(int64_t size) const override;
   std::vector<Prerequisite> prerequisites() override;
 
-  /// [frames, height, width]. Files give square clips; reference cases need not be.
-  Dims clip_shape() const { return {video_.n_frames, video_.resolution, width_ > 0 ? width_ : video_.resolution}; }
+  /// [frames, height, width]
+  Dims clip_shape() const { return {video_.n_frames, video_.resolution, video_.clip_width()}; }
   void set_clip_shape(const Dims& shape);
 
  protected:
@@ -45,7 +45,6 @@ class VideoRecipe : public Recipe {
   I3d load_i3d(Device device) const;
 
   data::VideoOptions video_;
-  int64_t width_ = 0;
   std::string dataset_name_ = "bair_pushing";
   bool generate_ = false;
   double cache_gib_ = 2;
