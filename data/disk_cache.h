@@ -4,6 +4,7 @@
 #include <atomic>
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -42,29 +43,33 @@ class DiskCache {
   explicit DiskCache(const Options& options);
 
   const std::filesystem::path& folder() const { return folder_; }
-  /// False once something could not be stored.
-  bool accepts_more() const { return accepts_more_; }
+  /// False for some minutes after something could not be stored.
+  bool accepts_more() const { return !folder_.empty() && Clock::now() >= closed_until_.load(); }
 
   Entry open(const std::string& key) const;
   /// An entry of one record.
   std::optional<std::string> load(const std::string& key) const;
   /// To stay within the limit, and to leave a tenth of the disk or 10 GiB free, it drops the entries that have gone
   /// unused the longest. Those that were used since this process first made a cache stay, or a data set that is too
-  /// large would push itself out in every epoch.
+  /// large would push itself out in every epoch. So do those of the last ten minutes, which another run may be using.
   bool store(const std::string& key, std::span<const std::byte> bytes, int64_t records = 1);
 
-  /// Keeps others from making the same entry while it lives. It is empty if they took too long, or locks do not work.
-  io::Descriptor reserve(const std::string& key, std::chrono::seconds patience) const;
+  /// Keeps others from making the same entry while it lives, unless they take too long or locks do not work. `on_wait`
+  /// is called if they take over a second.
+  io::Descriptor reserve(const std::string& key, const std::function<void()>& on_wait) const;
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   std::filesystem::path file_of(const std::string& key) const;
-  bool write(const std::string& key, std::string_view contents);
+  bool make_room(int64_t bytes) const;
+  bool write(const std::string& key, std::string_view contents) const;
   /// Returns what is left.
   int64_t evict(int64_t most_bytes) const;
 
   std::filesystem::path folder_;
   int64_t limit_;
-  std::atomic<bool> accepts_more_;
+  std::atomic<Clock::time_point> closed_until_{};
 };
 
 }  // namespace kinema::data

@@ -31,13 +31,20 @@ bool FrameCache::reserve_memory(int64_t bytes) {
 
 void FrameCache::read(const Video& video, const Resizer& resizer, int64_t first, int64_t count, int64_t interval,
                       const Sink& sink) {
-  for (int64_t given = 1; video.compressed && count > 0 && given > 0; count -= given, first += given * interval) {
-    const int64_t in_block = ceil_div(kBlockFrames - first % kBlockFrames, interval);
-    given = read_block(video, resizer, first, std::min(count, in_block), interval, sink);
+  // Damage to any frame within a clip refuses it, with a cache or without. So no read may step over a whole block, and
+  // one that the cache cannot finish is made again from its start.
+  if (interval > kBlockFrames) {
+    for (int64_t t = 0; t < count; ++t) read(video, resizer, first + t * interval, 1, 1, sink);
+    return;
   }
-  if (count == 0) return;
-  const std::vector<float> rest = resizer.read(video, first, count, interval);
-  for (size_t offset = 0; offset < rest.size(); offset += resizer.frame_size()) sink(&rest[offset]);
+  int64_t done = 0;
+  for (int64_t given = 1; video.compressed && done < count && given > 0; done += given) {
+    const int64_t next = first + done * interval, in_block = ceil_div(kBlockFrames - next % kBlockFrames, interval);
+    given = read_block(video, resizer, next, std::min(count - done, in_block), interval, sink);
+  }
+  if (done == count) return;
+  const std::vector<float> frames = resizer.read(video, first, count, interval);
+  for (; done < count; ++done) sink(&frames[done * resizer.frame_size()]);
 }
 
 int64_t FrameCache::read_block(const Video& video, const Resizer& resizer, int64_t first, int64_t count,

@@ -18,7 +18,11 @@ namespace fs = std::filesystem;
 class Scanner {
  public:
   Scanner(const fs::path& root, const ScanOptions& options) : root_(root), options_(options) {
+    std::map<fs::path, bool> is_item;  // a picture that was an item may now be a frame of one
     for (const std::string& name : options.known) {
+      const auto [folder, is_new] = is_item.try_emplace((root / name).parent_path());
+      if (is_new) folder->second = options.is_one_item(folder->first);
+      if (folder->second) continue;
       if (struct stat status{}; ::stat((root / name).c_str(), &status) == 0) {
         found_.insert(name);
         seen_.emplace(status.st_dev, status.st_ino);

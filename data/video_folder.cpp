@@ -36,6 +36,10 @@ Names videos_in(const Partition& partition) {
   return videos;
 }
 
+Names known_names(const VideoOptions& options) {
+  return options.holdout != nullptr ? options.holdout->known_names() : Names();
+}
+
 int64_t test_span(const VideoOptions& options) { return options.test_span > 0 ? options.test_span : options.span(); }
 
 /// The last tenth of the frames, and at least one clip, is held out.
@@ -44,6 +48,44 @@ Partition cut_in_two(const Video& video, const std::string& name, const VideoOpt
   require(frames / 2 >= span, video.name, " has ", frames,
           " frames, too few for a training clip and a held-out clip of ", span, " each; lower n_frames or add videos");
   return {.train = {name}, .test = {name}, .cut = frames - std::max(span, frames / 10)};
+}
+
+/// Of an item that a search has found.
+bool is_of_frames(const std::string& name) { return !is_image_file(name) && !is_video_file(name); }
+
+/// A folder of frames may itself be a split's.
+Partition own_split(Names names) {
+  for (std::string& name : names) name += is_of_frames(name) ? "/" : "";
+  Partition partition = split_by_folders(names);
+  for (Names* split : {&partition.train, &partition.validation, &partition.test}) {
+    for (std::string& name : *split) name.resize(name.find_last_not_of('/') + 1);
+  }
+  return partition;
+}
+
+/// A video that cannot be opened is not among them. It is for its split to report that.
+std::set<std::string> those_of_at_least(int64_t frames, const Names& names, VideoIndex& index) {
+  std::set<std::string> found;
+  for (const auto& video : index.open(names, [](const fs::path&, std::string_view) {})) {
+    if (video->frames >= frames) found.insert(fs::path(video->name).lexically_relative(index.root()));
+  }
+  return found;
+}
+
+/// Among files of video, numbered pictures that give no clip are thumbnails or photos.
+void drop_stray_pictures(Names& names, VideoIndex& index, const VideoOptions& options) {
+  Names folders;
+  std::ranges::copy_if(names, std::back_inserter(folders), is_of_frames);
+  if (folders.empty() || folders.size() == names.size()) return;
+  std::set<std::string> kept = those_of_at_least(options.span(), folders, index);
+  for (const std::string& name : known_names(options)) kept.insert(name);
+  std::erase_if(names, [&](const std::string& name) {
+    const bool is_stray = is_of_frames(name) && !kept.contains(name);
+    if (is_stray && options.on_note)
+      options.on_note(
+          concat("passed over ", index.root() / name, ": its pictures are too few for a clip, or have gaps"));
+    return is_stray;
+  });
 }
 
 bool has_train_and_test(const fs::path& root) {
@@ -176,8 +218,7 @@ ClipSource video_files(const VideoOptions& options, Split split) {
   const Pictures pictures = !options.takes_images   ? Pictures::frames
                             : options.n_frames == 1 ? Pictures::images
                                                     : Pictures::either;
-  const std::vector<fs::path> files = find_videos(
-      options.path, pictures, options.on_note, options.holdout != nullptr ? options.holdout->known_names() : Names());
+  const std::vector<fs::path> files = find_videos(options.path, pictures, options.on_note, known_names(options));
   const bool is_one_video = files[0] == options.path;
   const fs::path whole = (fs::absolute(options.path) / "").lexically_normal().parent_path();
   const fs::path root = !is_one_video             ? options.path
@@ -186,17 +227,19 @@ ClipSource video_files(const VideoOptions& options, Split split) {
   Items items{.source = options.path, .patterns = options.held_out};
   for (const fs::path& file : files)
     items.names.push_back(is_one_video ? whole.filename() : file.lexically_relative(root));
+  VideoIndex index(root, options);
+  drop_stray_pictures(items.names, index, options);
   const bool is_lone = items.names.size() == 1 && items.patterns.empty();
-  VideoIndex index(root, options.disk_cache, options.on_progress);
   items.own = is_lone && split != Split::all ? cut_in_two(*index.open(items.names)[0], items.names[0], options)
-                                             : split_by_folders(items.names);
+                                             : own_split(items.names);
   if (!is_lone) items.own.classes = classes_of(videos_in(items.own));
+  items.recording_of = [](const std::string& name) {
+    return is_of_frames(name) ? name : Items::without_extension(name);
+  };
+  std::optional<std::set<std::string>> long_enough;
   items.is_long_enough = [&](const std::string& name) {
-    try {
-      return index.open({name})[0]->frames >= test_span(options);
-    } catch (const InputError&) {
-      return false;  // its split reports it
-    }
+    if (!long_enough) long_enough = those_of_at_least(test_span(options), items.names, index);
+    return long_enough->contains(name);
   };
   items.format_1_split = [&] { return format_1_split(root, items, options.takes_images); };
   const Partition partition = settled(items, options, split);
@@ -244,7 +287,7 @@ ClipSource ucf101(const fs::path& videos, const fs::path& lists, const VideoOpti
   const std::set<fs::path> sorted(listed.begin(), listed.end());
   items.names.assign(sorted.begin(), sorted.end());
   if (split == Split::all) items.own.train.clear();
-  VideoIndex index(videos, options.disk_cache, options.on_progress);
+  VideoIndex index(videos, options);
   add_files(source, index, settled(items, options, split), options, split);
   return source;
 }

@@ -90,10 +90,10 @@ std::shared_ptr<const Video> open_with_digest(const fs::path& path) {
   return open_and_record(path, record);
 }
 
-VideoIndex::VideoIndex(fs::path root, const DiskCache::Options& cache, Progress on_progress)
+VideoIndex::VideoIndex(fs::path root, const VideoOptions& options)
     : root_(std::move(root)),
-      cache_(cache),
-      on_progress_(std::move(on_progress)),
+      cache_(options.disk_cache),
+      options_(options),
       key_(concat("index 1, ", decoder_version(), ", of ", fs::weakly_canonical(root_))) {
   load();
 }
@@ -113,7 +113,9 @@ Videos VideoIndex::open(const std::vector<std::string>& names, const OnFailure& 
   look_up();
   if (unknown.empty()) return videos;
 
-  const io::Descriptor reserved = cache_.reserve(key_, std::chrono::hours(1));
+  const io::Descriptor reserved = cache_.reserve(key_, [&] {
+    if (options_.on_note) options_.on_note(concat("waiting for another process that is opening the videos in ", root_));
+  });
   load();
   look_up();
   std::vector<Record> found(unknown.size());
@@ -127,7 +129,7 @@ Videos VideoIndex::open(const std::vector<std::string>& names, const OnFailure& 
       reasons[i] = error.what();
     }
   };
-  run_tasks(std::ssize(unknown), open_one, "opened {} videos", on_progress_);
+  run_tasks(std::ssize(unknown), open_one, "opened {} videos", options_.on_progress);
 
   bool has_news = false;
   for (size_t task = 0; task < unknown.size(); ++task) {

@@ -3,9 +3,8 @@
 
 #include <map>
 
-#include "data/disk_cache.h"
-#include "data/parallel.h"
 #include "data/video.h"
+#include "data/video_dataset.h"
 
 namespace kinema::data {
 
@@ -17,7 +16,7 @@ class VideoIndex {
  public:
   using OnFailure = std::function<void(const std::filesystem::path&, std::string_view reason)>;
 
-  VideoIndex(std::filesystem::path root, const DiskCache::Options& cache, Progress on_progress);
+  VideoIndex(std::filesystem::path root, const VideoOptions& options);
 
   const std::filesystem::path& root() const { return root_; }
   /// `names` start from the root. One process opens those that are new, on all its cores, while the others wait.
@@ -36,7 +35,7 @@ class VideoIndex {
 
   std::filesystem::path root_;
   DiskCache cache_;
-  Progress on_progress_;
+  const VideoOptions& options_;
   std::string key_;
   std::map<std::string, Record> records_;
 };

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <filesystem>
 #include <utility>
 
@@ -12,12 +9,10 @@ namespace kinema::io {
 class Descriptor {
  public:
   Descriptor() = default;
-  Descriptor(const std::filesystem::path& path, int flags) : number_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  Descriptor(const std::filesystem::path& path, int flags);
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Descriptor& operator=(Descriptor&& other) noexcept { return std::swap(number_, other.number_), *this; }
-  ~Descriptor() {
-    if (is_open()) ::close(number_);
-  }
+  ~Descriptor();
 
   bool is_open() const { return number_ >= 0; }
   operator int() const { return number_; }

@@ -197,6 +197,40 @@ TEST_F(CachedVideos, AFolderOfFramesIsAVideo) {
   EXPECT_EQ(all_clips(frames), all_clips(array));
 }
 
+TEST_F(CachedVideos, DamageBetweenTheFramesOfAClipRefusesItWithOrWithoutACache) {
+  fs::remove_all(videos());
+  const Tensor video = noise(72, 3);
+  for (int64_t t = 0; t < 72; ++t)
+    write_png(videos() / concat(t, ".png"), t == 64 ? video[t].narrow(0, 0, 9) : video[t]);
+  for (const int64_t memory : {0, 1 << 30}) {
+    const auto clips = open_video_dataset(options(memory, 0), Split::all);
+    ItemRandom random;
+    clips->get(7, random);
+    EXPECT_REFUSED(clips->get(8, random), "64.png");  // frames 56, 59, 62, 65 and 68
+  }
+}
+
+TEST_F(CachedVideos, FoldersOfFramesAreSplitByTheirWholeNames) {
+  const auto write_frames = [&](const fs::path& take, int64_t count) {
+    for (int64_t t = 0; t < count; ++t) write_png(take / concat(t, ".png"), noise(1, 0)[0]);
+  };
+  const auto first_of = [&](const fs::path& path, Split split) {
+    return open_video_dataset({.path = path, .n_frames = 3, .disk_cache = place()}, split)->item_name(0);
+  };
+  for (const char* name : {"splits/train", "splits/test", "takes/take.001", "takes/take.002"})
+    write_frames(folder / name, 3);
+  EXPECT_THAT(first_of(folder / "splits", Split::train), HasSubstr("splits/train"));
+  EXPECT_THAT(first_of(folder / "splits", Split::test), HasSubstr("splits/test"));
+  EXPECT_NE(first_of(folder / "takes", Split::train), first_of(folder / "takes", Split::test));
+
+  for (const char* name : {"0", "1"}) {
+    fs::create_directory(videos() / name);
+    fs::rename(videos() / concat(name, ".mp4"), videos() / name / "a.mp4");
+  }
+  write_frames(videos() / "thumbnails", 2);
+  EXPECT_THAT(open_video_dataset(options(0, 0), Split::train)->class_names(), ElementsAre("0", "1"));
+}
+
 TEST_F(Caches, AClipNeedNotBeSquare) {
   const Tensor video = empty({2, 4, 12, 3}, DType::u8);
   for (int64_t x = 0; x < 12; ++x) video.select(2, x).fill_(static_cast<double>(10 * x));

@@ -148,10 +148,8 @@ bool FrameSource::resizes() const {
 std::vector<fs::path> FrameSource::files() const {
   require(!train_.path.empty(), "no data was given. Pass --data PATH: a video, a folder or a JSON list");
   require(fs::exists(train_.path), "there is no data at ", train_.path);
-  return is_list(train_.path)
-             ? data::listed_videos(train_.path)
-             : data::find_videos(train_.path, train_.n_frames == 1 ? data::Pictures::images : data::Pictures::either,
-                                 note);
+  return is_list(train_.path) ? data::listed_videos(train_.path)
+                              : data::find_videos(train_.path, data::Pictures::images, note);
 }
 
 }  // namespace kinema::trainers

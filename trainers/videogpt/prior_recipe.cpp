@@ -260,13 +260,13 @@ int64_t PriorRecipe::generate_like(const StateDict& batch) {
 fs::path PriorRecipe::sample(const SampleRequest& request) {
   // Only given frames need the data: without them the classes simply take turns.
   if (request.split == data::Split::all) require_takes("video");
-  const int64_t count = begin_sampling(request);
+  const bool shows_originals = request.events != nullptr && config_.n_cond_frames > 0;
+  const int64_t count = begin_sampling(request, shows_originals);
   std::vector<int64_t> labels(count);
   for (int64_t i = 0; i < count; ++i)
     labels[i] = sample_label_ >= 0 ? sample_label_ : i % std::max<int64_t>(config_.n_classes, 1);
   StateDict given = config_.n_cond_frames > 0 ? pick_clips(request.split, count, loop.seed) : StateDict();
   if (given.empty() || sample_label_ >= 0) given.set("label", from_vector(labels));
-  const bool shows_originals = request.events != nullptr && given.contains("video");
   return show(request, "samples", generate_all(given), shows_originals ? given.at("video") + 0.5 : Tensor());
 }
 

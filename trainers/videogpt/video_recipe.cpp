@@ -27,8 +27,6 @@ namespace fs = std::filesystem;
 constexpr const char* kI3dUrl =
     "https://github.com/wilson1yan/VideoGPT-Paper/raw/HEAD/videogpt/fvd/i3d_pretrained_400.pt";
 
-constexpr int64_t kPreviewed = 64;  // clips in a picture that the user has not named
-
 /// Repeats the pixels of [count, frames, H, W, 3] until a clip is large enough to watch.
 Tensor enlarged(const Tensor& clips) {
   const int64_t factor = std::max<int64_t>(128 / clips.size(2), 1);
@@ -158,12 +156,15 @@ Tensor VideoRecipe::in_groups(const StateDict& batch, int64_t size,
   return cat(results, 0);
 }
 
-int64_t VideoRecipe::begin_sampling(const SampleRequest& request) const {
+int64_t VideoRecipe::previewed() const {
+  return std::clamp<int64_t>(UINT16_MAX / (2 * (video_.resolution + 2)), 1, 64);
+}
+
+int64_t VideoRecipe::begin_sampling(const SampleRequest& request, bool shows_originals) const {
   const std::vector<fs::path> files = files_for(request);
   const int64_t count = request.events != nullptr ? logged_count_ : sample_count_;
   const bool is_named = files[0] == request.out;
-  // At most, since originals may be shown too.
-  const int64_t tiles = 2 * (is_named ? count : std::min(count, kPreviewed));
+  const int64_t tiles = (shows_originals ? 2 : 1) * (is_named ? count : std::min(count, previewed()));
   const Dims clip = clip_shape();
   const int64_t tile = std::max<int64_t>(128 / clip[1], 1) * std::max(clip[1], clip[2]) + 2;
   for (const fs::path& file : files) {
@@ -188,7 +189,7 @@ fs::path VideoRecipe::show(const SampleRequest& request, const std::string& tag,
   for (int64_t i = 0; is_folder && i < std::min<int64_t>(own.size(0), 32); ++i)
     data::write_video(request.out / concat("samples_", i, video_type()), own[i], fps_);
 
-  const int64_t count = files[0] == request.out ? own.size(0) : std::min(own.size(0), kPreviewed);
+  const int64_t count = files[0] == request.out ? own.size(0) : std::min(own.size(0), previewed());
   const auto shown = [&] {
     const Tensor first = own.narrow(0, 0, count);
     return originals.defined() ? stack({to_bytes(originals.narrow(0, 0, count)), first}, 1).flatten(0, 1) : first;

@@ -33,7 +33,7 @@ class VideoRecipe : public Recipe {
   std::filesystem::path show(const SampleRequest& request, const std::string& tag, const Tensor& clips,
                              const Tensor& originals = {}) const;
   /// How many clips to make. It refuses a destination that `show` could not write, before the work is done.
-  int64_t begin_sampling(const SampleRequest& request) const;
+  int64_t begin_sampling(const SampleRequest& request, bool shows_originals) const;
 
   bool wants_fvd() const { return !fvd_weights_.empty(); }
   /// How many clips FVD compares: fvd.clips, or all of a smaller split.
@@ -41,6 +41,8 @@ class VideoRecipe : public Recipe {
   Tensor fvd_features(const Tensor& clips);
 
  private:
+  /// How many clips a picture shows that the user has not named.
+  int64_t previewed() const;
   std::filesystem::path data_path();
   I3d load_i3d(Device device) const;
 

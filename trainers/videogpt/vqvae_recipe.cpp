@@ -101,8 +101,9 @@ Metrics VqvaeRecipe::score(data::Split split) {
 }
 
 std::filesystem::path VqvaeRecipe::sample(const SampleRequest& request) {
-  const StateDict clips =
-      pick_clips(request.split, std::min(begin_sampling(request), dataset(request.split)->size()), loop.seed);
+  const StateDict clips = pick_clips(
+      request.split, std::min(begin_sampling(request, /*shows_originals=*/true), dataset(request.split)->size()),
+      loop.seed);
   return show(request, "reconstruction", reconstruct(clips), clips.at("video") + 0.5);
 }
 
