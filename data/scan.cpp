@@ -49,7 +49,10 @@ class Scanner {
     fs::path name;
     bool is_output = false;
 
-    auto operator<=>(const Entry&) const = default;
+    bool operator<(const Entry& other) const {
+      return std::tie(is_outside_splits, has_link, name) <
+             std::tie(other.is_outside_splits, other.has_link, other.name);
+    }
   };
 
   void visit(const Entry& entry) {

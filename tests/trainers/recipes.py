@@ -11,8 +11,10 @@ import tempfile
 import unittest
 import zlib
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 BUILD = Path(os.environ["KINEMA_BUILD"])
 TIME_LIMIT = 600  # only so that a hang fails
@@ -103,7 +105,7 @@ def read_tensors(path: Path) -> dict[str, list[float]]:
     return {name: list(array(codes[t["dtype"]], body[slice(*t["data_offsets"])])) for name, t in header.items()}
 
 
-def edit_tensors(path: Path, edit) -> None:
+def edit_tensors(path: Path, edit: Callable[[str, "memoryview[float]"], None]) -> None:
     """`edit(name, values)` may change the values of each f32 tensor in place. A checkpoint stays sound."""
     raw = bytearray(path.read_bytes())
     before = f"{zlib.crc32(raw):08x}"
@@ -116,7 +118,7 @@ def edit_tensors(path: Path, edit) -> None:
         edit_state(path.parent, lambda text: text.replace(before, f"{zlib.crc32(raw):08x}"))
 
 
-def edit_state(checkpoint: Path, edit) -> None:
+def edit_state(checkpoint: Path, edit: Callable[[str], str]) -> None:
     state = checkpoint / "state.toml"
     text = edit(state.read_text().rpartition("# crc32 ")[0])
     state.write_text(f"{text}# crc32 {zlib.crc32(text.encode()):08x}\n")
@@ -142,11 +144,11 @@ def logged(run: Path) -> list[dict[str, float]]:
     return [{key: value for key, value in row.items() if key not in MACHINE_FIGURES} for row in rows]
 
 
-def for_each(*recipes: Recipe):
+def for_each(*recipes: Recipe) -> Callable[[Callable[[Any, Recipe], None]], Callable[[Any], None]]:
     """Makes a test of one recipe a test of these or, without any, of all."""
 
-    def decorate(test):
-        def run(self):
+    def decorate(test: Callable[[Any, Recipe], None]) -> Callable[[Any], None]:
+        def run(self: unittest.TestCase) -> None:
             for recipe in recipes or RECIPES:
                 with self.subTest(recipe.name):
                     test(self, recipe)
@@ -219,7 +221,7 @@ class TrainerTest(unittest.TestCase):
 
     def scores(self, recipe: Recipe, words: str) -> dict[str, float]:
         output = self.succeed(self.other_command(recipe, f"eval --json {words}"))
-        return json.loads(next(line for line in output.splitlines() if line.startswith("{")))
+        return dict(json.loads(next(line for line in output.splitlines() if line.startswith("{"))))
 
     def new_run(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.root)) / "run"
