@@ -180,3 +180,7 @@ TEST_F(Seeking, AnyClipEqualsThoseFramesOfAReadFromTheStart) {
 
 }  // namespace
 }  // namespace kinema::data
+
+// x265's encoder, which only makes these tests' inputs, leaks its parameters.
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() { return "leak:libx265"; }
