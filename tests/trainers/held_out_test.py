@@ -165,13 +165,17 @@ class Splits(OnData):
             data = shutil.copytree(self.first_run(VPP) / "data", self.new_run())
             shutil.copytree(data / "training", data / "test")
         else:
-            data = self.new_data(recipe, "train/a train/b val/c test/d")
+            data = self.new_data(recipe, "train/a train/b val/c test/d test/e")
         without_test = shutil.copytree(data, self.new_run(), ignore=shutil.ignore_patterns("test"))
         more = "data.augment=false" if recipe in ON_VIDEO else ""
         run, reference = (self.train_on(recipe, folder, more) for folder in (data, without_test))
         self.assertEqual(logged(run), logged(reference))
-        self.assertNotEqual(self.scores(recipe, str(run))["loss"], self.scores(recipe, str(reference))["loss"])
-        self.assertNotIn("also chose", self.succeed(self.other_command(recipe, f"eval {run}")))
+        output = self.succeed(self.other_command(recipe, f"eval {run}"))
+        self.assertNotIn("also chose", output)
+        if recipe is PRIOR:  # so small a VQ-VAE may give all noise the same codes, and so the same loss
+            self.assertIn("2 test clips", output)
+        else:
+            self.assertNotEqual(self.scores(recipe, str(run))["loss"], self.scores(recipe, str(reference))["loss"])
 
     @for_each(*ON_FILES)
     def test_each_file_is_found_once_and_no_output_is_data(self, recipe):
