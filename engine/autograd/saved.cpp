@@ -33,7 +33,8 @@ struct Remake {
 
 void offer_remake(const Tensor& output, std::initializer_list<Tensor> sources, RemakeFunction function) {
   // A pass over memory costs a step about 1%, but several times that beside a GPU's tensor cores.
-  if (!output.requires_grad() || (!has_cpu_policy(output.device()) && current_precision() != Precision::fp32)) return;
+  const bool has_exact_products = current_precision() == Precision::fp32 || current_precision() == Precision::tf32_conv;
+  if (!output.requires_grad() || (!has_cpu_policy(output.device()) && !has_exact_products)) return;
   if (output.node()->recomputation != nullptr) return;  // which keeps none of the sources
   int passes = 0;
   for (const Tensor& source : sources) passes = std::max(passes, passes_to_remake(source));

@@ -7,8 +7,9 @@
 namespace kinema {
 
 /// The type in which products, convolutions and attention take their inputs. Weights, their gradients, statistics and
-/// losses stay fp32 throughout. `tf32` is fp32 whose products may run on tensor cores; on the CPU it equals fp32.
-enum class Precision { fp32, tf32, bf16, fp16 };
+/// losses stay fp32 throughout. `tf32` is fp32 whose products may run on tensor cores, and `tf32_conv` allows that
+/// to convolutions alone, as PyTorch does by default. On the CPU both equal fp32.
+enum class Precision { fp32, tf32, bf16, fp16, tf32_conv };
 
 std::string_view to_string(Precision precision);
 Precision parse_precision(std::string_view name);

@@ -116,6 +116,7 @@ void convolve(Direction direction, const Tensor& out, const Tensor& in, const Te
 Tensor convolution(const char* op, Direction direction, const Tensor& x, const Tensor& weight,
                    const ConvOptions& options) {
   const bool forward = direction == Direction::forward;
+  const PrecisionScope scope(current_precision() == Precision::tf32_conv ? Precision::tf32 : current_precision());
   require(x.rank() >= 3 && x.rank() <= 5 && weight.rank() == x.rank() && x.size(1) == weight.size(forward ? 1 : 0) &&
               weight.numel() > 0,
           op, ": expected an input [batch, in, 1 to 3 sizes] and a weight ", forward ? "[out, in" : "[in, out",

@@ -15,7 +15,7 @@ def no_grad() -> Iterator[None]:
 
 
 @contextmanager
-def precision(name: Literal["fp32", "tf32", "bf16", "fp16"]) -> Iterator[None]:
+def precision(name: Literal["fp32", "tf32_conv", "tf32", "bf16", "fp16"]) -> Iterator[None]:
     """The type in which products, convolutions and attention take their inputs. Backward follows its forward."""
     with closing(_engine.PrecisionScope(name)):
         yield

@@ -69,6 +69,19 @@ TEST(Tf32, ProductsAreAtLeastAsExactAsFp16) {
   }
 }
 
+TEST(Tf32, PytorchsDefaultRoundsOnlyConvolutions) {
+  const CaseTable table;
+  for (const auto& [name, same] : {std::pair("conv/2x16x6x6 to 24 k3x3 s1x1", Precision::tf32),
+                                   {"conv/2x16x6x6 to 24 k1x1 s1x1", Precision::tf32},
+                                   {"gemm/linear 24x40x16", Precision::fp32}}) {
+    const OpCase op_case = table.named(name);
+    const Tensors values = make_values(op_case, DType::f32);
+    const Tensors want = run(op_case, op_case.op, values, same, test_device());
+    const Tensors got = run(op_case, op_case.op, values, Precision::tf32_conv, test_device());
+    for (size_t i = 0; i < want.size(); ++i) EXPECT_EQ(relative_error(got[i], want[i]), 0) << name << ", result " << i;
+  }
+}
+
 /// A norm over a whole tensor would not see the small results.
 TEST(CpuExp, HoldsFromUnderflowToOverflow) {
   std::vector<float> x{NAN, -INFINITY, -1e30F, -104, 88.73F, 1e30F, INFINITY};

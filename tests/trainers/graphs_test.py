@@ -3,8 +3,9 @@
 import json
 import re
 import unittest
+import zlib
 
-from recipes import BUILD, CHOSEN, DCAE, PRIOR, VPP, VQVAE, TrainerTest
+from recipes import BUILD, CHOSEN, DCAE, EGOALLO, PRIOR, VPP, VQVAE, TrainerTest, checkpoints, edit_state
 
 ON_GPU = "machine.device=cuda --precision bf16 eval.max_batches=1 "
 
@@ -80,6 +81,47 @@ class Changes(Simulated):
             videos.append(out.read_bytes())
         self.assertGreater(launches[0], launches[1])
         self.assertEqual(*videos)
+
+
+class Precisions(Simulated):
+    def trained_in(self, run, more):
+        command = self.command(VQVAE, run, f"eval.every=0 train.batch_size=2 --resume {more}")
+        output = self.succeed(command, LD_PRELOAD=str(BUILD / "lib/libkinema_sim.so"))
+        self.assertNotIn("train.precision was", output)
+        return re.search(r"parameters\) in (\w+) on", output)[1]
+
+    def test_a_new_run_follows_its_device_and_then_keeps_its_precision(self):
+        for choice, on_gpu in (("", "bf16"), ("--precision pytorch", "tf32_conv")):
+            for first, then, want in (("cuda", "cpu", on_gpu), ("cpu", "cuda", "fp32")):
+                run = self.new_run()
+                self.assertEqual(self.trained_in(run, f"--steps 1 machine.device={first} {choice}"), want)
+                self.assertEqual(self.trained_in(run, f"--steps 2 machine.device={then} --precision pytorch"), want)
+
+    def test_the_authors_files_and_command_lines_take_pytorchs(self):
+        for recipe, words in (
+            (VQVAE, "configs/vqvae/published.toml"),
+            (VQVAE, "--cfg vae_res64_ds222"),
+            (PRIOR, "configs/videogpt/published.toml"),
+            (PRIOR, "--cfg gpt_small"),
+            (EGOALLO, "configs/egoallo/published.toml"),
+        ):
+            keys = self.succeed(self.other_command(recipe, f"describe {words} --keys"))
+            self.assertIn('precision = "pytorch"', keys)
+
+    def test_the_priors_encoder_is_tf32_unless_the_run_is_older_than_that(self):
+        def kernels(run, more):
+            command = self.command(PRIOR, run, f"{ON_GPU} eval.every=0 vqvae.cache_codes=false --resume {more}")
+            return any("TensorCoresIf" in name for name in self.simulate(command)["kernels"])
+
+        run = self.new_run()
+        self.assertTrue(kernels(run, "--steps 1"))
+        self.assertTrue(kernels(run, "--steps 2"))
+        config = checkpoints(run)[-1] / "config.toml"
+        before = f"{zlib.crc32(config.read_bytes()):08x}"
+        config.write_text(re.sub(r"(?m)^tf32 = .*\n", "", config.read_text()))
+        edit_state(config.parent, lambda state: state.replace(before, f"{zlib.crc32(config.read_bytes()):08x}"))
+        self.assertFalse(kernels(run, "--steps 3"))
+        self.assertFalse(kernels(run, "--steps 4"))
 
 
 class Profile(TrainerTest):

@@ -243,7 +243,7 @@ TEST_F(Programs, EvalGivesFvdFromALocalFile) {
 TEST_F(Programs, BenchCountsTheFlopsThatDescribeDoes) {
   const Result result = run("vqvae bench configs/vqvae/tiny.toml --steps 1 --json --device cpu");
   const std::string described = run("vqvae describe configs/vqvae/tiny.toml").out;
-  EXPECT_NEAR(result["flops_per_step"] / 1e12 / std::atof(described.c_str() + described.rfind("fp32: ") + 6), 1, 1e-3);
+  EXPECT_NEAR(result["flops_per_step"] / 1e12 / std::atof(described.c_str() + described.rfind("bf16: ") + 6), 1, 1e-3);
   EXPECT_GT(result["seconds_per_step"] * result["peak_bytes"], 0);
   const double parameters = std::atof(described.c_str() + described.rfind("parameters: ") + 12);
   EXPECT_NEAR(result["state_bytes"] / parameters, 17, 1);  // four copies in f32, with buffers and padding
@@ -337,7 +337,7 @@ TEST_F(Programs, MistakesGetOneMessageAndStatus2) {
            {vqvae + "train.lr=1", "Did you mean optimizer.lr?"},
            {vqvae + "--steps many", "train.steps must be a whole number, got \"many\" (--steps)"},
            {vqvae + "train.batch_size=0", "must be at least 1"},
-           {vqvae + "--precision int8", "fp32, tf32, bf16, fp16 or auto"},
+           {vqvae + "--precision int8", "fp32, tf32, bf16, fp16, tf32_conv, auto, default or pytorch"},
            {vqvae + "model.downsample=3,2,2", "three powers of two"},
            {vqvae + "model.downsample=2,2", "a list of 3"},
            {vqvae + "data.n_frames=7", "multiples of downsample"},

@@ -24,7 +24,8 @@ struct Total {
 
 /// The peaks of an H100 SXM, from NVIDIA's data sheet, without sparsity.
 constexpr double kBytesPerSecond = 3.35e12;
-constexpr double flops_per_second(Precision precision) {
+double flops_per_second(const Span& span, Precision precision) {
+  if (precision == Precision::tf32_conv) precision = span.name.starts_with("conv") ? Precision::tf32 : Precision::fp32;
   return precision == Precision::fp32 ? 67e12 : precision == Precision::tf32 ? 494e12 : 989e12;
 }
 
@@ -61,7 +62,7 @@ std::string roofline(std::span<const Span> spans, Precision precision) {
   for (const Span& span : spans) {
     if (!span.is_kernel) continue;
     all.add(span);
-    const double computing = span.flops / flops_per_second(precision), moving = span.bytes / kBytesPerSecond;
+    const double computing = span.flops / flops_per_second(span, precision), moving = span.bytes / kBytesPerSecond;
     least += std::max(computing, moving);
     if (moving > computing) on_memory += moving;
     if (span.flops == 0) outside_products += moving;

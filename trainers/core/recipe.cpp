@@ -3,6 +3,7 @@
 #include "data/pixels.h"
 #include "data/video.h"
 #include "engine/autograd/autograd.h"
+#include "engine/core/policy.h"
 #include "engine/core/random.h"
 #include "engine/io/checksum.h"
 #include "engine/io/torch_file.h"
@@ -33,6 +34,9 @@ Checkpoint read_checkpoint(const Recipe& recipe, const std::filesystem::path& pa
 }  // namespace
 
 Precision LoopConfig::precision_on(Device target) const {
+  const bool on_gpu = !has_cpu_policy(target);
+  if (precision == PrecisionChoice::by_default) return on_gpu ? Precision::bf16 : Precision::fp32;
+  if (precision == PrecisionChoice::pytorch) return on_gpu ? Precision::tf32_conv : Precision::fp32;
   if (precision != PrecisionChoice::automatic) return static_cast<Precision>(precision);
   if (target == Device::meta()) target = Device::cpu();  // counting opens no GPU to ask
   return has_native_bf16(target) ? Precision::bf16 : Precision::fp32;
@@ -77,8 +81,9 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   s.add("train.minutes", loop.minutes, "validate, save and stop after this long; 0: no limit").at_least(0);
   s.add("train.batch_size", loop.batch_size, "samples an update, over all ranks").at_least(1);
   s.add("train.accumulate", loop.accumulate, "parts in which a rank takes its samples, to save memory").at_least(1);
-  s.add_choice("train.precision", loop.precision, {"fp32", "tf32", "bf16", "fp16", "auto"},
-               "auto is bf16 where that is faster");
+  s.add_choice("train.precision", loop.precision,
+               {"fp32", "tf32", "bf16", "fp16", "tf32_conv", "auto", "default", "pytorch"},
+               "auto is bf16 where that is faster; on a GPU, default is bf16 and pytorch is tf32_conv");
   s.add("train.seed", loop.seed, "of the first weights, the order of the data and every draw");
   s.add("train.max_skipped", loop.max_skipped, "updates in a row that may be not finite before the run stops")
       .at_least(1);

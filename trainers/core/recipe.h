@@ -25,7 +25,8 @@ struct OptimizerConfig {
 /// The settings that every recipe has, with those of the optimiser of "model". A recipe's constructor may change their
 /// defaults.
 struct LoopConfig : OptimizerConfig {
-  enum class PrecisionChoice { fp32, tf32, bf16, fp16, automatic };
+  /// The first are Precision's. The last two are for a new run, which stores what they meant on its device.
+  enum class PrecisionChoice { fp32, tf32, bf16, fp16, tf32_conv, automatic, by_default, pytorch };
 
   std::string device = "auto";
   int64_t threads = 0;
@@ -33,9 +34,9 @@ struct LoopConfig : OptimizerConfig {
   std::filesystem::path cache_dir;
   double cache_limit_gib = 64;
   double timeout = 300;
-  bool graphs = true, fast = false;
+  bool graphs = true, autotune = true, fast = false;
 
-  PrecisionChoice precision = PrecisionChoice::fp32;
+  PrecisionChoice precision = PrecisionChoice::by_default;
   int64_t seed = 0;
   int64_t batch_size = 32, accumulate = 1;
   int64_t steps = 100000, epochs = 0;

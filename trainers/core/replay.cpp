@@ -34,7 +34,8 @@ void Case::put(const std::string& name, const Tensor& value) {
   results_.set(name, value.detach().to(Device::cpu()).clone());
 }
 
-void Case::train(const Recipe& recipe, int64_t steps, const Training& training) {
+void Case::train(Recipe& recipe, int64_t steps, const Training& training) {
+  recipe.loop.precision = LoopConfig::PrecisionChoice::fp32;
   Stepper stepper(recipe);
   stepper.load_averages(group("weight").under("ema."), "the case");
   const auto prefix_of = [&](const Stepper::Learner& learner) {

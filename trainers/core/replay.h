@@ -27,8 +27,8 @@ class Case {
     /// Before the keys of "model". Those of another network follow its name, and those of the moving average "ema.".
     std::string model_prefix;
   };
-  /// Trains a built recipe, and puts each step's results, the first gradients and the final weights.
-  void train(const Recipe& recipe, int64_t steps, const Training& training);
+  /// Trains a built recipe in exact fp32, and puts each step's results, the first gradients and the final weights.
+  void train(Recipe& recipe, int64_t steps, const Training& training);
 
   /// A result that has been put.
   const Tensor& output(int64_t step, const std::string& name) const {

@@ -44,11 +44,27 @@ void forget_ranking(Checkpoint& checkpoint) {
   checkpoint.best_step = 0;
 }
 
+/// `default` and `pytorch` choose for a new run. One that goes on keeps its own, and the authors' runs are PyTorch's.
+void settle_precision(Recipe& recipe, const Checkpoint* start, Device device) {
+  using Choice = LoopConfig::PrecisionChoice;
+  Choice& precision = recipe.loop.precision;
+  if (precision != Choice::by_default && precision != Choice::pytorch) return;
+  if (start != nullptr && start->step > 0) {
+    if (const Assignment* stored = find_assignment(start->settings, "train.precision"))
+      return recipe.settings.apply({*stored});
+    precision = Choice::pytorch;
+  }
+  precision = static_cast<Choice>(recipe.loop.precision_on(device));
+}
+
 /// Applies `changes` over the checkpoint's settings, and says what differs.
-std::vector<std::string> apply_over(Settings& settings, const Checkpoint& checkpoint, const Assignments& changes) {
+std::vector<std::string> apply_over(Recipe& recipe, const Checkpoint& checkpoint, const Assignments& changes,
+                                    Device device) {
+  Settings& settings = recipe.settings;
   settings.apply(checkpoint.settings);
   const Assignments before = settings.values();
   settings.apply(changes);
+  settle_precision(recipe, &checkpoint, device);
   std::vector<std::string> differences;
   for (const Assignment& stored : before) {
     const io::Object value = settings.value(stored.key);
@@ -82,7 +98,9 @@ void train(Recipe& recipe, const TrainRequest& request) {
     start->owes_validation = start->failed_validation = false;
     start->parts.erase("log");
   }
-  const auto differences = start ? apply_over(recipe.settings, *start, request.settings) : std::vector<std::string>();
+  if (!start) settle_precision(recipe, nullptr, job.device);
+  const auto differences =
+      start ? apply_over(recipe, *start, request.settings, job.device) : std::vector<std::string>();
   // Without a fingerprint of its data, only the settings can tell.
   if (start && start->best_basis.empty() &&
       std::ranges::any_of(differences, [](const std::string& line) { return line.starts_with("data."); }))

@@ -187,7 +187,7 @@ void read_training(OptionFile& file) {
   file.set("schedule.shape", shape_of_far_schedule(file.require_option("train.lr_scheduler")), "train.lr_scheduler");
 
   const Object precision = file.take("mixed_precision").value_or("no");  // which some YAML readers take for false
-  file.set("train.precision", precision == Object("no") || precision == Object(false) ? "fp32" : precision,
+  file.set("train.precision", precision == Object("no") || precision == Object(false) ? "pytorch" : precision,
            "mixed_precision");
   if (const auto every = file.take("logger.save_checkpoint_freq")) {
     // Those are the checkpoints that stay. Saves in between are kept up, if they fit, so that a crash costs little.

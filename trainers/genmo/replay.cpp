@@ -26,7 +26,6 @@ class Replay {
         if (setting.key == "optimizer.gradient_clip_val") setting.key = "optimizer.max_norm";
       }
       recipe_.settings.apply(case_.settings);
-      recipe_.loop.precision = LoopConfig::PrecisionChoice::fp32;
       const std::map<std::string, void (Replay::*)()> tasks{{"forward", &Replay::forward},
                                                             {"train", &Replay::train},
                                                             {"sample", &Replay::sample},

@@ -127,6 +127,7 @@ class Importer {
     copy(file_["cond_hp"]["cond_init_configs"], "cond", kResnetFields);
     if (weights.contains("norm.w.weight")) set("cond.n_classes", weights.at("norm.w.weight").size(1));
     set("vqvae.checkpoint", find_vqvae(file_["vqvae_ckpt"].as_string()));
+    set("vqvae.tf32", true);
     if (const auto scheduler = file_.find("scheduler")) set("train.steps", (*scheduler)["T_max"]);
     if (const auto seen = file_.find("n_obs"); seen && result_.step > 0)
       set("train.batch_size", seen->as_int() / result_.step);

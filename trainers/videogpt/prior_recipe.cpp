@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "data/loader.h"
+#include "engine/core/policy.h"
 #include "engine/core/random.h"
 #include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
@@ -56,6 +57,7 @@ PriorRecipe::PriorRecipe() : VideoRecipe("videogpt") {
   s.add("vqvae.checkpoint", vqvae_checkpoint_, "the trained first stage, which sets the rest of this table");
   s.add("vqvae.train_from", vqvae_recipe_, "without one, a configuration from which to train it first");
   s.add("vqvae.fp32", vqvae_in_fp32_, "encode in fp32, whatever train.precision is");
+  s.add("vqvae.tf32", vqvae_in_tf32_, "in a 16-bit step, that fp32 has TF32 convolutions on a GPU, as PyTorch's has");
   s.add("vqvae.cache_codes", caches_codes_, "in training, encode each clip once, unless clips are augmented");
   declare_vqvae(s, "vqvae", vqvae_config_);
 
@@ -154,6 +156,8 @@ std::vector<Prerequisite> PriorRecipe::prerequisites() {
 }
 
 void PriorRecipe::build(const Setup& setup) {
+  const bool goes_on = setup.checkpoint != nullptr && setup.checkpoint->step > 0;
+  if (goes_on && settings.origin("vqvae.tf32").empty()) vqvae_in_tf32_ = false;  // a run from before that key
   const nn::Weights frozen = build_vqvae(setup);
   prepare(setup);
   const Dims clip = clip_shape();
@@ -211,7 +215,8 @@ StateDict PriorRecipe::random_batch(int64_t size) const {
 }
 
 Precision PriorRecipe::encoding_precision() const {
-  return vqvae_in_fp32_ && current_precision() != Precision::tf32 ? Precision::fp32 : current_precision();
+  if (!vqvae_in_fp32_ || dtype_of(current_precision()) == DType::f32) return current_precision();
+  return vqvae_in_tf32_ && !has_cpu_policy(model().device()) ? Precision::tf32_conv : Precision::fp32;
 }
 
 Tensor PriorRecipe::encode(const Tensor& video) const {

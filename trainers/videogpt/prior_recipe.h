@@ -47,7 +47,7 @@ class PriorRecipe : public VideoRecipe {
   videogpt::PriorConfig config_;
   videogpt::VqvaeConfig vqvae_config_;
   std::filesystem::path vqvae_checkpoint_, vqvae_recipe_;
-  bool vqvae_in_fp32_ = true, caches_codes_ = true;
+  bool vqvae_in_fp32_ = true, vqvae_in_tf32_ = true, caches_codes_ = true;
   bool class_cond_ = false;
   int64_t n_classes_ = 0;
   double temperature_ = 1;

@@ -55,10 +55,10 @@ Program vqvae_program() {
   for (const auto& [name, stride] :
        {std::pair("vae_res64_ds222", "2,2,2"), {"vae_res64_ds422", "4,2,2"}, {"vae_res128_ds444", "4,4,4"}}) {
     program.presets[name] = {
-        concat("model.downsample=", stride), "model.num_hiddens=240", "model.num_residual_hiddens=128",
-        "model.num_residual_layers=4",       "model.use_attn=true",   "model.attn_n_heads=2",
-        "model.embedding_dim=256",           "model.n_codebooks=1",   "model.codes_per_book=1024",
-        "model.reset_on_restart=false"};
+        concat("model.downsample=", stride), "model.num_hiddens=240",  "model.num_residual_hiddens=128",
+        "model.num_residual_layers=4",       "model.use_attn=true",    "model.attn_n_heads=2",
+        "model.embedding_dim=256",           "model.n_codebooks=1",    "model.codes_per_book=1024",
+        "model.reset_on_restart=false",      "train.precision=pytorch"};
   }
   return program;
 }
@@ -86,7 +86,7 @@ Program videogpt_program() {
   for (auto& [name, overrides] : program.presets) {
     overrides.insert(overrides.end(),
                      {"model.proj_dim=128", "model.ff_mult=4", "model.dropout=0.2", "model.attn_type=sparse",
-                      "model.attn_dropout=0", "model.block=32", "model.num_local_blocks=4"});
+                      "model.attn_dropout=0", "model.block=32", "model.num_local_blocks=4", "train.precision=pytorch"});
   }
   return program;
 }

@@ -167,7 +167,9 @@ Assignments read_vpp_yaml(const fs::path& file) {
   if (find_path(tree, "use_ckpt_path").value_or(false) == true)
     note(concat("warning: use_ckpt_path has no effect; to start from those weights, pass --init ",
                 tree["ckpt_path"].as_string()));
-  return settings_of(tree, file);
+  Assignments settings = settings_of(tree, file);
+  settings.push_back({"train.precision", "pytorch", file});
+  return settings;
 }
 
 Checkpoint read_vpp_checkpoint(const fs::path& file) {
