@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "engine/core/precision.h"
 #include "engine/core/profile.h"
 #include "engine/core/tensor.h"
 #include "kernels/backend/backend.h"
@@ -40,6 +41,7 @@ Span span_of(const Call& call) {
   if constexpr (requires { call.label(); }) span.name = call.label();
   if constexpr (requires { call.flops(); }) span.flops = call.flops();
   if constexpr (requires { call.bytes(); }) span.bytes = static_cast<double>(call.bytes());
+  span.on_h100 = kernels::estimate(call, {.tf32 = current_precision() == Precision::tf32});
   return span;
 }
 

@@ -43,23 +43,34 @@ struct Profiler::State {
   Device device;
   Moment origin{device};
   std::vector<Entry> entries;
+  std::unique_ptr<kernels::ActivityLog> log;
 };
 
 Profiler::Profiler(Device device) {
   require(current == nullptr, "this thread has a Profiler already");
   state_ = std::make_unique<State>(State{device});
+  if (device.kind == Device::Kind::cuda)
+    activate(device).backend->kernels.run({device.index}, kernels::OpenActivityLog{&state_->log});
   current = state_.get();
 }
 
 Profiler::~Profiler() { current = nullptr; }
 
 std::vector<Span> Profiler::spans() const {
+  std::map<uint64_t, std::vector<kernels::GpuKernel>> launched;
+  if (state_->log) {
+    synchronize(state_->device);
+    launched = state_->log->kernels();
+  }
   std::vector<Span> spans;
-  for (const auto& [span, start, end] : state_->entries) {
+  for (size_t i = 0; i < state_->entries.size(); ++i) {
+    const auto& [given, start, end] = state_->entries[i];
     if (!end) continue;
-    spans.push_back(span);
-    spans.back().start = start.seconds_since(state_->origin);
-    spans.back().seconds = end->seconds_since(start);
+    Span& span = spans.emplace_back(given);
+    span.start = start.seconds_since(state_->origin);
+    span.launched = std::move(launched[i]);
+    span.seconds = span.launched.empty() ? end->seconds_since(start) : 0;
+    for (const kernels::GpuKernel& kernel : span.launched) span.seconds += kernel.seconds;
   }
   return spans;
 }
@@ -70,6 +81,7 @@ TraceRange::TraceRange(Device device, Span span) : device_(device) {
   if (current != nullptr && current->device == device) {
     position_ = std::ssize(current->entries);
     current->entries.push_back({span, Moment(device)});
+    if (span.is_kernel && current->log) current->log->enter(position_);
   }
   if (device.kind == Device::Kind::cuda) device_state(device).gpu().push_range(span.name.c_str());
 }
@@ -77,6 +89,7 @@ TraceRange::TraceRange(Device device, Span span) : device_(device) {
 TraceRange::~TraceRange() {
   if (device_.kind == Device::Kind::cuda) device_state(device_).gpu().pop_range();
   if (position_ < 0 || current == nullptr || position_ >= std::ssize(current->entries)) return;
+  if (current->entries[position_].span.is_kernel && current->log) current->log->leave();
   try {
     current->entries[position_].end.emplace(device_);
   } catch (const Error&) {  // the device has failed, and the next launch will say so

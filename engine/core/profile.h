@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "engine/core/device.h"
+#include "kernels/activity/activity.h"
+#include "kernels/estimate/estimate.h"
 
 namespace kinema {
 
@@ -16,6 +18,8 @@ struct Span {
   double flops = 0;               ///< of products, convolutions and attention
   double bytes = 0;               ///< the least that it must move: each operand once
   double start = 0, seconds = 0;  ///< by the device's clock; 0 on the meta device
+  kernels::Estimate on_h100;
+  std::vector<kernels::GpuKernel> launched;  ///< if the GPU says; `seconds` is then their sum
 };
 
 /// While it lives, it times what the calling thread launches on one device. Graphs are not used meanwhile.

@@ -14,6 +14,7 @@
 
 namespace kinema::kernels::cuda {
 
+void add_activity(KernelTable& table);
 void add_depthwise(KernelTable& table);
 void add_group_norm(KernelTable& table);
 void add_linear_attention(KernelTable& table);
@@ -226,6 +227,7 @@ CudaRuntime& runtime() {
 Backend* make_backend() {
   auto* backend = new Backend{&runtime(), {}};
   for (auto add : {
+           add_activity,
            add_attention_backward,
            add_attention_decode,
            add_attention_forward,

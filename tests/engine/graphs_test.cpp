@@ -1,4 +1,6 @@
 // Graphs and profiles. On the CPU nothing is recorded, and the results must be the same.
+#include <dlfcn.h>
+
 #include <cstdlib>
 
 #include "engine/autograd/autograd.h"
@@ -148,6 +150,22 @@ TEST(Profiler, CountsEachKernelInsideItsRange) {
   EXPECT_EQ(figures(spans[2]), std::tuple("exp", true, 0, 4 * (8 + 8)));
   EXPECT_LE(spans[0].start, spans[1].start);
   EXPECT_GE(spans[0].seconds, spans[1].seconds);
+  EXPECT_EQ(spans[2].on_h100.operands, "f32[8] f32[8]");
+}
+
+TEST(Profiler, GivesEachCallTheTimesOfItsGpuKernels) {
+  const Tensor x = ones({64, 24}, DType::f32, test_device()), gain = ones({24}, DType::f32, test_device());
+  for (int turn = 0; turn < 2; ++turn) {  // the second has none of the first's
+    const Profiler profiler(test_device());
+    turn == 0 ? exp(x) : layer_norm(x, gain, gain);
+    const std::vector<Span> spans = profiler.spans();
+    ASSERT_EQ(spans.size(), 1);
+    if (spans[0].launched.empty() && dlsym(RTLD_DEFAULT, "cuptiActivityEnable") == nullptr)
+      GTEST_SKIP() << "there is no CUPTI";
+    ASSERT_EQ(spans[0].launched.size(), 1);
+    EXPECT_EQ(spans[0].launched[0].name, turn == 0 ? "pointwise_packs_kernel" : "layer_norm_kernel");
+    EXPECT_EQ(spans[0].seconds, spans[0].launched[0].seconds);
+  }
 }
 
 }  // namespace

@@ -4,6 +4,7 @@ import json
 import re
 import unittest
 import zlib
+from pathlib import Path
 
 from recipes import BUILD, CHOSEN, DCAE, EGOALLO, PRIOR, VPP, VQVAE, TrainerTest, checkpoints, edit_state
 
@@ -133,6 +134,49 @@ class Profile(TrainerTest):
         stages = [event["name"] for event in events if event["cat"] == "range"]
         self.assertEqual(stages, ["forward", "backward", "update"] * 5)
         self.assert_identical(run, self.train(VQVAE, "--steps 10"))
+
+    def test_describe_estimates_each_call_and_their_sum(self):
+        output = self.succeed(
+            [str(BUILD / "bin/kinema-vqvae"), "describe", "configs/vqvae/published.toml", "--profile"]
+        )
+        by_shape = re.findall(r"^ +(\d+\.\d+) +\d+ +\d+\.\d +\d+ +\d+  (\w.*)$", output, re.MULTILINE)
+        self.assertTrue(any(re.match(r"conv_forward \w+\[32x8x32x32x128\]", call) for _, call in by_shape))
+        (total,) = re.findall(r"by estimate, not a timing: (\S+) ms", output)
+        self.assertAlmostEqual(sum(float(ms) for ms, _ in by_shape) / float(total), 1, delta=0.005)
+
+
+class GpuProfile(TrainerTest):
+    def test_bench_gives_each_shape_its_kernels(self):
+        folder = self.new_run().parent
+        bench = [
+            "env",
+            "-C",
+            str(folder),
+            str(BUILD / "bin/kinema-vqvae"),
+            "bench",
+            str(Path("configs/vqvae/tiny.toml").resolve()),
+            "--device",
+            "cuda",
+            "--steps",
+            "0",
+            "--profile",
+        ]
+        simulator = {
+            "LD_PRELOAD": str(BUILD / "lib/libkinema_sim.so"),
+            "KINEMA_SIM_SKIP": "all",
+            "KINEMA_SIM_ENDS_ONLY": "1",
+            "KINEMA_CUDA_CUDNN": "off",
+        }
+        self.assertRegex(
+            self.succeed(bench, **simulator), r"  batch_norm_sums f32\[.*\| batch_norm_sums_kernel 1\.0 \| write_totals"
+        )
+        events = json.loads((folder / "kinema-vqvae-trace.json").read_text())["traceEvents"]
+        (update,) = (event for event in events if event["name"] == "adam_update")
+        self.assertEqual([kernel["us"] for kernel in update["args"]["kernels"]], [1])
+
+        output = self.succeed(bench, KINEMA_CUPTI_LIBRARY="absent.so", **simulator)
+        self.assertIn("CUPTI is not usable", output)
+        self.assertRegex(output, r"  batch_norm_sums f32[^|]*?\n")
 
 
 if __name__ == "__main__":

@@ -293,7 +293,8 @@ void run_describe(Recipe& recipe, const Invocation& invocation, Description desc
   stepper.step(batch);  // the first also sets things up
   const Profiler profiler(Device::meta());
   const double flops = flops_of_step(stepper, batch);
-  if (recipe.loop.profile) fmt::print("\n{}\n", kernel_table(profiler.spans(), 1));
+  if (recipe.loop.profile)
+    fmt::print("\n{}\n", kernel_table(profiler.spans(), 1, for_cpu ? Cost::bytes : Cost::estimate));
   fmt::print(
       "\nparameters: {}\na step at batch {} in {}: {:.4g} TFLOP, peak memory {} without the kernels' workspace\n",
       count_parameters(recipe), recipe.loop.batch_size, to_string(stepper.precision()), flops / 1e12,

@@ -9,11 +9,13 @@
 
 namespace kinema::trainers {
 
-/// A line for each kind of kernel, with its figures for one step, the costliest first. Spans without times are ranked
-/// by their bytes.
-std::string kernel_table(std::span<const Span> spans, int64_t steps);
+enum class Cost { time, estimate, bytes };
 
-/// The launches, FLOPs and bytes of one step, and the least time that an H100 would need for them.
+/// A line for each kind of kernel, with its figures for one step, the costliest first. Times and estimates are then
+/// given by shape too.
+std::string kernel_table(std::span<const Span> spans, int64_t steps, Cost by = Cost::time);
+
+/// The launches and bytes of one step, the least time that an H100 would need for them, and the sum of their estimates.
 std::string roofline(std::span<const Span> spans, Precision precision);
 
 /// In the Trace Event format, which Perfetto opens.

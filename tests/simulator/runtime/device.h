@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "tests/simulator/machine/memory.h"
+#include "tests/simulator/runtime/cupti.h"
 #include "tests/simulator/runtime/registry.h"
 
 /// Marks a function that replaces one of NVIDIA's. Nothing else leaves the library.
@@ -77,6 +78,7 @@ class Device {
     timeline.begin(name, stream_index(stream, name));
     work();
     timeline.end();
+    record_activity(name);
   }
 
   /// The host waits. Copies to and from pinned memory that it has now waited for are settled.

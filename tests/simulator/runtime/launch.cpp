@@ -112,7 +112,7 @@ cudaError_t launch(const void* handle, const Configuration& how, void** argument
     const auto locked = Device::get();
     ++kernel.launches;
     launch.is_counted = is_switched_on("KINEMA_SIM_COUNT");  // for a graph, when it runs
-    if (is_skipped(kernel, launch, locked->memory)) return;
+    if (is_skipped(kernel, launch, locked->memory)) return record_activity(kernel.name.c_str());
     locked->operate(kernel.name.c_str(), stream,
                     [&] { Block(*kernel.program, launch, locked->memory, locked->timeline).run_grid(); });
   });
