@@ -1,6 +1,7 @@
 #include "engine/nn/layers.h"
 
 #include "engine/dist/communicator.h"
+#include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 
 namespace kinema::nn {
@@ -41,7 +42,22 @@ Tensor Conv::added_to(const Tensor& residual, const Tensor& x) const {
   return (transposed ? conv_transpose : conv)(x, weight, {.bias = bias, .window = window, .residual = residual});
 }
 
+Embedding::Embedding(const Scope& s, int64_t count, int64_t width, const Init& init)
+    : weight(s.parameter("weight", {count, width}, init)) {}
+
+Tensor Embedding::operator()(const Tensor& ids) const { return index_select(weight, 0, ids); }
+
+Tensor Mlp::operator()(const Tensor& x, const Tensor& residual) const {
+  const Tensor hidden = hidden_dropout(activation(up(x)));
+  return output_dropout.scope ? dropout(down(hidden), output_dropout.options(), residual) : down(hidden, residual);
+}
+
 LayerNorm::LayerNorm(const Scope& s, int64_t width, double epsilon, bool has_bias)
+    : weight(s.parameter("weight", {width}, constant(1))),
+      bias(has_bias ? s.parameter("bias", {width}, constant(0)) : zeros({width}, DType::f32, s.device())),
+      epsilon(epsilon) {}
+
+RmsNorm::RmsNorm(const Scope& s, int64_t width, double epsilon, bool has_bias)
     : weight(s.parameter("weight", {width}, constant(1))),
       bias(has_bias ? s.parameter("bias", {width}, constant(0)) : zeros({width}, DType::f32, s.device())),
       epsilon(epsilon) {}

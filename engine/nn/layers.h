@@ -1,6 +1,8 @@
 // Layers with PyTorch's weight names and first values.
 #pragma once
 
+#include <optional>
+
 #include "engine/nn/scope.h"
 #include "engine/ops/conv.h"
 #include "engine/ops/norm.h"
@@ -47,12 +49,56 @@ struct Conv {
   bool transposed;
 };
 
+/// A learned vector for each of `count` numbers.
+struct Embedding {
+  Embedding() = default;
+  Embedding(const Scope& s, int64_t count, int64_t width, const Init& init = normal(1));
+
+  /// i64 [...] to [..., width].
+  Tensor operator()(const Tensor& ids) const;
+
+  Tensor weight;
+};
+
+/// Its mask is named after its scope. It drops nothing in evaluation mode, nor without a scope.
+struct Dropout {
+  std::optional<Scope> scope;
+  double probability = 0;
+
+  DropoutOptions options() const { return scope ? scope->dropout(probability) : DropoutOptions{}; }
+  Tensor operator()(const Tensor& x) const { return dropout(x, options()); }
+};
+
+/// down(activation(up(x))). The model makes the two layers, since their names and sizes are its own.
+struct Mlp {
+  Linear up;
+  Tensor (*activation)(const Tensor&) = nullptr;
+  Linear down;
+  Dropout hidden_dropout, output_dropout;
+
+  /// Plus `residual` if one is given.
+  Tensor operator()(const Tensor& x, const Tensor& residual = {}) const;
+};
+
 /// Over the last axis.
 struct LayerNorm {
   LayerNorm(const Scope& s, int64_t width, double epsilon = 1e-5, bool has_bias = true);
 
   Tensor operator()(const Tensor& x, Activation activation = Activation::none) const {
     return layer_norm(x, weight, bias, {.epsilon = epsilon, .activation = activation});
+  }
+
+  Tensor weight, bias;
+  double epsilon;
+};
+
+/// A layer norm that does not subtract the mean.
+struct RmsNorm {
+  RmsNorm(const Scope& s, int64_t width, double epsilon = 1e-5, bool has_bias = false);
+
+  /// `skip` is added last.
+  Tensor operator()(const Tensor& x, Activation activation = Activation::none, const Tensor& skip = {}) const {
+    return rms_norm(x, weight, bias, {.epsilon = epsilon, .activation = activation, .skip = skip});
   }
 
   Tensor weight, bias;

@@ -14,6 +14,7 @@
 #include "engine/nn/codebook.h"
 #include "engine/nn/group_norm.h"
 #include "engine/nn/layers.h"
+#include "engine/nn/sinusoid.h"
 #include "engine/ops/ops.h"
 #include "engine/optim/adamw.h"
 #include "engine/optim/schedule.h"

@@ -36,15 +36,13 @@ Norm::Norm(const Scope& s, int64_t channels, NormType type) {
   if (type == NormType::batch) {
     batch_.emplace(s, channels);
   } else {
-    gain_ = s.parameter("weight", {channels}, nn::constant(1));
-    bias_ = s.parameter("bias", {channels}, nn::constant(0));
+    rms_.emplace(s, channels, 1e-5, /*has_bias=*/true);
   }
 }
 
 Tensor Norm::apply(const Tensor& x, Activation activation, const Tensor& skip) const {
   if (batch_) return (*batch_)(x, activation, skip);
-  const RmsNormOptions options{.activation = activation, .skip = skip.defined() ? skip.movedim(1, -1) : skip};
-  return rms_norm(x.movedim(1, -1), gain_, bias_, options).movedim(-1, 1);
+  return (*rms_)(x.movedim(1, -1), activation, skip.defined() ? skip.movedim(1, -1) : skip).movedim(-1, 1);
 }
 
 ResBlock::ResBlock(const Scope& s, int64_t channels, NormType norm_type, Nonlinearity nonlinearity)

@@ -25,7 +25,7 @@ class Norm {
   Tensor apply(const Tensor& x, Activation activation, const Tensor& skip) const;
 
   std::optional<nn::BatchNorm> batch_;
-  Tensor gain_, bias_;
+  std::optional<nn::RmsNorm> rms_;
 };
 
 struct ResBlock {

@@ -1,9 +1,9 @@
 // The losses of the two phases, for images in [-1, 1]. Results carry the authors' names, with their total as "loss".
 #pragma once
 
-#include "models/common/lpips.h"
 #include "models/dcae/autoencoder.h"
 #include "models/dcae/discriminator.h"
+#include "models/metrics/lpips.h"
 
 namespace kinema::dcae {
 

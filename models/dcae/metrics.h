@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "models/common/lpips.h"
+#include "models/metrics/lpips.h"
 
 namespace kinema::dcae {
 
@@ -17,9 +17,6 @@ struct VideoMetrics {
   bool lpips_unit_range = false;  ///< LPIPS gets the clips as they are, though it expects [-1, 1]
   std::optional<Lpips> lpips;
 };
-
-/// [batch], for images [batch, channels, H, W]: under an 11x11 Gaussian, with reflected edges that count.
-Tensor ssim(const Tensor& a, const Tensor& b);
 
 /// Two tensors [clips, frames, 3, H, W] as one [clips, frames, H, 2W, 3], clamped. The first `context_length` frames
 /// get a red border.

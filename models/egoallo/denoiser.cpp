@@ -26,7 +26,8 @@ nn::Attention self_attention(const nn::Scope& s, const Config& c) {
 }
 
 const Config& checked(const Config& c) {
-  require(c.max_t == kLevels, "model.max_t must be ", kLevels, ", which the noise schedule is made for, got ", c.max_t);
+  require(c.max_t == kTimesteps, "model.max_t must be ", kTimesteps, ", which the noise schedule is made for, got ",
+          c.max_t);
   require(c.d_latent % c.num_heads == 0, "model.d_latent (", c.d_latent, ") must be a multiple of model.num_heads (",
           c.num_heads, ")");
   const int64_t head = c.d_latent / c.num_heads;
@@ -71,7 +72,7 @@ Denoiser::Denoiser(const nn::Scope& s, const Config& config) : config_(checked(c
     decoders_.push_back({{own / 0, d, d}, nn::LayerNorm(own / 1, d), {own / 3, d, d}, {own / 5, d, part.width}});
   }
   latent_from_cond_ = {s / "latent_from_cond", config.width(), d};
-  noise_embedding_ = s.parameter("noise_emb.weight", {kLevels, config.d_noise_emb}, nn::normal(1));
+  noise_embedding_ = {s / "noise_emb", kTimesteps, config.d_noise_emb};
   if (config.noise_conditioning == Config::NoiseInput::token)
     noise_token_ = projection(s / "noise_emb_token_proj", config.d_noise_emb, d);
   for (int64_t i = 0; i < config.encoder_layers; ++i)
@@ -79,7 +80,7 @@ Denoiser::Denoiser(const nn::Scope& s, const Config& config) : config_(checked(c
   for (int64_t i = 0; i < config.decoder_layers; ++i)
     decoder_layers_.emplace_back(s / "decoder_layers" / i, config, true);
   if (config.positional_encoding == Config::Positions::transformer)
-    position_frequencies_ = frequencies_for(d).to(s.device());
+    position_code_ = nn::Sinusoid(d, s.device(), {.interleaved = true});
 }
 
 Tensor Denoiser::activate(const Tensor& x) const {
@@ -119,20 +120,19 @@ Tensor Denoiser::positions(int64_t count) const {
   return positions_.narrow(0, 0, count);
 }
 
-Tensor Denoiser::operator()(const Tensor& noisy, const Tensor& levels, const Observation& observed) const {
+Tensor Denoiser::operator()(const Tensor& noisy, const Tensor& timesteps, const Observation& observed) const {
   require(noisy.rank() == 3 && noisy.size(2) == config_.state_width(), "the denoiser takes [batch, frames, ",
           config_.state_width(), "], got ", noisy);
   const int64_t batch = noisy.size(0), frames = noisy.size(1);
   Tensor x, path = latent_from_cond_(conditioning(config_, observed));
   for (size_t i = 0; i < encoders_.size(); ++i) x = run(encoders_[i], kParts[i].of(noisy), x);
 
-  if (position_frequencies_.defined()) {
-    const Tensor angles = positions(frames).unsqueeze(1) * position_frequencies_;
-    const Tensor code = stack({sin(angles), cos(angles)}, -1).flatten(1);
+  if (position_code_) {
+    const Tensor code = (*position_code_)(positions(frames));
     x = x + code;
     path = path + code;
   }
-  Context context{index_select(noise_embedding_, 0, levels - 1), observed.mask};
+  Context context{noise_embedding_(timesteps - 1), observed.mask};
   if (noise_token_.weight.defined()) {
     const Tensor token = noise_token_(context.noise).unsqueeze(1);
     x = cat({token, x}, 1);

@@ -5,12 +5,13 @@
 #include <optional>
 
 #include "engine/nn/attention.h"
+#include "engine/nn/sinusoid.h"
 #include "models/egoallo/conditioning.h"
 #include "models/egoallo/state.h"
 
 namespace kinema::egoallo {
 
-inline constexpr int64_t kLevels = 1000;  ///< of noise, numbered from 1
+inline constexpr int64_t kTimesteps = 1000;  ///< numbered from 1
 
 struct DenoiserConfig : ConditioningConfig {
   enum class Nonlinearity { gelu, relu };
@@ -18,7 +19,7 @@ struct DenoiserConfig : ConditioningConfig {
   enum class NoiseInput { token, film };
   enum class CrossAttention { kv_from_cond_q_from_x, kv_from_x_q_from_cond };
 
-  int64_t max_t = kLevels;
+  int64_t max_t = kTimesteps;
   int64_t d_latent = 512, d_feedforward = 2048, d_noise_emb = 1024;
   int64_t num_heads = 4, encoder_layers = 6, decoder_layers = 6;
   double dropout_p = 0;
@@ -38,10 +39,10 @@ class Denoiser {
   Denoiser(const nn::Scope& s, const DenoiserConfig& config);
 
   const DenoiserConfig& config() const { return config_; }
-  Device device() const { return noise_embedding_.device(); }
+  Device device() const { return noise_embedding_.weight.device(); }
 
-  /// The clean state, as f32, from a noisy one [batch, frames, width] and its i64 levels [batch].
-  Tensor operator()(const Tensor& noisy, const Tensor& levels, const Observation& observed) const;
+  /// The clean state, as f32, from a noisy one [batch, frames, width] and its i64 timesteps [batch].
+  Tensor operator()(const Tensor& noisy, const Tensor& timesteps, const Observation& observed) const;
 
  private:
   /// Three layers, between a part of the state and the latent.
@@ -80,9 +81,9 @@ class Denoiser {
   DenoiserConfig config_;
   std::vector<Perceptron> encoders_, decoders_;
   nn::Linear latent_from_cond_, noise_token_;
-  Tensor noise_embedding_;
+  nn::Embedding noise_embedding_;
   std::vector<Block> encoder_layers_, decoder_layers_;
-  Tensor position_frequencies_;
+  std::optional<nn::Sinusoid> position_code_;
   mutable Tensor positions_;  ///< kept, so that a steady step copies nothing from the host
 };
 

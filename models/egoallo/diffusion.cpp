@@ -1,7 +1,6 @@
 #include "models/egoallo/diffusion.h"
 
 #include <algorithm>
-#include <numbers>
 
 #include "engine/core/random.h"
 #include "engine/ops/index.h"
@@ -14,16 +13,18 @@ namespace {
 
 using geometry::Pose;
 
-/// In f32, as the authors compute it: in f64 the weights differ by up to 6e-4.
-Tensor level_table() {
-  const auto ratio = [](float share) { return share / (1 - share); };
-  const float first = ratio(static_cast<float>(signal_shares()[1]));
-  std::vector<float> rows{1, 0, 0};
-  for (int64_t level = 1; level <= kLevels; ++level) {
-    const auto share = static_cast<float>(signal_shares()[level]);
-    rows.insert(rows.end(), {std::sqrt(share), std::sqrt(1 - share), ratio(share) / first * 0.99F + 0.01F});
-  }
-  return from_vector(rows).reshape({-1, 3});
+/// Its timesteps count from 0, and the denoiser's from 1.
+diffusion::NoiseSchedule cosine_schedule() { return {diffusion::BetaSchedule::cosine, kTimesteps}; }
+
+/// By the signal-to-noise ratio. In f32, as the authors compute it: in f64 the weights differ by up to 6e-4.
+Tensor timestep_weights(const diffusion::NoiseSchedule& schedule) {
+  const auto snr = [&](int64_t timestep) {
+    const auto alpha_bar = static_cast<float>(schedule.alpha_bar(timestep));
+    return alpha_bar / (1 - alpha_bar);
+  };
+  std::vector<float> weights(kTimesteps);
+  for (int64_t t = 0; t < kTimesteps; ++t) weights[t] = snr(t) / snr(0) * 0.99F + 0.01F;
+  return from_vector(weights);
 }
 
 /// The wrists of a random share of each sequence's frames, and zeros for the rest.
@@ -44,11 +45,11 @@ Tensor real_frames(const Tensor& clean, const Tensor& mask) {
   return mask.defined() ? mask.to(DType::f32) : ones(clean.shape().slice(0, 2), DType::f32, clean.device());
 }
 
-/// 1000, 29^2, 28^2, ..., 1, 0.
-std::vector<int64_t> sampled_levels() {
-  std::vector<int64_t> levels{kLevels};
-  for (int64_t root = 29; root >= 0; --root) levels.push_back(root * root);
-  return levels;
+/// One less than the denoiser's 1000, 29^2, 28^2, ..., 1, 0.
+std::vector<int64_t> quadratic_timesteps() {
+  std::vector<int64_t> timesteps{kTimesteps - 1};
+  for (int64_t root = 29; root >= 0; --root) timesteps.push_back(root * root - 1);
+  return timesteps;
 }
 
 Observation observe(const std::vector<std::vector<Pose>>& paths, double floor, Device device) {
@@ -66,7 +67,7 @@ Observation observe(const std::vector<std::vector<Pose>>& paths, double floor, D
 
 /// The weighted mean of the windows' predictions. As in the authors' code, the weights follow the ramps of the whole
 /// sequence from each window's start, so the windows of a long one fade in but not out.
-Tensor blended_prediction(const Denoiser& denoiser, const Tensor& noisy, int64_t level, const Observation& observed,
+Tensor blended_prediction(const Denoiser& denoiser, const Tensor& noisy, int64_t timestep, const Observation& observed,
                           const SamplerConfig& config) {
   const int64_t frames = noisy.size(1);
   const Device device = noisy.device();
@@ -74,7 +75,7 @@ Tensor blended_prediction(const Denoiser& denoiser, const Tensor& noisy, int64_t
   for (int64_t k = 0; k < std::ssize(ramp); ++k)
     ramp[k] = static_cast<float>(std::min({config.overlap_size, k + 1, frames - k}));
   const Tensor weights = from_vector(ramp, device).unsqueeze(1),
-               levels = full({noisy.size(0)}, static_cast<double>(level), DType::i64, device);
+               timesteps = full({noisy.size(0)}, static_cast<double>(timestep), DType::i64, device);
 
   const Tensor total = zeros_like(noisy), total_weight = zeros({frames, 1}, DType::f32, device);
   for (int64_t start = 0; start < frames; start += config.window_size - config.overlap_size) {
@@ -82,26 +83,13 @@ Tensor blended_prediction(const Denoiser& denoiser, const Tensor& noisy, int64_t
     const auto window = [&](const Tensor& x) { return x.narrow(-2, start, length); };
     const Tensor weight = weights.narrow(0, 0, length);
     const Observation seen{window(observed.world_from_cpf), window(observed.previous_from_cpf)};
-    window(total).add_(denoiser(window(noisy), levels, seen) * weight);
+    window(total).add_(denoiser(window(noisy), timesteps, seen) * weight);
     window(total_weight).add_(weight);
   }
   return total / total_weight;
 }
 
 }  // namespace
-
-const std::vector<double>& signal_shares() {
-  static const std::vector<double> kShares = [] {
-    const auto curve = [](double level) {
-      return std::pow(std::cos((level / kLevels + 0.008) / 1.008 * std::numbers::pi / 2), 2);
-    };
-    std::vector<double> shares{1};
-    for (int level = 1; level <= kLevels; ++level)
-      shares.push_back(shares.back() * std::max(curve(level) / curve(level - 1), 0.001));
-    return shares;
-  }();
-  return kShares;
-}
 
 std::vector<double> LossConfig::harmonic() {
   std::vector<double> weights(kBetas);
@@ -111,7 +99,8 @@ std::vector<double> LossConfig::harmonic() {
 
 Loss::Loss(const LossConfig& config, Device device)
     : config_(config),
-      by_level_(level_table().to(device)),
+      noising_(cosine_schedule(), device),
+      timestep_weights_(timestep_weights(cosine_schedule()).to(device)),
       beta_weights_(from_vector(config.beta_coeff_weights).to(DType::f32).to(device)) {}
 
 StateDict Loss::counts(const StateDict& batch, bool with_hands) {
@@ -126,30 +115,32 @@ StateDict Loss::counts(const StateDict& batch, bool with_hands) {
 StateDict Loss::operator()(const Denoiser& denoiser, const StateDict& batch) const {
   const Tensor clean = state_of(batch, denoiser.config().include_hands);
   const int64_t count = clean.size(0);
-  const Tensor levels = floor(random_uniform("t", {count}) * kLevels).to(DType::i64) + 1;
-  const Tensor factors = index_select(by_level_, 0, levels).unsqueeze(1);
-  const Tensor noisy = factors.narrow(2, 0, 1) * clean + factors.narrow(2, 1, 1) * random_normal("eps", clean.shape());
+  const Tensor timesteps = floor(random_uniform("t", {count}) * kTimesteps).to(DType::i64);
+  const Tensor noisy = noising_(clean, timesteps, random_normal("eps", clean.shape()));
+  const Tensor weights = index_select(timestep_weights_, 0, timesteps).unsqueeze(1);
 
   Observation observed{batch.at("T_world_cpf"), batch.at("T_cpf_tm1_cpf_t"), {}, batch.find("mask")};
   if (denoiser.config().include_hand_positions_cond) observed.wrists = some_wrists(batch.at("joints_wrt_cpf"));
   if (config_.cond_dropout_prob > 0) observed.keep = random_uniform("cond_keep_u", {count}) > config_.cond_dropout_prob;
-  const Tensor prediction = denoiser(noisy, levels, observed), error = prediction - clean;
+  const Tensor prediction = denoiser(noisy, timesteps + 1, observed), error = prediction - clean;
 
   const Tensor real = real_frames(clean, observed.mask);
   const StateDict whole = batch.under("whole/");
   const Tensor zero = zeros({}, DType::f32, clean.device());
   StateDict results{{"loss", zero}};
-  for (const Part& part : kParts) {
+  for (size_t i = 0; i < std::size(kParts); ++i) {
+    const Part& part = kParts[i];
+    const bool is_shape = part.start == kShape.start, is_hands = part.start == kHands.start;
     Tensor term = zero;
     if (part.end() <= clean.size(2)) {
       const Tensor own = part.of(error);
-      const Tensor squares = &part == &kShape ? sum(own * own * beta_weights_, {2}) : sum_of_squares(own, {2});
-      const Tensor counted = &part == &kHands ? where(hands_move(clean, real), real, 0) : real;
-      Tensor frames = whole.empty() ? sum(counted) : whole.at(&part == &kHands ? "frames_with_hands" : "frames");
-      if (&part == &kHands) frames = clamp(frames, 256, INFINITY);
+      const Tensor squares = is_shape ? sum(own * own * beta_weights_, {2}) : sum_of_squares(own, {2});
+      const Tensor counted = is_hands ? where(hands_move(clean, real), real, 0) : real;
+      Tensor frames = whole.empty() ? sum(counted) : whole.at(is_hands ? "frames_with_hands" : "frames");
+      if (is_hands) frames = clamp(frames, 256, INFINITY);
       if (!whole.empty()) frames = frames * count / whole.at("samples");
-      term = sum(squares * (counted * factors.select(2, 2))) / (frames * part.width);
-      results.set("loss", results.at("loss") + term * config_.loss_weights[&part - kParts]);
+      term = sum(squares * (counted * weights)) / (frames * part.width);
+      results.set("loss", results.at("loss") + term * config_.loss_weights[i]);
     }
     results.set(concat("loss_term/", part.name), term);
   }
@@ -166,22 +157,20 @@ Tensor sample(const Denoiser& denoiser, const std::vector<std::vector<Pose>>& pa
               const std::function<void(const Tensor&)>& refine) {
   config.check();
   const Observation observed = observe(paths, config.floor_z, denoiser.device());
-  const std::vector<int64_t> levels = sampled_levels();
-  const std::vector<double>& shares = signal_shares();
-  Tensor x = random_normal("x", observed.world_from_cpf.shape().with(2, denoiser.config().state_width()));
-  for (size_t step = 1; step < levels.size(); ++step) {
-    const int64_t level = levels[step - 1];
-    const Tensor clean = blended_prediction(denoiser, x, level, observed, config);
-    project_matrices(clean, kBody, config.proper_rotations);
-    if (refine) refine(clean);
-
-    // Not quite DDIM, but what the published results use: the deviation is that of one level, and the 0.1 is theirs.
-    const double now = shares[level], before = shares[level - 1], next = shares[levels[step]];
-    const double deviation = 0.8 * std::sqrt((1 - now / before) * (1 - before) / (1 - now));
-    const double kept = std::sqrt((1 - next - deviation * deviation) / (1 - now + 0.1));
-    x = (std::sqrt(next) - kept * std::sqrt(now)) * clean + kept * x +
-        deviation * random_normal(concat("z.", step), x.shape());
-  }
+  const auto denoise = [&](const Tensor& x_t, int64_t timestep) {
+    Tensor x_0 = blended_prediction(denoiser, x_t, timestep + 1, observed, config);
+    project_matrices(x_0, kBody, config.proper_rotations);
+    if (refine) refine(x_0);
+    return x_0;
+  };
+  const diffusion::NoiseSchedule schedule = cosine_schedule();
+  // As in the published results, the deviation is that of one timestep, however many a step spans.
+  const diffusion::Ddim ddim{
+      .deviation = [&](int64_t from, int64_t) { return 0.8 * schedule.posterior_deviation(from, from - 1); },
+      .epsilon = 0.1,
+      .noise_name = [](int64_t step) { return concat("z.", step + 1); }};
+  const Tensor noise = random_normal("x", observed.world_from_cpf.shape().with(2, denoiser.config().state_width()));
+  Tensor x = ddim(schedule, denoise, noise, quadratic_timesteps());
   if (config.proper_rotations && has_hands(x)) project_matrices(x, kHands, true);
   return x;
 }

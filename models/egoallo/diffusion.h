@@ -1,14 +1,12 @@
-// The noise schedule, the loss and the sampler.
+// The loss and the sampler, on the cosine schedule.
 #pragma once
 
 #include <functional>
 
+#include "models/diffusion/ddpm.h"
 #include "models/egoallo/denoiser.h"
 
 namespace kinema::egoallo {
-
-/// The cosine schedule: the share of the variance that is signal, at levels 0 to kLevels.
-const std::vector<double>& signal_shares();
 
 struct LossConfig {
   enum class Weighting { emulate_eps_pred };
@@ -33,7 +31,8 @@ class Loss {
 
  private:
   LossConfig config_;
-  Tensor by_level_;  ///< [kLevels + 1, 3]: the factors of signal and noise, and the loss's weight
+  diffusion::Noising noising_;
+  Tensor timestep_weights_;
   Tensor beta_weights_;
 };
 

@@ -1,7 +1,8 @@
 #include "models/egoallo/metrics.h"
 
-#include "models/common/motion_metrics.h"
+#include "engine/ops/reduce.h"
 #include "models/geometry/skeleton.h"
+#include "models/metrics/pose.h"
 
 namespace kinema::egoallo {
 
@@ -21,9 +22,11 @@ Figures body_metrics(const std::vector<Motion>& samples, const Motion& label) {
     std::vector<double>& values = figures.emplace_back(name, std::vector<double>()).second;
     for (const Motion& sample : samples) values.push_back(measure(sample));
   };
-  add("mpjpe", [&](const Motion& m) { return 1000 * mpjpe(m, label); });
-  add("pampjpe", [&](const Motion& m) { return 1000 * mpjpe(procrustes_aligned(m, label), label); });
-  add("pampjpe_authors", [&](const Motion& m) { return 1000 * mpjpe(procrustes_aligned(label, m), label); });
+  const Tensor truth = positions_of(label);
+  const auto error_of = [&](const Tensor& points) { return 1000 * mean(mpjpe(points, truth)).item(); };
+  add("mpjpe", [&](const Motion& m) { return error_of(positions_of(m)); });
+  add("pampjpe", [&](const Motion& m) { return error_of(procrustes_aligned(positions_of(m), truth)); });
+  add("pampjpe_authors", [&](const Motion& m) { return error_of(procrustes_aligned(truth, positions_of(m))); });
   add("T_head", [&](const Motion& m) { return position_error(m, label, kHead); });
   add("head_ori", [&](const Motion& m) { return orientation_error(m, label, kHead); });
   add("foot_contact", [&](const Motion& m) { return touches_floor(m, kFeet) ? 1.0 : 0.0; });

@@ -33,7 +33,7 @@ Tensor Codec::encode(const Tensor& rotations, const Tensor& betas, const Tensor&
   const Tensor root = rotations.select(2, 0);
   const Tensor velocity = small_product(transposes_ ? world_orientation.transpose(-1, -2) : world_orientation,
                                         change_to_next(world_translation).unsqueeze(-1));
-  const Tensor plain = cat({two_rows(rotations.narrow(2, 1, kJoints - 1)), betas, two_rows(root),
+  const Tensor plain = cat({two_rows(rotations.narrow(2, 1, kBodyJoints - 1)), betas, two_rows(root),
                             two_rows(small_product(to_gravity_view.to(DType::f32), root)), velocity.squeeze(-1)},
                            -1);
   return (plain - mean_) / deviation_;
@@ -46,7 +46,7 @@ Decoded Codec::decode(const Tensor& encoded) const {
   const auto rotations = [&](int64_t start, int64_t end) {
     return axis_angles_of(rotations_in_6d(plain.narrow(1, start, end - start)), plain.size(0));
   };
-  return {rotations(0, kBetasAt), plain.narrow(1, kBetasAt, kBetas), rotations(kOrientAt, kGravityOrientAt),
+  return {rotations(0, kBetasAt), plain.narrow(1, kBetasAt, kSmplxBetas), rotations(kOrientAt, kGravityOrientAt),
           rotations(kGravityOrientAt, kVelocityAt), plain.narrow(1, kVelocityAt, 3)};
 }
 

@@ -1,7 +1,8 @@
 // The 151 numbers that stand for a frame of motion.
 #pragma once
 
-#include "models/genmo/motion.h"
+#include "models/genmo/config.h"
+#include "models/geometry/body_params.h"
 
 namespace kinema::genmo {
 

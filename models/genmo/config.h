@@ -5,14 +5,16 @@
 #include <string>
 #include <vector>
 
-#include "kernels/common/dims.h"
+#include "models/diffusion/ddpm.h"
+#include "models/geometry/body_params.h"
 
 namespace kinema::genmo {
 
-inline constexpr int64_t kFps = 30, kAudioRate = 18000, kAudioPerFrame = kAudioRate / kFps;
-inline constexpr int64_t kJoints = 22, kBetas = 10, kKeypoints = 17, kContacts = 6;
+using namespace geometry;
+
+inline constexpr int64_t kContacts = 6;
 inline constexpr int64_t kContactJoints[kContacts]{7, 10, 8, 11, 20, 21};
-inline constexpr int64_t kDiffusionSteps = 1000;
+inline constexpr int64_t kTimesteps = 1000;
 
 /// Where each part of a frame's motion starts. It opens with the 21 joints below the root.
 enum Channel : int64_t { kBetasAt = 126, kOrientAt = 136, kGravityOrientAt = 142, kVelocityAt = 148, kChannels = 151 };
@@ -41,14 +43,10 @@ struct ModelConfig {
   }
 };
 
-enum class FocalRule { fov, fullframe };
-
 /// Where the authors' two branches differ, or are at fault. docs/genmo.md has the table.
 struct Compat {
   bool clip_std = true, local_vel_transpose = true, gv_y_up = true;
   int64_t incam_only_from = kOrientAt;
-  FocalRule focal_rule = FocalRule::fov;
-  bool zero_pad_text_clips = false, rich_neutral_truth = false;
 };
 
 /// Stretches of frames in which keypoints are hidden.
@@ -69,12 +67,12 @@ struct LossConfig {
   double vel_thr = 0.15;
 };
 
-enum class NoiseSchedule { cosine, linear };
-
 struct SamplingConfig {
   std::string respacing = "50";
   double ddim_eta = 0, guidance_param = 2.5, keypoint_threshold = 0.5;
   bool use_cfg_sampler_for_gen = true, flip_test = true, postproc = true;
+
+  std::vector<int64_t> timesteps() const { return diffusion::respaced_timesteps(respacing, kTimesteps); }
 };
 
 struct Config {
@@ -82,7 +80,7 @@ struct Config {
   Compat compat;
   MaskConfig masks;
   LossConfig loss;
-  NoiseSchedule noise_schedule = NoiseSchedule::cosine;
+  diffusion::BetaSchedule noise_schedule = diffusion::BetaSchedule::cosine;
   SamplingConfig sampling;
 };
 

@@ -14,9 +14,9 @@ Tensor gate(const nn::Scope& s, std::string_view name, int64_t width) {
   return s.parameter(name, {1, 1, width}, nn::constant(0));
 }
 
-Mlp feed_forward(const nn::Scope& s, const ModelConfig& c) {
+nn::Mlp feed_forward(const nn::Scope& s, const ModelConfig& c) {
   const auto hidden = static_cast<int64_t>(static_cast<double>(c.latent_dim) * c.mlp_ratio);
-  return {s / "mlp", c.latent_dim, hidden, c.latent_dim, gelu_tanh, c.dropout};
+  return timm_mlp(s / "mlp", c.latent_dim, hidden, c.latent_dim, gelu_tanh, c.dropout);
 }
 
 bool attends_to_text(const std::string& mode, int64_t layer) {
@@ -39,6 +39,15 @@ const ModelConfig& checked(const ModelConfig& c) {
 
 }  // namespace
 
+nn::Mlp timm_mlp(const nn::Scope& s, int64_t in, int64_t hidden, int64_t out, Tensor (*activation)(const Tensor&),
+                 double dropout) {
+  return {.up = {s / "fc1", in, hidden},
+          .activation = activation,
+          .down = {s / "fc2", hidden, out},
+          .hidden_dropout = {s, dropout},
+          .output_dropout = {s, dropout}};
+}
+
 std::vector<Text> texts_on_windows(const Tensor& embeddings, const Tensor& starts, const Tensor& ends, int64_t frames) {
   const auto frame_at = [&](const Tensor& share) {
     return std::nearbyint(static_cast<float>(share.item()) * static_cast<float>(frames));
@@ -53,37 +62,37 @@ std::vector<Text> texts_on_windows(const Tensor& embeddings, const Tensor& start
 }
 
 Denoiser::MotionBlock::MotionBlock(const nn::Scope& s, const ModelConfig& c)
-    : scope(s / "attn"),
+    : attention_dropout{s / "attn", c.dropout},
       gate_attention(gate(s, "gate_msa", c.latent_dim)),
       gate_mlp(gate(s, "gate_mlp", c.latent_dim)),
       norm1(s / "norm1", c.latent_dim, kNormEpsilon),
-      query(scope / "query", c.latent_dim, c.latent_dim),
-      key(scope / "key", c.latent_dim, c.latent_dim),
-      value(scope / "value", c.latent_dim, c.latent_dim),
-      out(scope / "proj", c.latent_dim, c.latent_dim),
+      query(s / "attn.query", c.latent_dim, c.latent_dim),
+      key(s / "attn.key", c.latent_dim, c.latent_dim),
+      value(s / "attn.value", c.latent_dim, c.latent_dim),
+      out(s / "attn.proj", c.latent_dim, c.latent_dim),
       norm2(s / "norm2", c.latent_dim, kNormEpsilon),
       mlp(feed_forward(s, c)) {}
 
 Tensor Denoiser::MotionBlock::operator()(const Tensor& x, const Band& band, AttentionOptions options) const {
-  options.dropout = scope.dropout(mlp.rate);
+  options.dropout = attention_dropout.options();
   const Tensor h = norm1(x);
   const Tensor attended = add_gated(x, gate_attention, out(band.attend(query(h), key(h), value(h), options)));
   return add_gated(attended, gate_mlp, mlp(norm2(attended)));
 }
 
 Denoiser::TextBlock::TextBlock(const nn::Scope& s, const ModelConfig& c)
-    : scope(s / "cross_attn"),
+    : attention_dropout{s / "cross_attn", c.dropout},
       heads(c.num_heads),
       gate_attention(gate(s, "gate_cross_attn", c.latent_dim)),
       gate_mlp(gate(s, "gate_mlp", c.latent_dim)),
       norm2(s / "norm2", c.latent_dim, kNormEpsilon),
       // Xavier's bound, sqrt(6 / 4 width).
-      in_weight(scope.parameter("in_proj_weight", {3 * c.latent_dim, c.latent_dim},
-                                [](const std::string& name, const Dims& shape, Device device) {
-                                  return nn::fan_in_uniform(shape[1])(name, shape, device) * std::sqrt(1.5);
-                                })),
-      in_bias(scope.parameter("in_proj_bias", {3 * c.latent_dim}, nn::constant(0))),
-      out(scope / "out_proj", c.latent_dim, c.latent_dim, {.bias_init = nn::constant(0)}),
+      in_weight(s.parameter("cross_attn.in_proj_weight", {3 * c.latent_dim, c.latent_dim},
+                            [](const std::string& name, const Dims& shape, Device device) {
+                              return nn::fan_in_uniform(shape[1])(name, shape, device) * std::sqrt(1.5);
+                            })),
+      in_bias(s.parameter("cross_attn.in_proj_bias", {3 * c.latent_dim}, nn::constant(0))),
+      out(s / "cross_attn.out_proj", c.latent_dim, c.latent_dim, {.bias_init = nn::constant(0)}),
       norm3(s / "norm3", c.latent_dim, kNormEpsilon),
       mlp(feed_forward(s, c)) {}
 
@@ -97,7 +106,7 @@ Tensor Denoiser::TextBlock::operator()(const Tensor& x, const std::vector<Text>&
   for (const Text& text : texts) {
     const Tensor pairs = project(text.embedding, width, 2 * width);
     const Tensor read = out(attend_by_heads(query, pairs.narrow(-1, 0, width), pairs.narrow(-1, width, width), heads,
-                                            {.dropout = scope.dropout(mlp.rate)}));
+                                            {.dropout = attention_dropout.options()}));
     attended = add_gated(attended, gate_attention, text.covers.defined() ? read * text.covers : read);
   }
   return add_gated(attended, gate_mlp, mlp(norm3(attended)));
@@ -114,15 +123,16 @@ std::vector<std::optional<Denoiser::TextBlock>> Denoiser::make_text_blocks(const
 Denoiser::Denoiser(const nn::Scope& s, const ModelConfig& c)
     : config_(checked(c)),
       blocks_(nn::repeat<MotionBlock>(s / "blocks", c.num_layers, c)),
-      time_in_(s / "embed_timestep.time_embed.0", c.latent_dim, c.latent_dim),
-      time_out_(s / "embed_timestep.time_embed.2", c.latent_dim, c.latent_dim),
+      embed_timestep_{{s / "embed_timestep.time_embed.0", c.latent_dim, c.latent_dim},
+                      silu,
+                      {s / "embed_timestep.time_embed.2", c.latent_dim, c.latent_dim}},
       embed_text_(c.encode_text ? nn::Linear(s / "embed_text", c.encoded_text_dim, c.latent_dim) : nn::Linear()),
       text_blocks_(make_text_blocks(s / "text_encoder_layers", c)),
-      motion_head_(s / "final_layer", c.latent_dim, c.latent_dim, kChannels, gelu),
-      camera_head_(s / "pred_cam_head", c.latent_dim, c.latent_dim, 3, gelu),
-      contact_head_(s / "static_conf_head", c.latent_dim, c.latent_dim, kContacts, gelu),
+      motion_head_(timm_mlp(s / "final_layer", c.latent_dim, c.latent_dim, kChannels, gelu)),
+      camera_head_(timm_mlp(s / "pred_cam_head", c.latent_dim, c.latent_dim, 3, gelu)),
+      contact_head_(timm_mlp(s / "static_conf_head", c.latent_dim, c.latent_dim, kContacts, gelu)),
       embed_(s / "add_cond_linear", c.latent_dim + kChannels, c.latent_dim),
-      sinusoid_(c.latent_dim, s.device()),
+      sinusoid_(c.latent_dim, s.device(), {.interleaved = true}),
       counting_(arange(std::max(Band::kWindowsPerSegment * c.max_len, c.max_text_len), s.device())),
       camera_mean_(constant(kCropCameraMean, s.device())),
       camera_deviation_(constant(kCropCameraDeviation, s.device())) {
@@ -134,12 +144,8 @@ Tensor Denoiser::first(int64_t count) const {
   return count <= counting_.size(0) ? counting_.narrow(0, 0, count) : arange(count, counting_.device());
 }
 
-Tensor Denoiser::position_code(const Tensor& positions) const {
-  return sinusoid_(positions).unflatten(-1, {2, config_.latent_dim / 2}).transpose(-1, -2).flatten(-2);
-}
-
-Prediction Denoiser::operator()(const Tensor& noisy, const Tensor& step, const Tensor& conditions, const Tensor& length,
-                                const std::vector<Text>& texts) const {
+Prediction Denoiser::operator()(const Tensor& noisy, const Tensor& timestep, const Tensor& conditions,
+                                const Tensor& length, const std::vector<Text>& texts) const {
   const int64_t frames = noisy.size(1);
   if (!band_ || band_->frames() != frames) band_.emplace(frames, config_.max_len, config_.num_heads, noisy.device());
   const Tensor valid = first(frames) < length.unsqueeze(1);
@@ -151,7 +157,7 @@ Prediction Denoiser::operator()(const Tensor& noisy, const Tensor& step, const T
         {config_.use_text_pos_enc ? tokens + position_code(first(tokens.size(1))) : tokens, text.covers});
   }
 
-  const Tensor time = time_out_(silu(time_in_(position_code(step)))).unsqueeze(1);
+  const Tensor time = embed_timestep_(position_code(timestep)).unsqueeze(1);
   Tensor h = embed_(cat({(conditions + time).to(DType::f32), noisy.to(DType::f32)}, -1)).to(DType::f32);
   for (size_t i = 0; i < blocks_.size(); ++i) {
     if (text_blocks_[i]) h = (*text_blocks_[i])(h, embedded);
@@ -160,7 +166,7 @@ Prediction Denoiser::operator()(const Tensor& noisy, const Tensor& step, const T
 
   Tensor motion = motion_head_(h).to(DType::f32);
   if (config_.avgbeta) {
-    const Tensor betas = motion.narrow(-1, kBetasAt, kBetas);
+    const Tensor betas = motion.narrow(-1, kBetasAt, kSmplxBetas);
     const Tensor average = sum(betas * valid.unsqueeze(-1), {1}, true) / length.reshape({-1, 1, 1});
     motion = cat({motion.narrow(-1, 0, kBetasAt), average.expand(betas.shape()),
                   motion.narrow(-1, kOrientAt, kChannels - kOrientAt)},

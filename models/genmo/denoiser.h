@@ -4,27 +4,15 @@
 #include <optional>
 
 #include "engine/nn/layers.h"
-#include "models/common/sinusoid.h"
+#include "engine/nn/sinusoid.h"
 #include "models/genmo/band.h"
 #include "models/genmo/config.h"
 
 namespace kinema::genmo {
 
-struct Mlp {
-  using Function = Tensor (*)(const Tensor&);
-
-  Mlp(const nn::Scope& s, int64_t in, int64_t hidden, int64_t out, Function activation, double dropout_rate = 0)
-      : scope(s), fc1(s / "fc1", in, hidden), fc2(s / "fc2", hidden, out), activation(activation), rate(dropout_rate) {}
-
-  Tensor operator()(const Tensor& x) const {
-    return dropout(fc2(dropout(activation(fc1(x)), scope.dropout(rate))), scope.dropout(rate));
-  }
-
-  nn::Scope scope;
-  nn::Linear fc1, fc2;
-  Function activation;
-  double rate;
-};
+/// timm's, with dropout after each of its layers.
+nn::Mlp timm_mlp(const nn::Scope& s, int64_t in, int64_t hidden, int64_t out, Tensor (*activation)(const Tensor&),
+                 double dropout = 0);
 
 struct Text {
   Tensor embedding;  ///< [batch, tokens, encoded_text_dim]
@@ -46,38 +34,38 @@ class Denoiser {
  public:
   Denoiser(const nn::Scope& s, const ModelConfig& config);
 
-  /// noisy [batch, frames, 151]; step and length [batch]; conditions [batch, frames, latent_dim].
-  Prediction operator()(const Tensor& noisy, const Tensor& step, const Tensor& conditions, const Tensor& length,
+  /// noisy [batch, frames, 151]; timestep and length [batch]; conditions [batch, frames, latent_dim].
+  Prediction operator()(const Tensor& noisy, const Tensor& timestep, const Tensor& conditions, const Tensor& length,
                         const std::vector<Text>& texts) const;
 
   /// Sines and cosines in alternation: [...] to [..., latent_dim].
-  Tensor position_code(const Tensor& positions) const;
+  Tensor position_code(const Tensor& positions) const { return sinusoid_(positions); }
 
  private:
   struct MotionBlock {
     MotionBlock(const nn::Scope& s, const ModelConfig& config);
     Tensor operator()(const Tensor& x, const Band& band, AttentionOptions options) const;
 
-    nn::Scope scope;
+    nn::Dropout attention_dropout;
     Tensor gate_attention, gate_mlp;
     nn::LayerNorm norm1;
     nn::Linear query, key, value, out;
     nn::LayerNorm norm2;
-    Mlp mlp;
+    nn::Mlp mlp;
   };
 
   struct TextBlock {
     TextBlock(const nn::Scope& s, const ModelConfig& config);
     Tensor operator()(const Tensor& x, const std::vector<Text>& texts) const;
 
-    nn::Scope scope;
+    nn::Dropout attention_dropout;
     int64_t heads;
     Tensor gate_attention, gate_mlp;
     nn::LayerNorm norm2;
     Tensor in_weight, in_bias;
     nn::Linear out;
     nn::LayerNorm norm3;
-    Mlp mlp;
+    nn::Mlp mlp;
   };
 
   static std::vector<std::optional<TextBlock>> make_text_blocks(const nn::Scope& s, const ModelConfig& config);
@@ -87,12 +75,13 @@ class Denoiser {
   // In the order of the authors' parameters, by which their optimiser's state is numbered.
   ModelConfig config_;
   std::vector<MotionBlock> blocks_;
-  nn::Linear time_in_, time_out_, embed_text_;
+  nn::Mlp embed_timestep_;
+  nn::Linear embed_text_;
   std::vector<std::optional<TextBlock>> text_blocks_;
-  Mlp motion_head_, camera_head_, contact_head_;
+  nn::Mlp motion_head_, camera_head_, contact_head_;
   nn::Linear embed_;
 
-  Sinusoid sinusoid_;
+  nn::Sinusoid sinusoid_;
   Tensor counting_, rotary_, camera_mean_, camera_deviation_;
   mutable std::optional<Band> band_;  ///< for the last length
 };

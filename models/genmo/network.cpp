@@ -15,15 +15,12 @@ nn::Linear silent(const nn::Scope& s, int64_t in, int64_t out) {
 }
 
 /// `last` is the second layer's place in the authors' sequence.
-struct TwoLayers {
-  TwoLayers(const nn::Scope& s, int64_t in, int64_t width, int last, double dropout_rate)
-      : scope(s), first(s / 0, in, width), second(silent(s / last, width, width)), rate(dropout_rate) {}
-  Tensor operator()(const Tensor& x) const { return second(dropout(silu(first(x)), scope.dropout(rate))); }
-
-  nn::Scope scope;
-  nn::Linear first, second;
-  double rate;
-};
+nn::Mlp silent_mlp(const nn::Scope& s, int64_t in, int64_t width, int last, double dropout) {
+  return {.up = {s / 0, in, width},
+          .activation = silu,
+          .down = silent(s / last, width, width),
+          .hidden_dropout = {s, dropout}};
+}
 
 struct NormAndLinear {
   NormAndLinear(const nn::Scope& s, int64_t in, int64_t width) : norm(s / 0, in), out(silent(s / 1, in, width)) {}
@@ -68,24 +65,26 @@ struct AudioBlock {
 
 Network::Network(const nn::Scope& s, const ModelConfig& c)
     : config_(c),
-      unseen_(c.takes("obs") ? s.parameter("learned_pos_params", {kKeypoints, kPointWidth}, nn::normal(1)) : Tensor()),
+      unseen_(c.takes("obs") ? s.parameter("learned_pos_params", {kCocoKeypoints, kPointWidth}, nn::normal(1))
+                             : Tensor()),
       denoiser(s / kDenoiserScope, c) {
   const int64_t width = c.latent_dim;
   if (c.takes("obs")) {
     embed_point_ = {s / "learned_pos_linear", 2, kPointWidth};
-    embedders_["obs"] = Mlp(s / "embed_noisyobs", kKeypoints * kPointWidth, 2 * width, width, gelu, c.dropout);
+    embedders_["obs"] = timm_mlp(s / "embed_noisyobs", kCocoKeypoints * kPointWidth, 2 * width, width, gelu, c.dropout);
   }
-  if (c.takes("f_cliffcam")) embedders_["f_cliffcam"] = TwoLayers(s / "cliffcam_embedder", 3, width, 3, c.dropout);
+  if (c.takes("f_cliffcam")) embedders_["f_cliffcam"] = silent_mlp(s / "cliffcam_embedder", 3, width, 3, c.dropout);
   if (c.takes("f_imgseq")) embedders_["f_imgseq"] = NormAndLinear(s / "imgseq_embedder", c.imgseq_dim, width);
   if (c.takes("f_cam_angvel")) {
-    embedders_["f_cam_angvel"] = [layers = TwoLayers(s / "cam_angvel_embedder", 6, width, 3, c.dropout),
+    embedders_["f_cam_angvel"] = [layers = silent_mlp(s / "cam_angvel_embedder", 6, width, 3, c.dropout),
                                   normalizes = c.normalize_cam_angvel, mean = constant(kCameraTurnMean, s.device()),
                                   deviation = constant(kCameraTurnDeviation, s.device())](const Tensor& turn) {
       return layers(normalizes ? (turn - mean) / deviation : turn);
     };
   }
   if (c.takes("encoded_music"))
-    embedders_["encoded_music"] = Mlp(s / "music_embedder", c.encoded_music_dim, 2 * width, width, gelu, c.dropout);
+    embedders_["encoded_music"] =
+        timm_mlp(s / "music_embedder", c.encoded_music_dim, 2 * width, width, gelu, c.dropout);
   if (c.takes("encoded_audio")) {
     const Dims& sizes = c.audio_channels;
     const int64_t channels[]{1, sizes[0], sizes[0], sizes[0], sizes[1], sizes[1], sizes[2]},
@@ -101,7 +100,7 @@ Network::Network(const nn::Scope& s, const ModelConfig& c)
     require(embedders_.contains(name), "model.in_attr has '", name,
             "': expected obs, f_cliffcam, f_imgseq, f_cam_angvel, encoded_music or encoded_audio");
     if (c.use_cond_exists_as_input && name != "obs")
-      with_presence_[name] = TwoLayers(s / "cond_exists_embedder" / name, width + 1, width, 2, 0);
+      with_presence_[name] = silent_mlp(s / "cond_exists_embedder" / name, width + 1, width, 2, 0);
   }
 }
 

@@ -1,7 +1,5 @@
 #include "models/genmo/objective.h"
 
-#include <numbers>
-
 #include "engine/core/precision.h"
 #include "engine/core/random.h"
 #include "engine/ops/ops.h"
@@ -51,19 +49,6 @@ StateDict interleaved(const std::vector<StateDict>& modes) {
 
 }  // namespace
 
-std::vector<double> signal_levels(NoiseSchedule schedule) {
-  const auto cosine = [](double step) {
-    return std::pow(std::cos((step / kDiffusionSteps + 0.008) / 1.008 * std::numbers::pi / 2), 2);
-  };
-  std::vector<double> levels;
-  for (double level = 1; levels.size() < kDiffusionSteps; levels.push_back(level)) {
-    const auto step = static_cast<double>(levels.size());
-    level *= 1 - (schedule == NoiseSchedule::cosine ? std::min(1 - cosine(step + 1) / cosine(step), 0.999)
-                                                    : std::lerp(1e-4, 0.02, step / (kDiffusionSteps - 1)));
-  }
-  return levels;
-}
-
 struct Objective::Targets {
   Tensor valid;  ///< [batch, frames, 1]
   Tensor encoded, contacts, betas, translation, world_orientation, world_translation;
@@ -76,12 +61,9 @@ Objective::Objective(const Config& config, const Network& network, const Body& b
       body_(body),
       codec_(config.compat, device),
       observer_(config, frames, device),
+      noising_({config.noise_schedule, kTimesteps}, device),
       earlier_(flag(arange(frames, device) < arange(frames, device).unsqueeze(1))),
-      world_channels_(flag(arange(kChannels, device) >= config.compat.incam_only_from)) {
-  const Tensor levels = from_vector(signal_levels(config.noise_schedule));
-  signal_ = sqrt(levels).to(DType::f32).to(device);
-  noise_ = sqrt(1 - levels).to(DType::f32).to(device);
-}
+      world_channels_(flag(arange(kChannels, device) >= config.compat.incam_only_from)) {}
 
 Objective::Targets Objective::targets_of(const StateDict& batch) const {
   const BodyParams seen = BodyParams::of(batch.under("smpl_params_c/")),
@@ -105,14 +87,13 @@ StateDict Objective::inputs_of(const StateDict& batch, const Targets& targets, c
   auto [box, inputs] = observer_(batch, targets.points, draws);
   inputs.merge({{"box", box.packed()}, {"length", batch.at("length")}});
   if (draws.mode == "regression") {
-    inputs.set("step", full(clips, kDiffusionSteps - 1, DType::i64, signal_.device()));
+    inputs.set("timestep", full(clips, kTimesteps - 1, DType::i64, earlier_.device()));
     inputs.set("noisy", zeros_like(targets.encoded));
   } else {
-    const Tensor step = draws.integer("t", clips, 0, kDiffusionSteps).to(DType::i64);
-    const auto at_step = [&](const Tensor& table) { return index_select(table, 0, step).reshape({-1, 1, 1}); };
-    inputs.set("step", step);
-    inputs.set("noisy", at_step(signal_) * targets.valid * targets.encoded +
-                            at_step(noise_) * draws.normal("noise", targets.encoded.shape()));
+    const Tensor timestep = draws.integer("t", clips, 0, kTimesteps).to(DType::i64);
+    inputs.set("timestep", timestep);
+    inputs.set("noisy",
+               noising_(targets.valid * targets.encoded, timestep, draws.normal("noise", targets.encoded.shape())));
   }
   if (config_.model.encode_text) {
     const Tensor kept = 1 - draws.chance("text_u", clips, training ? config_.model.text_mask_prob : 0);
@@ -129,11 +110,11 @@ StateDict Objective::losses(const StateDict& batch, const Targets& targets, cons
                in_world = valid * (1 - without_world);
   const Lens lens(batch.at("K_fullimg"));
 
-  const Tensor plain = codec_.restore(prediction.motion), betas = plain.narrow(-1, kBetasAt, kBetas);
+  const Tensor plain = codec_.restore(prediction.motion), betas = plain.narrow(-1, kBetasAt, kSmplxBetas);
   const Tensor rows = cat({plain.narrow(-1, kOrientAt, 6), plain.narrow(-1, 0, kBetasAt)}, -1);
   const Box safe_box{box.x, box.y, where(box.side > 0, box.side, 1)};
-  const Body::Points got =
-      body_(rotation_from_6d(rows.unflatten(-1, {kJoints, 6})), betas, lens.translation(prediction.camera, safe_box));
+  const Body::Points got = body_(rotation_from_6d(rows.unflatten(-1, {kBodyJoints, 6})), betas,
+                                 lens.translation(prediction.camera, safe_box));
   const Body::Points& want = targets.points;
   const auto from_root = [](const Body::Points& p) { return (p.joints - p.joints.narrow(2, 0, 1)).flatten(2); };
   const auto from_hips = [](const Body::Points& p) {
@@ -193,11 +174,11 @@ StateDict Objective::operator()(const StateDict& batch, bool training) const {
     const StateDict joined = interleaved(inputs);
     const PrecisionScope rounded(of_network);
     const RandomScope draws({random_state().clock, random_state().first_sample * count});
-    return network_.denoiser(joined.at("noisy"), joined.at("step"), network_.embed(joined), joined.at("length"),
+    return network_.denoiser(joined.at("noisy"), joined.at("timestep"), network_.embed(joined), joined.at("length"),
                              {{joined.find("text")}});
   }();
 
-  StateDict results{{"loss", zeros({}, DType::f32, signal_.device())}};
+  StateDict results{{"loss", zeros({}, DType::f32, earlier_.device())}};
   for (int64_t i = 0; i < count; ++i) {
     const auto own = [&](const Tensor& x) { return x.unflatten(0, {x.size(0) / count, count}).select(1, i); };
     const Prediction prediction{own(all.motion), own(all.camera), own(all.contacts)};

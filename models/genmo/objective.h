@@ -6,9 +6,6 @@
 
 namespace kinema::genmo {
 
-/// The share of the signal's variance that is left at each step of diffusion.
-std::vector<double> signal_levels(NoiseSchedule schedule);
-
 class Objective {
  public:
   /// All three outlive it.
@@ -29,7 +26,7 @@ class Objective {
   const Body& body_;
   Codec codec_;
   Observer observer_;
-  Tensor signal_, noise_;  ///< their deviations at each step
+  diffusion::Noising noising_;
   Tensor earlier_;         ///< [frames, frames]: 1 below the diagonal
   Tensor world_channels_;  ///< 1 for those that a clip without a world leaves unsupervised
 };

@@ -14,7 +14,7 @@ constexpr int64_t kFirstLegKeypoint = 11;
 Tensor lineage() {
   constexpr std::pair<int, int> kHangsFrom[]{{0, 5}, {0, 6}, {1, 0},  {2, 0},   {3, 1},   {4, 2},   {7, 5},
                                              {8, 6}, {9, 7}, {10, 8}, {13, 11}, {14, 12}, {15, 13}, {16, 14}};
-  const Tensor table = flag(equal(arange(kKeypoints).unsqueeze(1), arange(kKeypoints)));
+  const Tensor table = flag(equal(arange(kCocoKeypoints).unsqueeze(1), arange(kCocoKeypoints)));
   for (const auto& [child, parent] : kHangsFrom) table[child].add_(table[parent].clone());
   return table;
 }
@@ -66,7 +66,7 @@ Observer::Observer(const Config& config, int64_t frames, Device device)
       frames_(arange(frames, device).to(DType::f32)),
       slots_(arange(std::max(config.masks.whole_body.max_num_drops, config.masks.joints.max_num_drops), device)),
       lineage_(lineage().to(device)),
-      legs_(flag(arange(kKeypoints, device) >= kFirstLegKeypoint)),
+      legs_(flag(arange(kCocoKeypoints, device) >= kFirstLegKeypoint)),
       bias_(constant(kKeypointBias, device).unsqueeze(1) * 0.1),
       jitter_(constant(kKeypointJitter, device).unsqueeze(1) * 0.05),
       peak_(constant(kKeypointPeak, device).unsqueeze(1) * 0.3),
@@ -75,7 +75,7 @@ Observer::Observer(const Config& config, int64_t frames, Device device)
 Tensor Observer::jittered(const Tensor& keypoints, const ModeDraws& draws) const {
   const Dims& shape = keypoints.shape();
   const Tensor outlier = flag(draws.uniform("peak_u", shape.slice(0, 3)) * peak_rarity_ < 0.005).unsqueeze(-1);
-  return keypoints + (bias_ * draws.normal("bias", {shape[0], kKeypoints, 3})).unsqueeze(1) +
+  return keypoints + (bias_ * draws.normal("bias", {shape[0], kCocoKeypoints, 3})).unsqueeze(1) +
          jitter_ * draws.normal("jitter", shape) +
          peak_ * random_normal(draws.mode + "/peak", {3}, Per::batch) * outlier;
 }
@@ -102,8 +102,8 @@ Tensor Observer::spans(const std::string& name, const SpanMask& mask, const Tens
 Tensor Observer::unhidden(const Tensor& length, const ModeDraws& draws) const {
   const MaskConfig& masks = config_.masks;
   const int64_t clips = length.size(0), frames = frames_.size(0);
-  const Tensor flicker = draws.chance("visible_u", {clips, frames, kKeypoints}, 0.03);
-  const Tensor joints = draws.chance("body_mask_cfg/joint_u", {clips, masks.joints.max_num_drops, kKeypoints},
+  const Tensor flicker = draws.chance("visible_u", {clips, frames, kCocoKeypoints}, 0.03);
+  const Tensor joints = draws.chance("body_mask_cfg/joint_u", {clips, masks.joints.max_num_drops, kCocoKeypoints},
                                      masks.joints.joint_drop_prob);
   const Tensor limbs =
       sum(spans("body_mask_cfg", masks.joints, length, draws).unsqueeze(-1) * joints.unsqueeze(2), {1});

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "engine/core/operand.h"
-#include "models/genmo/body.h"
 #include "models/genmo/network.h"
-#include "models/genmo/view.h"
+#include "models/geometry/mesh.h"
+#include "models/geometry/view.h"
 
 namespace kinema::genmo {
 

@@ -1,7 +1,5 @@
 #include "models/genmo/sampler.h"
 
-#include <charconv>
-
 #include "engine/core/random.h"
 #include "engine/ops/ops.h"
 #include "models/genmo/objective.h"
@@ -53,12 +51,14 @@ class Guided {
     for (Text& text : texts_) text.embedding = cat({text.embedding, zeros_like(text.embedding)}, 0);
   }
 
-  Prediction operator()(const Tensor& noisy, int64_t step) const {
+  Prediction operator()(const Tensor& noisy, int64_t timestep) const {
     const int64_t passes = length_.size(0);
-    const Prediction all =
-        denoiser_(noisy.expand(noisy.shape().with(0, passes)),
-                  full({passes}, static_cast<double>(step), DType::i64, noisy.device()), conditions_, length_, texts_);
-    const auto guide = [&](const Tensor& x) { return passes == 1 ? x : lerp(x[1], x[0], strength_).unsqueeze(0); };
+    const Prediction all = denoiser_(noisy.expand(noisy.shape().with(0, passes)),
+                                     full({passes}, static_cast<double>(timestep), DType::i64, noisy.device()),
+                                     conditions_, length_, texts_);
+    const auto guide = [&](const Tensor& x) {
+      return passes == 1 ? x : diffusion::classifier_free_guidance(x[0], x[1], strength_).unsqueeze(0);
+    };
     return {guide(all.motion), guide(all.camera), guide(all.contacts)};
   }
 
@@ -69,24 +69,21 @@ class Guided {
   std::vector<Text> texts_;
 };
 
-/// DDIM (Song et al., 2021). The names of its draws start with `pass`.
+/// The names of its random numbers start with `pass`.
 Prediction predict(const Config& config, const Network& network, const StateDict& inputs, const std::string& pass) {
   const Guided denoise(config, network, inputs);
   const Dims shape{1, inputs.at("kp2d").size(1), kChannels};
   if (config.model.regression_only)
-    return denoise(zeros(shape, DType::f32, inputs.at("kp2d").device()), kDiffusionSteps - 1);
+    return denoise(zeros(shape, DType::f32, inputs.at("kp2d").device()), kTimesteps - 1);
 
-  const std::vector<double> levels = signal_levels(config.noise_schedule);
-  const std::vector<int64_t> steps = sampling_steps(config.sampling.respacing);
-  Tensor x = random_normal(pass + "noise", shape);
-  for (size_t i = 0; i + 1 < steps.size(); ++i) {
-    const double now = levels[steps[i]], next = levels[steps[i + 1]];
-    const double fresh = config.sampling.ddim_eta * std::sqrt((1 - next) / (1 - now) * (1 - now / next));
-    const double kept = std::sqrt((1 - next - fresh * fresh) / (1 - now));
-    x = kept * x + (std::sqrt(next) - kept * std::sqrt(now)) * denoise(x, steps[i]).motion;
-    if (fresh > 0) x = x + fresh * random_normal(concat(pass, "step_noise/", i), shape);
-  }
-  return denoise(x, steps.back());
+  const diffusion::NoiseSchedule schedule(config.noise_schedule, kTimesteps);
+  const diffusion::Ddim ddim{
+      .deviation = [&](int64_t from,
+                       int64_t to) { return config.sampling.ddim_eta * schedule.posterior_deviation(from, to); },
+      .noise_name = [&](int64_t step) { return concat(pass, "step_noise/", step); }};
+  const std::vector<int64_t> timesteps = config.sampling.timesteps();
+  const auto motion = [&](const Tensor& x_t, int64_t timestep) { return denoise(x_t, timestep).motion; };
+  return denoise(ddim(schedule, motion, random_normal(pass + "noise", shape), timesteps), timesteps.back());
 }
 
 Tensor halfway(const Tensor& a, const Tensor& b) {
@@ -99,23 +96,6 @@ Tensor halfway(const Tensor& a, const Tensor& b) {
 }
 
 }  // namespace
-
-std::vector<int64_t> sampling_steps(const std::string& respacing) {
-  const bool strided = respacing.starts_with("ddim");
-  const char* end = respacing.data() + respacing.size();
-  int64_t count = 0;
-  require(std::from_chars(respacing.data() + (strided ? 4 : 0), end, count).ptr == end && count >= 1 &&
-              count <= kDiffusionSteps,
-          "the sampling steps must be N or ddimN, with N from 1 to ", kDiffusionSteps, ", got '", respacing, "'");
-  const int64_t stride = ceil_div(kDiffusionSteps, count);
-  require(!strided || ceil_div(kDiffusionSteps, stride) == count, "no stride gives exactly ", count,
-          " sampling steps; leave out 'ddim'");
-  const double spacing = strided ? static_cast<double>(stride)
-                                 : (kDiffusionSteps - 1) / static_cast<double>(std::max<int64_t>(count - 1, 1));
-  std::vector<int64_t> steps;
-  for (double place = 0; std::ssize(steps) < count; place += spacing) steps.push_back(std::lrint(place));
-  return {steps.rbegin(), steps.rend()};
-}
 
 Estimate estimate(const Config& config, const Network& network, const geometry::BodyModel& body,
                   const StateDict& inputs) {

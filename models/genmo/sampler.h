@@ -6,9 +6,6 @@
 
 namespace kinema::genmo {
 
-/// From the highest down. "N" spreads N steps evenly from 0 to 999, and "ddimN" takes the least stride that gives N.
-std::vector<int64_t> sampling_steps(const std::string& respacing);
-
 struct Estimate {
   Prediction prediction;  ///< of the first pass, with a batch of one
   BodyParams in_camera, in_world;

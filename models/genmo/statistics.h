@@ -45,13 +45,13 @@ inline constexpr double kCropCameraDeviation[3]{
     0.1784, 0.0956, 0.0764};
 
 // How a detector errs on each keypoint: by a steady offset, by jitter, and by rare outliers.
-inline constexpr double kKeypointBias[kKeypoints]{
+inline constexpr double kKeypointBias[kCocoKeypoints]{
     0.4, 0.1, 0.1, 0.1, 0.1, 0.15, 0.15, 0.25, 0.25, 0.35, 0.35, 0.1, 0.1, 0.15, 0.15, 0.25, 0.25};
-inline constexpr double kKeypointJitter[kKeypoints]{
+inline constexpr double kKeypointJitter[kCocoKeypoints]{
     0.2, 0.1, 0.1, 0.1, 0.1, 0.3, 0.3, 0.2, 0.2, 0.1, 0.1, 0.4, 0.4, 0.2, 0.2, 0.1, 0.1};
-inline constexpr double kKeypointPeak[kKeypoints]{
+inline constexpr double kKeypointPeak[kCocoKeypoints]{
     0.08, 0.08, 0.08, 0.08, 0.08, 0.15, 0.15, 0.25, 0.25, 0.4, 0.4, 0.08, 0.08, 0.3, 0.3, 0.4, 0.4};
-inline constexpr double kKeypointPeakRarity[kKeypoints]{
+inline constexpr double kKeypointPeakRarity[kCocoKeypoints]{
     0.05, 0.05, 0.05, 0.05, 0.05, 0.1, 0.1, 0.2, 0.2, 0.3, 0.3, 0.1, 0.1, 0.2, 0.2, 0.3, 0.3};
 // clang-format on
 

@@ -112,7 +112,7 @@ Tensor pinned_pose(const BodyParams& world, const Tensor& contacts, const BodyMo
       }
       for (size_t i = 0; i < chain.size(); ++i) {
         const Pose& parent = i > 0 ? chain[i - 1] : motion[t][kBodyParents[joints[0]]];
-        rotations[t * (kJoints - 1) + joints[i] - 1] = inverse(parent.rotation) * chain[i].rotation;
+        rotations[t * (kBodyJoints - 1) + joints[i] - 1] = inverse(parent.rotation) * chain[i].rotation;
       }
     }
   }

@@ -44,15 +44,10 @@ class Norm {
   Affine own_;
 };
 
-struct FeedForward {
-  nn::Linear up, down;
-
-  FeedForward(const Scope& s, const PriorConfig& c)
-      : up(s / 0, c.out_features, c.ff_mult * c.out_features),
-        down(s / 2, c.ff_mult * c.out_features, c.out_features) {}
-
-  Tensor operator()(const Tensor& x) const { return down(gelu_sigmoid(up(x))); }
-};
+nn::Mlp mlp(const Scope& s, const PriorConfig& c) {
+  const int64_t width = c.out_features, hidden = c.ff_mult * width;
+  return {{s / 0, width, hidden}, gelu_sigmoid, {s / 2, hidden, width}};
+}
 
 /// One term of the residual sum: x = x + dropout(f(norm(x))).
 struct Branch {
@@ -62,7 +57,7 @@ struct Branch {
   Scope scope;
   Norm norm;
   nn::Attention attention;
-  std::optional<FeedForward> feed_forward;
+  std::optional<nn::Mlp> feed_forward;
 
   Branch(Kind kind, const Scope& layer, const PriorConfig& c)
       : kind(kind),
@@ -72,7 +67,7 @@ struct Branch {
             c) {
     const bool paper = c.variant == Variant::paper;
     if (kind == Kind::feed_forward) {
-      feed_forward.emplace(paper ? scope / "module" : scope, c);
+      feed_forward = mlp(paper ? scope / "module" : scope, c);
       return;
     }
     const int64_t width = c.out_features, context = kind == Kind::self_attention ? width : c.frame_encoder.resnet_dim;

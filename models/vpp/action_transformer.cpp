@@ -2,8 +2,8 @@
 
 #include "engine/nn/attention.h"
 #include "engine/nn/residual_stream.h"
+#include "engine/nn/sinusoid.h"
 #include "engine/ops/ops.h"
-#include "models/common/sinusoid.h"
 
 namespace kinema::vpp {
 namespace {
@@ -18,13 +18,10 @@ Linear dense(const Scope& s, int64_t in, int64_t out, bool bias = true) {
 
 LayerNorm gain_only(const Scope& s, int64_t width) { return {s, width, 1e-5, /*has_bias=*/false}; }
 
-/// Linear, an activation, linear; under the indices of a torch Sequential.
-struct Embedding {
-  Linear first, second;
-
-  Embedding(const Scope& s, int64_t in, int64_t width, int index = 0)
-      : first(dense(s / index, in, 2 * width)), second(dense(s / (index + 2), 2 * width, width)) {}
-};
+/// Under the indices of a torch Sequential, from `index` on.
+nn::Mlp embedder(const Scope& s, int64_t in, int64_t width, Tensor (*activation)(const Tensor&), int index) {
+  return {dense(s / index, in, 2 * width), activation, dense(s / (index + 2), 2 * width, width)};
+}
 
 struct Attention {
   Scope scope;
@@ -43,32 +40,20 @@ struct Attention {
   DropoutOptions dropout() const { return scope.dropout(on_result); }
 };
 
-struct Mlp {
-  Scope scope;
-  Linear up, down;
-  double on_result;
-
-  Mlp(const Scope& s, const ActionConfig& c)
-      : scope(s),
-        up(dense(s / "c_fc", c.embed_dim, 4 * c.embed_dim, false)),
-        down(dense(s / "c_proj", 4 * c.embed_dim, c.embed_dim, false)),
-        on_result(c.mlp_pdrop) {}
-
-  Tensor operator()(const Tensor& x) const { return down(gelu(up(x))); }
-  DropoutOptions dropout() const { return scope.dropout(on_result); }
-};
-
 struct Block {
   LayerNorm attention_norm;
   Attention attention;
   LayerNorm mlp_norm;
-  Mlp mlp;
+  nn::Mlp mlp;
+  nn::Dropout mlp_dropout;
 
   Block(const Scope& s, const ActionConfig& c)
       : attention_norm(gain_only(s / "ln_1", c.embed_dim)),
         attention(s / "attn", c),
         mlp_norm(gain_only(s / "ln_2", c.embed_dim)),
-        mlp(s / "mlp", c) {}
+        mlp{dense(s / "mlp.c_fc", c.embed_dim, 4 * c.embed_dim, false), gelu,
+            dense(s / "mlp.c_proj", 4 * c.embed_dim, c.embed_dim, false)},
+        mlp_dropout{s / "mlp", c.mlp_pdrop} {}
 };
 
 struct DecoderBlock : Block {
@@ -100,25 +85,25 @@ struct ActionTransformer::Layers {
   Layers(const Scope& s, const ActionConfig& c, int64_t state_width)
       : config(c),
         state_in(dense(s / "tok_emb", state_width, c.embed_dim)),
-        goal_in(s / "lang_emb", c.goal_dim, c.embed_dim),
+        goal_in(embedder(s / "lang_emb", c.goal_dim, c.embed_dim, gelu, 0)),
         encoder(nn::repeat<Block>(s / "encoder.blocks", c.n_enc_layers, c)),
         encoder_norm(gain_only(s / "encoder.ln", c.embed_dim)),
         decoder(nn::repeat<DecoderBlock>(s / "decoder.blocks", c.n_dec_layers, c)),
         decoder_norm(gain_only(s / "decoder.ln", c.embed_dim)),
-        level_code(c.embed_dim, s.device(), {.reaches_last = true}),
-        level_in(s / "sigma_emb", c.embed_dim, c.embed_dim, 1),
+        sigma_code(c.embed_dim, s.device(), {.reaches_last = true}),
+        sigma_in(embedder(s / "sigma_emb", c.embed_dim, c.embed_dim, mish, 1)),
         actions_in(dense(s / "action_emb", c.action_dim, c.embed_dim)),
         actions_out(dense(s / "action_pred", c.embed_dim, c.action_dim)) {}
 
   ActionConfig config;
   Linear state_in;
-  Embedding goal_in;
+  nn::Mlp goal_in;
   std::vector<Block> encoder;
   LayerNorm encoder_norm;
   std::vector<DecoderBlock> decoder;
   LayerNorm decoder_norm;
-  Sinusoid level_code;
-  Embedding level_in;
+  nn::Sinusoid sigma_code;
+  nn::Mlp sigma_in;
   Linear actions_in, actions_out;
 };
 
@@ -141,11 +126,11 @@ ActionTransformer::ActionTransformer(const Scope& s, const ActionConfig& c, int6
 
 Tensor ActionTransformer::encode(const Tensor& goal, const Tensor& state) const {
   const Layers& net = *layers_;
-  nn::ResidualStream x(cat({net.goal_in.second(gelu(net.goal_in.first(goal))), net.state_in(state)}, 1).to(DType::f32));
+  nn::ResidualStream x(cat({net.goal_in(goal), net.state_in(state)}, 1).to(DType::f32));
   for (const Block& block : net.encoder) {
     const Tensor h = x.normed(block.attention_norm);
     x.add(block.attention(h, h, false), block.attention.dropout());
-    x.add(block.mlp(x.normed(block.mlp_norm)), block.mlp.dropout());
+    x.add(block.mlp(x.normed(block.mlp_norm)), block.mlp_dropout.options());
   }
   const Tensor memory = x.normed(net.encoder_norm);
   if (!net.config.causal_cross_attention) return memory;
@@ -154,15 +139,15 @@ Tensor ActionTransformer::encode(const Tensor& goal, const Tensor& state) const 
 
 Tensor ActionTransformer::decode(const Tensor& actions, const Tensor& sigma, const Tensor& memory) const {
   const Layers& net = *layers_;
-  const Tensor level = silu(net.level_in.second(mish(net.level_in.first(net.level_code(log(sigma) / 4)))));
+  const Tensor noise = silu(net.sigma_in(net.sigma_code(log(sigma) / 4)));
   nn::ResidualStream x(net.actions_in(actions).to(DType::f32));
   for (const DecoderBlock& block : net.decoder) {
-    const Tensor six = block.modulation(level).unflatten(1, {2, 3, -1});
+    const Tensor six = block.modulation(noise).unflatten(1, {2, 3, -1});
     const Modulation first(six.select(1, 0)), second(six.select(1, 1));
     const Tensor h = first.input(x, block.attention_norm);
     x.add(first.gated(block.attention(h, h, true)), block.attention.dropout());
     x.add(block.cross(x.normed(block.cross_norm), memory, net.config.causal_cross_attention), block.cross.dropout());
-    x.add(second.gated(block.mlp(second.input(x, block.mlp_norm))), block.mlp.dropout());
+    x.add(second.gated(block.mlp(second.input(x, block.mlp_norm))), block.mlp_dropout.options());
   }
   return net.actions_out(x.normed(net.decoder_norm)).to(DType::f32);
 }

@@ -38,15 +38,4 @@ Tensor ResBlock::operator()(const Tensor& x) const {
   return conv2.added_to(shortcut ? (*shortcut)(x) : x, h);
 }
 
-Tensor map_tokens_in_parts(const std::function<Tensor(const Tensor&)>& function, const Tensor& x, int64_t most) {
-  const int64_t count = x.numel() / x.size(-1), parts = ceil_div(count, most);
-  if (parts <= 1) return function(x);
-  const Tensor tokens = x.flatten(0, -2), y = empty(tokens.shape(), x.dtype(), x.device());
-  for (int64_t part = 0; part < parts; ++part) {
-    const int64_t first = count * part / parts, length = count * (part + 1) / parts - first;
-    y.narrow(0, first, length).copy_(function(tokens.narrow(0, first, length)));
-  }
-  return y.reshape(x.shape());
-}
-
 }  // namespace kinema::vpp

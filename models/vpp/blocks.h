@@ -1,7 +1,6 @@
 // What Stable Video Diffusion's VAE and UNet share. Both are frozen, so what is constant is folded as they are built.
 #pragma once
 
-#include <functional>
 #include <optional>
 
 #include "engine/nn/attention.h"
@@ -37,8 +36,5 @@ nn::Conv padded_conv(const nn::Scope& s, int64_t in, int64_t out, const Dims& ke
 
 /// With diffusers' names. `bias` is that of the queries, keys and values.
 nn::Attention diffusers_attention(const nn::Scope& s, int64_t width, int64_t context_width, int64_t heads, bool bias);
-
-/// `function(x)`, by equal parts of at most `most` tokens. It must treat each token alone, and keep its width and type.
-Tensor map_tokens_in_parts(const std::function<Tensor(const Tensor&)>& function, const Tensor& x, int64_t most);
 
 }  // namespace kinema::vpp

@@ -1,7 +1,7 @@
 #include "models/vpp/clip.h"
 
+#include "engine/nn/sinusoid.h"
 #include "engine/ops/ops.h"
-#include "models/common/sinusoid.h"
 
 namespace kinema::vpp {
 namespace {
@@ -36,13 +36,14 @@ nn::Attention clip_attention(const Scope& layer, const ClipConfig& c, ClipLayout
 ClipText::Layer::Layer(const Scope& s, const ClipConfig& c, ClipLayout layout)
     : attention(clip_attention(s, c, layout)),
       attention_norm(s / pick(layout, "layer_norm1", "ln_1"), c.width),
-      up(s / pick(layout, "mlp.fc1", "mlp.c_fc"), c.width, inner_width(c, layout)),
-      down(s / pick(layout, "mlp.fc2", "mlp.c_proj"), inner_width(c, layout), c.width),
+      mlp{{s / pick(layout, "mlp.fc1", "mlp.c_fc"), c.width, inner_width(c, layout)},
+          gelu_sigmoid,
+          {s / pick(layout, "mlp.fc2", "mlp.c_proj"), inner_width(c, layout), c.width}},
       mlp_norm(s / pick(layout, "layer_norm2", "ln_2"), c.width) {}
 
 ClipText::ClipText(const Scope& s, const ClipConfig& c, ClipLayout layout)
-    : tokens_(s.parameter(pick(layout, "embeddings.token_embedding.weight", "token_embedding.weight"),
-                          {c.vocabulary, c.width}, nn::normal(0.02))),
+    : tokens_(s / pick(layout, "embeddings.token_embedding", "token_embedding"), c.vocabulary, c.width,
+              nn::normal(0.02)),
       positions_(s.parameter(pick(layout, "embeddings.position_embedding.weight", "positional_embedding"),
                              {c.positions, c.width}, nn::normal(0.01))),
       layers_(nn::repeat<Layer>(s / pick(layout, "encoder.layers", "transformer.resblocks"), c.layers, c, layout)),
@@ -51,18 +52,18 @@ ClipText::ClipText(const Scope& s, const ClipConfig& c, ClipLayout layout)
 Tensor ClipText::operator()(const Tensor& ids, const Tensor& valid) const {
   require(ids.rank() == 2 && ids.size(1) <= positions_.size(0), "CLIP takes at most ", positions_.size(0),
           " tokens a text, got ", ids);
-  Tensor x = index_select(tokens_, 0, ids) + positions_.narrow(0, 0, ids.size(1));
+  Tensor x = tokens_(ids) + positions_.narrow(0, 0, ids.size(1));
   for (const Layer& layer : layers_) {
     const Tensor h = layer.attention_norm(x);
     x = x + layer.attention(h, h, {.causal = true, .key_valid = valid});
-    x = layer.down(gelu_sigmoid(layer.up(layer.mlp_norm(x))), x);
+    x = layer.mlp(layer.mlp_norm(x), x);
   }
   return norm_(x);
 }
 
 ContextEncoder::ContextEncoder(const Scope& s, const ClipConfig& c, bool position_encoding)
     : text_(s / "text_model", c, ClipLayout::hugging_face) {
-  if (position_encoding) position_code_ = Sinusoid(c.width, s.device())(arange(c.positions, s.device()));
+  if (position_encoding) position_code_ = nn::Sinusoid(c.width, s.device())(arange(c.positions, s.device()));
 }
 
 Tensor ContextEncoder::operator()(const Tensor& ids, const Tensor& valid) const {

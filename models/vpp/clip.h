@@ -25,12 +25,13 @@ class ClipText {
 
     nn::Attention attention;
     nn::LayerNorm attention_norm;
-    nn::Linear up, down;
+    nn::Mlp mlp;
     nn::LayerNorm mlp_norm;
   };
 
  private:
-  Tensor tokens_, positions_;
+  nn::Embedding tokens_;
+  Tensor positions_;
   std::vector<Layer> layers_;
   nn::LayerNorm norm_;
 };

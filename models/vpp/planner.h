@@ -4,8 +4,9 @@
 
 #include <utility>
 
+#include "models/diffusion/edm.h"
+#include "models/diffusion/solvers.h"
 #include "models/vpp/action_transformer.h"
-#include "models/vpp/edm.h"
 #include "models/vpp/video_former.h"
 
 namespace kinema::vpp {
@@ -15,7 +16,7 @@ class Planner {
   struct Config {
     FormerConfig former;
     ActionConfig actions;
-    Diffusion diffusion;
+    diffusion::Edm edm;
   };
 
   Planner(const nn::Scope& s, const Config& c)
@@ -28,18 +29,18 @@ class Planner {
     return transformer_.encode(goal, former_(features));
   }
 
-  Diffusion::Loss loss(const Tensor& memory, const Tensor& actions) const {
-    return config_.diffusion.loss(network(memory), actions);
+  diffusion::Edm::Loss loss(const Tensor& memory, const Tensor& actions) const {
+    return config_.edm.loss(network(memory), actions);
   }
 
   /// [batch, action_seq_len, action_dim]
-  Tensor plan(const Tensor& memory, const Sampler& sampler) const {
-    return sampler([&](const Tensor& x, double sigma) { return config_.diffusion.denoise(network(memory), x, sigma); },
-                   {memory.size(0), config_.actions.action_seq_len, config_.actions.action_dim});
+  Tensor plan(const Tensor& memory, const diffusion::Solver& solver) const {
+    return solver(config_.edm.denoiser(network(memory)),
+                  {memory.size(0), config_.actions.action_seq_len, config_.actions.action_dim});
   }
 
  private:
-  Network network(const Tensor& memory) const {
+  diffusion::Edm::Network network(const Tensor& memory) const {
     return [this, memory](const Tensor& x, const Tensor& sigma) { return transformer_.decode(x, sigma, memory); };
   }
 

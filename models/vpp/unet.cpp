@@ -3,10 +3,10 @@
 
 #include <cmath>
 
-#include "engine/core/policy.h"
 #include "engine/core/precision.h"
+#include "engine/nn/sinusoid.h"
+#include "engine/nn/tokenwise.h"
 #include "engine/ops/ops.h"
-#include "models/common/sinusoid.h"
 #include "models/vpp/blocks.h"
 
 namespace kinema::vpp {
@@ -20,7 +20,7 @@ constexpr int kLevels = 4;
 
 /// MLP(sinusoid(values)), for constants [..., count].
 Tensor embed(const Scope& s, const Tensor& values, int64_t code_width, int64_t inner, int64_t out) {
-  const Tensor code = Sinusoid(code_width, s.device(), {.cosine_first = true})(values.to(s.device())).flatten(-2);
+  const Tensor code = nn::Sinusoid(code_width, s.device(), {.cosine_first = true})(values.to(s.device())).flatten(-2);
   const Linear first(s / "linear_1", code.size(-1), inner), second(s / "linear_2", inner, out);
   return second(silu(first(code)));
 }
@@ -48,19 +48,17 @@ struct VideoResBlock {
 
 struct FeedForward {
   LayerNorm norm;
-  Linear up, down;
+  nn::Mlp mlp;
 
   FeedForward(const Scope& s, const char* norm_name, const char* name, int64_t width)
       : norm(s / norm_name, width),
-        up(s / name / "net.0.proj", width, 8 * width),
-        down(s / name / "net.2", 4 * width, width) {}
+        mlp{{s / name / "net.0.proj", width, 8 * width}, geglu, {s / name / "net.2", 4 * width, width}} {}
 
-  /// The hidden layer would be the step's largest tensor by far, so a CPU takes the tokens in parts.
+  /// The hidden layer would be the step's largest tensor by far.
   Tensor operator()(const Tensor& x) const {
     constexpr int64_t kMostHidden = 1 << 23, kWorthWeights = 1024;  // tokens that repay reading the weights again
-    const auto apply = [&](const Tensor& tokens) { return down(geglu(up(norm(tokens))), tokens); };
-    if (!has_cpu_policy(x.device())) return apply(x);
-    return map_tokens_in_parts(apply, x, std::max(kMostHidden / up.weight.size(0), kWorthWeights));
+    return nn::tokenwise([&](const Tensor& tokens) { return mlp(norm(tokens), tokens); }, x,
+                         std::max(kMostHidden / mlp.up.weight.size(0), kWorthWeights));
   }
 };
 

@@ -39,8 +39,9 @@ VideoFormer::Layer::Layer(const Scope& s, const FormerConfig& c)
       gather(gathering(s / 0, c)),
       across_frames(temporal(s / 1, c)),
       mlp_norm(mlp_of(s, c) / 0, c.latent_dim),
-      up(mlp_of(s, c) / 1, c.latent_dim, 4 * c.latent_dim, kNoBias),
-      down(mlp_of(s, c) / 3, 4 * c.latent_dim, c.latent_dim, kNoBias) {}
+      mlp{{mlp_of(s, c) / 1, c.latent_dim, 4 * c.latent_dim, kNoBias},
+          gelu,
+          {mlp_of(s, c) / 3, 4 * c.latent_dim, c.latent_dim, kNoBias}} {}
 
 Tensor VideoFormer::Layer::operator()(Tensor x, const Tensor& media) const {  // [batch * frames, tokens, width] each
   const Tensor queries = latent_norm(x);
@@ -49,13 +50,13 @@ Tensor VideoFormer::Layer::operator()(Tensor x, const Tensor& media) const {  //
     const Tensor clips = x.unflatten(0, {-1, kFrames});
     x = across_frames->along(1, clips, clips).flatten(0, 1);
   }
-  return down(gelu(up(mlp_norm(x))), x);
+  return mlp(mlp_norm(x), x);
 }
 
 VideoFormer::VideoFormer(const Scope& s, const FormerConfig& c) {
   const int64_t width = c.latent_dim;
   if (c.kind == Kind::linear) {
-    first_ = Linear(s, c.condition_dim, width);
+    projection_ = Linear(s, c.condition_dim, width);
     return;
   }
   require(c.num_time_embeds == kFrames, "Former_num_time_embeds must be the video model's ", kFrames, " frames, got ",
@@ -64,16 +65,15 @@ VideoFormer::VideoFormer(const Scope& s, const FormerConfig& c) {
           c.num_latents);
   latents_ = s.parameter("latents", {kFrames, c.num_latents / kFrames, width}, nn::normal(1));
   frame_code_ = s.parameter("time_pos_emb", {kFrames, 1, width}, nn::normal(1));
-  first_ = Linear(s / "goal_emb.0", c.condition_dim, 2 * width);
-  second_ = Linear(s / "goal_emb.2", 2 * width, width);
+  embed_ = {{s / "goal_emb.0", c.condition_dim, 2 * width}, gelu, {s / "goal_emb.2", 2 * width, width}};
   layers_ = nn::repeat<Layer>(s / "layers", c.depth, c);
   norm_.emplace(s / "norm", width);
 }
 
 Tensor VideoFormer::operator()(const Tensor& features) const {
-  if (!norm_) return first_(features).flatten(1, 2);
+  if (!norm_) return projection_(features).flatten(1, 2);
   const int64_t batch = features.size(0);
-  const Tensor media = (second_(gelu(first_(features))) + frame_code_).flatten(0, 1);
+  const Tensor media = (embed_(features) + frame_code_).flatten(0, 1);
   Tensor x = latents_.unsqueeze(0).expand({batch, -1, -1, -1}).flatten(0, 1);
   for (const Layer& layer : layers_) x = layer(x, media);
   return (*norm_)(x).reshape({batch, -1, x.size(-1)});

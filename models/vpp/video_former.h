@@ -33,11 +33,12 @@ class VideoFormer {
     nn::Attention gather;
     std::optional<nn::Attention> across_frames;
     nn::LayerNorm mlp_norm;
-    nn::Linear up, down;
+    nn::Mlp mlp;
   };
 
   Tensor latents_, frame_code_;
-  nn::Linear first_, second_;
+  nn::Linear projection_;  ///< all that the kind `linear` has
+  nn::Mlp embed_;
   std::vector<Layer> layers_;
   std::optional<nn::LayerNorm> norm_;
 };

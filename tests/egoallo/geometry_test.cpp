@@ -4,10 +4,10 @@
 #include "data/motion/generated_walks.h"
 #include "engine/core/random.h"
 #include "engine/ops/pointwise.h"
-#include "models/common/motion_metrics.h"
 #include "models/egoallo/guidance.h"
 #include "models/geometry/fit.h"
 #include "models/geometry/tensors.h"
+#include "models/metrics/pose.h"
 
 namespace kinema::testing {
 namespace {

@@ -10,8 +10,8 @@
 #include "data/video_dataset.h"
 #include "engine/io/npy.h"
 #include "engine/io/safetensors.h"
-#include "models/common/motion_metrics.h"
 #include "models/geometry/tensors.h"
+#include "models/metrics/pose.h"
 #include "tests/egoallo/harness.h"
 #include "tests/support/expect.h"
 

@@ -303,5 +303,14 @@ TEST(Schedule, WarmsUpThenDecays) {
   EXPECT_EQ(linear(1), 0.75);
 }
 
+TEST(Schedule, DropsAtMilestonesWhateverItsShape) {
+  optim::Schedule schedule{.total_steps = 10, .milestones = {1, 3}, .gamma = 0.5, .milestone_unit = 2};
+  EXPECT_THAT((std::vector{schedule(1), schedule(2), schedule(5), schedule(6)}), ElementsAre(1, 0.5, 0.5, 0.25));
+  schedule.milestones = {5};
+  schedule.custom = optim::TriStage{.peak = 2, .init_scale = 0.5, .final_scale = 0.25, .phases = {0.2, 0.2, 0.4}};
+  EXPECT_THAT((std::vector{schedule(0), schedule(1), schedule(2), schedule(4), schedule(9), schedule(10)}),
+              ElementsAre(1, 1, 1.5, 2, 0.5, 0.25));
+}
+
 }  // namespace
 }  // namespace kinema::testing

@@ -1,12 +1,14 @@
 #include <numbers>
 
+#include "data/genmo/sets.h"
 #include "data/wav.h"
 #include "engine/io/safetensors.h"
 #include "engine/ops/ops.h"
-#include "models/genmo/simple_body.h"
+#include "models/geometry/simple_body.h"
 #include "tests/genmo/fixture.h"
 #include "tests/support/expect.h"
-#include "trainers/genmo/sets.h"
+#include "trainers/genmo/inputs.h"
+#include "trainers/genmo/replay.h"
 
 namespace kinema::testing {
 namespace {
@@ -24,9 +26,9 @@ Tensor tone(int64_t samples, double rate) {
 TEST_F(Genmo, LoadersMatchTheAuthors) {
   Options options;
   options.data.path = "tests/cases/genmo/sample/inputs";
-  options.compat.zero_pad_text_clips = true;
+  options.data.zero_pad_text_clips = true;
   const Bodies bodies(options.data);
-  const ClipMaker maker(options, bodies);
+  const ClipMaker maker = options.clip_maker(bodies);
   const StateDict expected = io::read_safetensors("tests/cases/genmo/sample/expected.safetensors").tensors;
   int compared = 0;
   for (const std::string set : {"amass", "bedlam", "h36m", "humanml3d"}) {
@@ -36,7 +38,7 @@ TEST_F(Genmo, LoadersMatchTheAuthors) {
     for (int64_t index = 0; index < clips.size(); ++index) {
       const StateDict want = expected.under(concat(set, '/', index, '/'));
       if (want.empty()) continue;
-      DrawStream draws(want.under("random/"));
+      trainers::RecordedDraws draws(want.under("random/"));
       const StateDict got = clips.get(index, draws);
       for (const auto& [name, value] : want) {
         // Gravity is in R_c2gv, and no clip is 2D only.
@@ -57,7 +59,7 @@ TEST_F(Genmo, OtherTrainingSetsGiveTheirConditions) {
   options.model.imgseq_dim = 4;
   options.model.encoded_music_dim = 3;
   const Bodies bodies(options.data);
-  const ClipMaker maker(options, bodies);
+  const ClipMaker maker = options.clip_maker(bodies);
   Clips clips(maker);
   for (const char* set : {"3dpw", "3dpw_occ", "aistpp", "beat2"}) add_training_set(clips, set, maker);
   ASSERT_EQ(clips.size(), 4);
@@ -93,7 +95,7 @@ TEST_F(Genmo, TestSetsMirrorTheirKeypointsAndTakeTurnsFromSlam) {
   for (const auto& [name, sequence, mirror_at] : {std::tuple{"emdb1", "P1_14_outdoor_climb", 1439},
                                                   {"emdb2", "P2_19_indoor_walk", 1439},
                                                   {"3dpw", "town", 1000}}) {
-    const TestSet set = open_test_set(name, {options, bodies});
+    const TestSet set = open_test_set(name, options.clip_maker(bodies));
     ASSERT_EQ(set.sequences.size(), 1U);
     EXPECT_EQ(set.sequences[0].first, sequence);
     const StateDict inputs = inputs_of(set.sequences[0].second().conditions, 0, options);

@@ -5,7 +5,7 @@
 #include "engine/io/weights.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
-#include "models/common/i3d.h"
+#include "models/metrics/i3d.h"
 #include "tests/trainers/dcae_harness.h"
 #include "trainers/dcae/checkpoints.h"
 

@@ -9,7 +9,7 @@
 #include "engine/io/safetensors.h"
 #include "engine/io/torch_file.h"
 #include "engine/ops/ops.h"
-#include "models/common/i3d.h"
+#include "models/metrics/i3d.h"
 #include "models/videogpt/count_baseline.h"
 #include "models/videogpt/sparse_mask.h"
 #include "tests/trainers/harness.h"

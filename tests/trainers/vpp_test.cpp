@@ -5,6 +5,7 @@
 #include "engine/io/safetensors.h"
 #include "engine/io/torch_file.h"
 #include "engine/io/weights.h"
+#include "engine/nn/tokenwise.h"
 #include "engine/ops/ops.h"
 #include "models/vpp/blocks.h"
 #include "tests/support/expect.h"
@@ -80,7 +81,7 @@ TEST_F(Vpp, DescribeMatchesThePublishedShapes) {
 TEST_F(Vpp, TheAuthorsFlagsTrainFromDownloadedFolders) {
   const std::string train = prepare();
   EXPECT_THAT(run("vpp doctor" + train.substr(3)).out, HasSubstr("the video model and CLIP: ok"));
-  const std::string log = run(train + "--out @/run").out;
+  const std::string log = run(train + "--out @/run machine.cache_dir=@/cache").out;
   for (const char* line : {"held out, step 2:", "held out, step 4:", "latency: "}) EXPECT_THAT(log, HasSubstr(line));
   EXPECT_THAT(text_of(folder / "run/config.toml"), HasSubstr("lr_schedule = \"constant\""));
   EXPECT_GT(run("vpp eval @/run --json --device cpu")["ema/action_mse"], 0);
@@ -89,7 +90,7 @@ TEST_F(Vpp, TheAuthorsFlagsTrainFromDownloadedFolders) {
 
   // The second epoch read its latents from the cache, and the UNet took one sample at a time.
   run(train + "--out @/uncached data.cache_latents=false");
-  EXPECT_GT(fs::file_size(folder / "run/latents.cache"), 0);
+  EXPECT_GT(std::distance(fs::directory_iterator(folder / "cache/entries"), {}), 8);
   const auto weights = [&](const char* name) { return text_of(folder / name / "checkpoints/last/model.safetensors"); };
   EXPECT_TRUE(weights("run") == weights("uncached"));
 }
@@ -203,7 +204,7 @@ TEST(VppBlocks, TokensTakenInPartsGiveTheWholeResult) {
       lengths.push_back(tokens.size(0));
       return tokens + tokens;
     };
-    EXPECT_EQ(relative_error(vpp::map_tokens_in_parts(twice, x, 10), x + x), 0);
+    EXPECT_EQ(relative_error(nn::tokenwise(twice, x, 10), x + x), 0);
     EXPECT_THAT(lengths, ::testing::ElementsAre(7, 7, 8));
   }
 }

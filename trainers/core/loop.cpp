@@ -336,7 +336,7 @@ void Loop::report(const Metrics& test) {
       note(concat("held out, step ", stepper_.steps_done(), ": ", format_metrics(test),
                   ranking_.best_step() == stepper_.steps_done() ? "  (best so far)" : ""));
     latest_loss_ = {{"loss", metric(train, "loss")}};
-    train.emplace_back("lr", config_.lr * recipe_.rate_factor(stepper_.steps_done() - 1));
+    train.emplace_back("lr", config_.lr * recipe_.loop.lr_factor(stepper_.steps_done() - 1));
     log_->record(stepper_.steps_done(), train, test,
                  {{"steps_per_second", steps_per_second()},
                   {"data_wait", stretch_.waited / stretch_.seconds},

@@ -57,6 +57,7 @@ int64_t LoopConfig::last_step() const {
 optim::Schedule LoopConfig::full_schedule() const {
   optim::Schedule settled = schedule;
   if (settled.total_steps == 0) settled.total_steps = last_step();
+  if (milestone_interval == Interval::epoch) settled.milestone_unit = steps_per_epoch();
   return settled;
 }
 
@@ -66,7 +67,7 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   s.add("machine.threads", loop.threads, "for the CPU's kernels; 0: one a core").at_least(0).below(4096);
   s.add("machine.workers", loop.workers, "threads that load data; -1: one a core").at_least(-1).below(4096);
   s.add("machine.cache_dir", loop.cache_dir,
-        "for decoded videos and codes; none: $KINEMA_CACHE_DIR, or ~/.cache/kinema");
+        "for decoded videos, codes and latents; none: $KINEMA_CACHE_DIR, or ~/.cache/kinema");
   s.add("machine.cache_limit_gib", loop.cache_limit_gib, "the most that it may hold; 0: no cache on disk")
       .at_least(0)
       .below(1e9);
@@ -94,6 +95,9 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   s.add_choice("schedule.shape", loop.schedule.shape, {"constant", "cosine", "linear"}, "after the warm-up");
   s.add("schedule.warmup_steps", loop.schedule.warmup_steps, "of linear rise").at_least(0);
   s.add("schedule.total_steps", loop.schedule.total_steps, "where a decay reaches zero; 0: the last step").at_least(0);
+  s.add("schedule.milestones", loop.schedule.milestones, "where the learning rate drops").at_least(0);
+  s.add("schedule.gamma", loop.schedule.gamma, "what each milestone multiplies the learning rate by").at_least(0);
+  s.add_choice("schedule.interval", loop.milestone_interval, {"epoch", "step"}, "what the milestones count");
 
   s.add("ema.decay", loop.ema_decay, "of a moving average of the weights; 0: none is kept").at_least(0).below(1);
   s.add("ema.use", loop.use_ema, "the average, if there is one, ranks checkpoints and makes samples and exports");

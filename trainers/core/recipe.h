@@ -27,6 +27,7 @@ struct OptimizerConfig {
 struct LoopConfig : OptimizerConfig {
   /// The first are Precision's. The last two are for a new run, which stores what they meant on its device.
   enum class PrecisionChoice { fp32, tf32, bf16, fp16, tf32_conv, automatic, by_default, pytorch };
+  enum class Interval { epoch, step };
 
   std::string device = "auto";
   int64_t threads = 0;
@@ -50,6 +51,7 @@ struct LoopConfig : OptimizerConfig {
   double bucket_mib = 16;
 
   optim::Schedule schedule{.total_steps = 0};
+  Interval milestone_interval = Interval::step;
   double ema_decay = 0;
   bool use_ema = true, ema_skips_idle = false;
 
@@ -78,6 +80,8 @@ struct LoopConfig : OptimizerConfig {
   Precision precision_on(Device target) const;
   /// With its length settled.
   optim::Schedule full_schedule() const;
+  /// What the learning rates are multiplied by in the update that follows `done` others.
+  double lr_factor(int64_t done) const { return full_schedule()(done); }
 };
 
 /// Whether a key describes one start of a run, not the run, so that a checkpoint does not hand it on.
@@ -151,8 +155,6 @@ class Recipe {
   virtual StateDict forward(const StateDict& batch) const = 0;
   /// What a training step runs. One backward pass from its "loss" serves every optimiser.
   virtual StateDict forward_in(const Phase& /*phase*/, const StateDict& batch) const { return forward(batch); }
-  /// What the learning rates are multiplied by in the update that follows `done` others.
-  virtual double rate_factor(int64_t done) const { return loop.full_schedule()(done); }
   /// The result of `forward` on held-out data that ranks checkpoints; lower is better.
   virtual std::string ranked_by() const { return "loss"; }
   /// Held-out figures that are no mean over samples, such as a perplexity. They follow from the results of `forward`

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kConfigFile = "config.toml";
 /// What a run replaces. The rest it only adds to.
-constexpr const char* kReplaced[] = {"activations", "latents.cache", "metrics.jsonl", "samples", "trace.json"};
+constexpr const char* kReplaced[] = {"activations", "metrics.jsonl", "samples", "trace.json"};
 
 int64_t count_entries(const fs::path& folder) {
   std::error_code absent;

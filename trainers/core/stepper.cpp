@@ -100,7 +100,7 @@ StateDict Stepper::update(StateDict results) {
 
 void Stepper::set_clock_and_rates() {
   clock_[1].fill_(static_cast<double>(steps_done_));
-  for (Learner& learner : learners_) learner.optimizer.set_lr(learner.lr * recipe_.rate_factor(steps_done_));
+  for (Learner& learner : learners_) learner.optimizer.set_lr(learner.lr * recipe_.loop.lr_factor(steps_done_));
 }
 
 StateDict Stepper::take_gradients(const StateDict& batch, const StateDict& draws) {

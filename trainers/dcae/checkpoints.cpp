@@ -89,7 +89,7 @@ void write_learner(const DcaeRecipe& recipe, const Checkpoint& checkpoint, const
 
   const StateDict own = has_learnt ? checkpoint.part(learner.optimizer) : StateDict();
   const auto setting = [&](const char* key) { return recipe.settings.value(concat(learner.optimizer, '.', key)); };
-  const double base = setting("lr").as_double(), rate = base * recipe.rate_factor(checkpoint.step);
+  const double base = setting("lr").as_double(), rate = base * recipe.loop.lr_factor(checkpoint.step);
   const Object group = Object::dict({{"lr", rate},
                                      {"initial_lr", base},
                                      {"betas", Object::tuple(setting("betas").elements())},

@@ -13,6 +13,7 @@
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
+#include "models/metrics/image.h"
 #include "trainers/core/log.h"
 #include "trainers/core/output_names.h"
 #include "trainers/core/restored.h"
@@ -92,7 +93,7 @@ Tensor decode(const DcaeRecipe& recipe, const fs::path& file) {
   for (int64_t start = 0; start < latents.size(0); start += frames_at_once(recipe)) {
     const Tensor part = latents.narrow(0, start, std::min(frames_at_once(recipe), latents.size(0) - start));
     const Tensor images = recipe.decode(part.to(DType::f32).to(recipe.model().device()));
-    parts.push_back(to_levels((images + 1) / 2).movedim(1, -1).to(Device::cpu()));
+    parts.push_back(to_bytes((images + 1) / 2).movedim(1, -1).to(Device::cpu()));
   }
   return cat(parts, 0);
 }

@@ -101,12 +101,9 @@ Lpips PretrainedFiles::lpips(Lpips::Trunk trunk, Device device) const {
 
 I3d PretrainedFiles::i3d(Device device) const {
   require_present(i3d_file(), "take fvd out of metrics.names");
-  const nn::Weights weights({.device = device, .frozen = true});
-  I3d network(weights.root());
   StateDict renamed;
   for (const auto& [name, tensor] : io::read_weights(locate(i3d_))) renamed.set(i3d_name(name), tensor);
-  weights.load(renamed, locate(i3d_).string());
-  return network;
+  return I3d::with_weights(renamed, device, locate(i3d_).string());
 }
 
 }  // namespace kinema::trainers

@@ -1,8 +1,8 @@
 // The fixed networks of the loss and the metrics, from the files that their authors publish.
 #pragma once
 
-#include "models/common/i3d.h"
-#include "models/common/lpips.h"
+#include "models/metrics/i3d.h"
+#include "models/metrics/lpips.h"
 #include "trainers/core/recipe.h"
 
 namespace kinema::trainers {

@@ -8,7 +8,8 @@
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
-#include "models/common/frechet.h"
+#include "models/metrics/frechet.h"
+#include "models/metrics/image.h"
 #include "trainers/core/log.h"
 #include "trainers/core/output_names.h"
 #include "trainers/core/prerequisites.h"
@@ -63,7 +64,8 @@ DcaeRecipe::DcaeRecipe() : Recipe("dcae") {
   s.add("sample.count", sample_count_, "clips to write").at_least(1);
   s.add("sample.fps", fps, "of the videos written").above(0);
   s.add("compat.ema_skips_frozen", loop.ema_skips_idle, "the encoder's average stops when the encoder does");
-  s.add("compat.schedule_ticks_per_step", ticks_per_step_, "the authors' schedule runs once a process a step")
+  s.add("compat.schedule_ticks_per_step", loop.schedule.ticks_per_step,
+        "the authors' schedule runs once a process a step")
       .at_least(1)
       .below(1 << 20);
   s.add("compat.bf16_targets", rounds_targets_, "in 16-bit training, round the true frames too");
@@ -165,15 +167,6 @@ StateDict DcaeRecipe::forward_in(const Phase& phase, const StateDict& batch) con
                                     : loss.reconstruction(autoencoder(), images);
 }
 
-double DcaeRecipe::rate_factor(int64_t done) const {
-  const optim::Schedule schedule = loop.full_schedule();
-  const int64_t warmup = schedule.warmup_steps, ticks = done * ticks_per_step_;
-  if (ticks_per_step_ == 1 || ticks < warmup || schedule.shape != optim::Schedule::Shape::cosine)
-    return schedule(ticks);
-  const int64_t length = std::max<int64_t>(schedule.total_steps - warmup, 1);  // past it, their cosine rises again
-  return schedule(warmup + length - std::abs((ticks - warmup) % (2 * length) - length));
-}
-
 Tensor DcaeRecipe::encode(const Tensor& images) const {
   return require_finite<NotFinite>(autoencoder().encode(require_finite(images, "the image")), "what the encoder made");
 }
@@ -222,7 +215,7 @@ fs::path DcaeRecipe::sample(const SampleRequest& request) {
     const Tensor video = read_clip(*clips, index * joined, joined).to(model().device());
     const Tensor pair = dcae::side_by_side(require_finite<NotFinite>(reconstruct(video), "the reconstruction"), video,
                                            validator->metrics.context_length);
-    pairs.push_back(to_levels(pair).to(Device::cpu()));
+    pairs.push_back(to_bytes(pair).to(Device::cpu()));
     if (!is_one_file) data::write_video(request.out / concat("sample_gt_", index, video_type()), pairs.back()[0], fps);
   }
 

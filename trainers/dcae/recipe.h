@@ -17,7 +17,6 @@ class DcaeRecipe : public Recipe {
 
   StateDict forward(const StateDict& batch) const override;
   StateDict forward_in(const Phase& phase, const StateDict& batch) const override;
-  double rate_factor(int64_t done) const override;
   /// The adversarial phase gives up some L1 for sharpness, which only LPIPS sees.
   std::string ranked_by() const override { return validator->measures("lpips") ? "lpips" : "loss"; }
   Metrics score(data::Split split) override;
@@ -57,7 +56,7 @@ class DcaeRecipe : public Recipe {
   std::vector<std::string> trained_names_;
   int64_t disc_start_iter_ = 50001;
   int64_t sample_count_ = 32;
-  int64_t ticks_per_step_ = 1;
+
   bool rounds_targets_ = false;
 };
 

@@ -3,7 +3,7 @@
 
 #include "engine/autograd/autograd.h"
 #include "engine/ops/reduce.h"
-#include "models/common/frechet.h"
+#include "models/metrics/frechet.h"
 #include "trainers/core/evaluate.h"
 #include "trainers/dcae/option_files.h"
 #include "trainers/dcae/program.h"
@@ -101,7 +101,7 @@ void replay_metrics(Validator& validator, Case& c, const StateDict& input) {
 
 void replay_schedule(const DcaeRecipe& recipe, Case& c) {
   std::vector<double> rates(recipe.loop.schedule.total_steps);
-  for (int64_t step = 0; step < std::ssize(rates); ++step) rates[step] = recipe.loop.lr * recipe.rate_factor(step);
+  for (int64_t step = 0; step < std::ssize(rates); ++step) rates[step] = recipe.loop.lr * recipe.loop.lr_factor(step);
   c.put_output(0, "lr_g", from_vector(rates));
 }
 

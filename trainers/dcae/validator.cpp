@@ -6,14 +6,13 @@
 #include "engine/io/temporary.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
+#include "models/metrics/image.h"
 #include "trainers/core/log.h"
 
 namespace kinema::trainers {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int64_t kFewestFvdFrames = 10;
 
 /// u8 [frames, H, W, 3] to f32 in [0, 1], through H.264 with imageio's defaults.
 Tensor through_mp4(const Tensor& video) {
@@ -28,10 +27,6 @@ Tensor through_mp4(const Tensor& video) {
 }
 
 }  // namespace
-
-Tensor to_levels(const Tensor& pixels, bool truncate) {
-  return (clamp(pixels, 0, 1) * 255 + (truncate ? 0 : 0.5)).to(DType::u8);
-}
 
 Validator::Validator(Settings& s, const PretrainedFiles& files) : files_(files) {
   s.add("metrics.names", metrics.names, "any of mse, psnr, ssim, lpips and fvd");
@@ -54,9 +49,9 @@ void Validator::prepare(Device device, int64_t n_frames) {
   require(metrics.context_length < n_frames, "metrics.context_length is ", metrics.context_length,
           ", which leaves nothing of a clip of ", n_frames, " frames");
   require(!from_mp4_ || data::has_ffmpeg(), "compat.metrics_from_mp4 needs a build with FFmpeg");
-  if (n_frames < kFewestFvdFrames && std::erase(metrics.names, "fvd") > 0) {
-    note(concat("warning: fvd is left out. It needs clips of ", kFewestFvdFrames, " frames, and these have ", n_frames,
-                "; set test_data.n_frames"));
+  if (n_frames < I3d::kFewestFrames && std::erase(metrics.names, "fvd") > 0) {
+    note(concat("warning: fvd is left out. It needs clips of ", I3d::kFewestFrames, " frames, and these have ",
+                n_frames, "; set test_data.n_frames"));
   }
 }
 
@@ -67,7 +62,7 @@ void Validator::load_networks() {
 
 std::pair<Tensor, Tensor> Validator::as_measured(const Tensor& reconstruction, const Tensor& truth) const {
   if (!from_mp4_) return {clamp(reconstruction, 0, 1), truth};
-  const Tensor videos = to_levels(dcae::side_by_side(reconstruction, truth, metrics.context_length), true);
+  const Tensor videos = to_bytes(dcae::side_by_side(reconstruction, truth, metrics.context_length), true);
   std::vector<Tensor> coded;
   for (int64_t i = 0; i < videos.size(0); ++i) coded.push_back(through_mp4(videos[i]));
   const Tensor both = stack(coded, 0).movedim(-1, 2);
@@ -84,8 +79,7 @@ StateDict Validator::compare(const Tensor& reconstruction, const Tensor& truth) 
 
 std::pair<Tensor, Tensor> Validator::features(const Tensor& reconstruction, const Tensor& truth) {
   load_networks();
-  const PrecisionScope exact(Precision::fp32);
-  const auto of = [&](const Tensor& clips) { return (*i3d_)(to_levels(clips).movedim(2, -1)).to(Device::cpu()); };
+  const auto of = [&](const Tensor& clips) { return i3d_->features(to_bytes(clips).movedim(2, -1)); };
   const auto [made, real] = as_measured(reconstruction, truth);
   return {of(made), of(real)};
 }

@@ -36,7 +36,4 @@ class Validator {
   std::optional<I3d> i3d_;
 };
 
-/// u8 of the same shape. FAR truncates, which lowers 63 of the 256 levels by one.
-Tensor to_levels(const Tensor& pixels, bool truncate = false);
-
 }  // namespace kinema::trainers

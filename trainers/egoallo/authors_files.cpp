@@ -140,7 +140,7 @@ void EgoAlloRecipe::export_checkpoint(const Checkpoint& checkpoint, const fs::pa
           " holds the checkpoints of another model or of the authors' code; choose another --out");
   if (config.generic_body) note("warning: this model was trained on the generic body, so its betas are not SMPL-H's");
 
-  const double lr = loop.lr * rate_factor(checkpoint.step);
+  const double lr = loop.lr * loop.lr_factor(checkpoint.step);
   const Object group = Object::dict({{"lr", lr},
                                      {"initial_lr", loop.lr},
                                      {"betas", Object::tuple({loop.betas[0], loop.betas[1]})},

@@ -33,7 +33,7 @@ void replay_train(EgoAlloRecipe& recipe, Case& c, int64_t steps) {
   build(recipe, c);
   const auto draws = [&](int64_t step) {
     StateDict given = c.group(concat("random/", step));
-    given.set("t", (given.at("t") - 0.5) / egoallo::kLevels);  // a uniform draw that picks that level
+    given.set("t", (given.at("t") - 0.5) / egoallo::kTimesteps);  // a uniform draw that picks that timestep
     return given;
   };
   const auto rename = [&](int64_t step) {

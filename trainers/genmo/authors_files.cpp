@@ -184,7 +184,7 @@ void GenmoRecipe::export_checkpoint(const Checkpoint& checkpoint, const fs::path
                                       "data.motion_frames"}))
       own.set(setting.key, setting.value);
   }
-  const Object group = Object::dict({{"lr", loop.lr * rate_factor(checkpoint.step)},
+  const Object group = Object::dict({{"lr", loop.lr * loop.lr_factor(checkpoint.step)},
                                      {"initial_lr", loop.lr},
                                      {"betas", Object::tuple({loop.betas[0], loop.betas[1]})},
                                      {"eps", loop.eps},

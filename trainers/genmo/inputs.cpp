@@ -1,6 +1,7 @@
+#include "trainers/genmo/inputs.h"
+
 #include "engine/ops/ops.h"
-#include "models/genmo/view.h"
-#include "trainers/genmo/sets.h"
+#include "models/geometry/view.h"
 
 namespace kinema::genmo {
 namespace {
@@ -56,7 +57,7 @@ StateDict inputs_of(const Object& given, int64_t frames, const Options& options)
   if (conditions.contains("kp2d")) {
     require(conditions.contains("K_fullimg"), given.where(), " has keypoints, so it needs the camera's K_fullimg too");
     if (!conditions.contains("bbx_xys")) {
-      const Tensor keypoints = read_array(given["kp2d"], {-1, kKeypoints, 3});
+      const Tensor keypoints = read_array(given["kp2d"], {-1, kCocoKeypoints, 3});
       conditions.set("bbx_xys", boxes_around(keypoints, options.sampling.keypoint_threshold));
     }
   }
@@ -66,9 +67,9 @@ StateDict inputs_of(const Object& given, int64_t frames, const Options& options)
   }
 
   StateDict inputs{{"length", full({}, static_cast<double>(frames), DType::i64)},
-                   {"kp2d", zeros({frames, kKeypoints, 3})},
+                   {"kp2d", zeros({frames, kCocoKeypoints, 3})},
                    {"bbx_xys", ones({frames, 3})},
-                   {"K_fullimg", padded(synthetic_intrinsics(options.compat.focal_rule).unsqueeze(0), frames)},
+                   {"K_fullimg", padded(synthetic_intrinsics(options.data.focal_rule).unsqueeze(0), frames)},
                    {"cam_angvel", camera_turns(std::vector<Quat>(frames))}};
   const auto put = [&](const std::string& name, const Dims& row) {
     if (!conditions.contains(name)) return;
@@ -76,7 +77,7 @@ StateDict inputs_of(const Object& given, int64_t frames, const Options& options)
     inputs.set(name, padded(values, frames));
   };
   for (const std::string pass : {"", "flip_test/"}) {
-    put(pass + "kp2d", {kKeypoints, 3});
+    put(pass + "kp2d", {kCocoKeypoints, 3});
     put(pass + "bbx_xys", {3});
     put(pass + "cam_angvel", {6});
     if (model.takes("f_imgseq")) put(pass + "f_imgseq", {model.imgseq_dim});

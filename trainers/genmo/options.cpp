@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "models/genmo/sampler.h"
+#include "trainers/core/log.h"
 
 namespace kinema::genmo {
 namespace {
@@ -37,17 +37,17 @@ void declare_model(Settings& s, ModelConfig& c) {
   s.add("model.regression_only", c.regression_only, "estimate in one pass, without diffusion");
 }
 
-void declare_compat(Settings& s, Compat& c) {
+void declare_compat(Settings& s, Compat& c, DataOptions& data) {
   s.add("endecoder.clip_std", c.clip_std, "deviations under 1 are raised to 1; the legacy branch: false");
   s.add("compat.local_vel_transpose", c.local_vel_transpose, "velocity is in the body's axes; the main branch: false");
   s.add("compat.gv_y_up", c.gv_y_up, "the gravity-view frame has y up; the legacy branch: false");
   s.add("compat.incam_only_from", c.incam_only_from, "the first channel that 3DPW leaves out; the legacy branch: 142")
       .at_least(0)
       .below(kChannels + 1);
-  s.add_choice("compat.focal_rule", c.focal_rule, {"fov", "fullframe"},
+  s.add_choice("compat.focal_rule", data.focal_rule, {"fov", "fullframe"},
                "for made-up cameras; the legacy branch: fullframe");
-  s.add("compat.zero_pad_text_clips", c.zero_pad_text_clips, "HumanML3D is padded with zeros; the authors: true");
-  s.add("compat.rich_neutral_truth", c.rich_neutral_truth, "RICH's truth ignores gender; the main branch: true");
+  s.add("compat.zero_pad_text_clips", data.zero_pad_text_clips, "HumanML3D is padded with zeros; the authors: true");
+  s.add("compat.rich_neutral_truth", data.rich_neutral_truth, "RICH's truth ignores gender; the main branch: true");
 }
 
 void declare_spans(Settings& s, const std::string& table, SpanMask& c) {
@@ -122,14 +122,12 @@ void declare_sampling(Settings& s, SamplingConfig& c, SampleOptions& sample) {
 
 void Options::declare(Settings& s) {
   declare_model(s, model);
-  declare_compat(s, compat);
+  declare_compat(s, compat, data);
   s.add_choice("diffusion.noise_schedule", noise_schedule, {"cosine", "linear"}, "over 1,000 steps");
   declare_masks(s, masks);
   declare_loss(s, loss);
-  s.add("schedule.milestones", milestones.at, "where the rate drops").at_least(0);
-  s.add("schedule.gamma", milestones.gamma, "by this factor").at_least(0);
-  s.add_choice("schedule.interval", milestones.interval, {"epoch", "step"}, "what the milestones count");
   declare_data(s, data);
+  data.on_note = trainers::note_once;
   s.add("sampling.postproc", postproc, "correct contacts, with inverse kinematics; auto: except during training");
   declare_sampling(s, sampling, sample);
   s.add("eval.worst", worst, "how many of each set's worst sequences to name").at_least(0);
@@ -149,25 +147,19 @@ void Options::check() const {
     require(spans.min_drop_nframes <= spans.max_drop_nframes, "min_drop_nframes (", spans.min_drop_nframes,
             ") is more than max_drop_nframes (", spans.max_drop_nframes, ")");
   }
-  sampling_steps(sampling.respacing);
+  sampling.timesteps();
 }
 
-void Needs::add(const std::filesystem::path& file, const std::string& origin, const std::string& url) {
-  if (std::filesystem::exists(file) || std::ranges::any_of(missing_, [&](const File& f) { return f.path == file; }))
-    return;
-  const auto last = std::find_if(missing_.rbegin(), missing_.rend(), [&](const File& f) { return f.origin == origin; });
-  missing_.insert(last != missing_.rend() ? last.base() : missing_.end(), {file, origin, url});
-}
-
-void Needs::require_all() const {
-  std::string list, origin;
-  for (const File& file : missing_) {
-    if (std::exchange(origin, file.origin) != file.origin) list += concat("  ", origin, ":\n");
-    list += concat("    ", file.path, '\n');
-  }
-  require(list.empty(), "these files are missing.\n", list,
-          "--data and body.path say where to look, and data.train_sets and data.test_sets which sets to use. "
-          "configs/genmo/small.toml needs only BVH files");
+ClipMaker Options::clip_maker(const Bodies& bodies) const {
+  return {data,
+          {.imgseq_dim = model.takes("f_imgseq") ? model.imgseq_dim : 0,
+           .music_dim = model.takes("encoded_music") ? model.encoded_music_dim : 0,
+           .text_dim = model.encode_text ? model.encoded_text_dim : 0,
+           .text_length = model.max_text_len,
+           .has_audio = model.takes("encoded_audio"),
+           .has_flipped = sampling.flip_test,
+           .gv_y_up = compat.gv_y_up},
+          bodies};
 }
 
 }  // namespace kinema::genmo

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
+#include "data/genmo/plain_layout.h"
 #include "engine/io/file.h"
 #include "trainers/core/job.h"
-#include "trainers/genmo/plain_layout.h"
 #include "trainers/genmo/recipe.h"
 #include "trainers/genmo/text.h"
 
@@ -20,7 +20,7 @@ void prepare(Recipe& recipe, const Invocation& invocation) {
   recipe.settings.apply(invocation.settings);
   const Bodies bodies(options.data);
   int64_t frames = 0;
-  const std::vector<OwnClip> clips = read_own_clips(invocation.source, {options, bodies});
+  const std::vector<OwnClip> clips = read_own_clips(invocation.source, options.clip_maker(bodies));
   const auto destination = [&](const OwnClip& clip) { return invocation.out / kOwnSet / (clip.name + ".npz"); };
   std::map<std::string, std::string> sources;
   for (const OwnClip& clip : clips) {

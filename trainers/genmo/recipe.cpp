@@ -24,14 +24,14 @@ Body stand_in_body(Device device) {
   };
   const StateDict arrays{{"parents", from_vector(parents)},
                          {"v_template", random_normal("mean", {kVertices, 3}) * 0.3},
-                         {"shapedirs", random_normal("shape", {kVertices, 3, kBetas}) * 0.01},
+                         {"shapedirs", random_normal("shape", {kVertices, 3, kSmplxBetas}) * 0.01},
                          {"posedirs", random_normal("pose", {kVertices, 3, 9 * (kSmplxJoints - 1)}) * 0.001},
                          {"J_regressor", shares("joints", {kSmplxJoints, kVertices}, 0.02)},
                          {"weights", shares("weights", {kVertices, kSmplxJoints}, 0.1)},
                          {"hands_meanl", zeros({45})},
                          {"hands_meanr", zeros({45})}};
   return {{arrays, "a random body"},
-          SparseMatrix::of(shares("keypoints", {kKeypoints, kVertices}, 0.2)),
+          SparseMatrix::of(shares("keypoints", {kCocoKeypoints, kVertices}, 0.2)),
           arange(kListed).to_vector<int64_t>(),
           device};
 }
@@ -57,6 +57,9 @@ GenmoRecipe::GenmoRecipe() : Recipe("genmo") {
   loop.weight_decay = 0.01;
   loop.max_norm = 0.5;
   loop.precision = LoopConfig::PrecisionChoice::automatic;
+  loop.schedule.milestones = {500, 750};
+  loop.schedule.gamma = 0.5;
+  loop.milestone_interval = LoopConfig::Interval::epoch;
   loop.seed = 42;
   loop.batch_size = 128;
   loop.steps = 500000;
@@ -71,7 +74,7 @@ void GenmoRecipe::build(const Setup& setup) {
   options.check();
   options.sampling.postproc = options.postproc.value_or(!setup.trains);
   bodies_.emplace(options.data);
-  maker_.emplace(options, *bodies_);
+  maker_.emplace(options.clip_maker(*bodies_));
   if (setup.trains) needed_files(true, validates()).require_all();
 
   const auto& weights =
@@ -106,7 +109,7 @@ Needs GenmoRecipe::needed_files(bool for_training, bool for_testing) const {
 
 std::vector<Prerequisite> GenmoRecipe::prerequisites() {
   bodies_.emplace(options.data);
-  maker_.emplace(options, *bodies_);
+  maker_.emplace(options.clip_maker(*bodies_));
   std::vector<Prerequisite> all{{"the body models and data sets", {}, [this] { bodies_->training_body({}); }}};
   const Needs needs = needed_files(true, validates());
   for (const auto& [file, origin, url] : needs.missing())
@@ -159,7 +162,7 @@ std::shared_ptr<const data::Dataset> GenmoRecipe::dataset(data::Split split) {
 
 StateDict GenmoRecipe::random_batch(int64_t size) const {
   const int64_t frames = options.data.motion_frames;
-  const BodyParams still{zeros({frames, 3}), zeros({frames, 3 * kJoints - 3}), zeros({frames, kBetas}),
+  const BodyParams still{zeros({frames, 3}), zeros({frames, 3 * kBodyJoints - 3}), zeros({frames, kSmplxBetas}),
                          from_vector<float>({0, 0, 4}).expand({frames, 3})};
   const std::vector<Quat> cameras(frames);
   const Clip clip{still, still, synthetic_intrinsics(FocalRule::fov).unsqueeze(0), camera_turns(cameras),
@@ -173,14 +176,6 @@ StateDict GenmoRecipe::random_batch(int64_t size) const {
     batch.set(key, varies ? same + 0.2 * random_normal(key, shape) : same);
   }
   return batch;
-}
-
-double GenmoRecipe::rate_factor(int64_t done) const {
-  const Milestones& drops = options.milestones;
-  const int64_t unit = drops.interval == Milestones::Interval::step ? 1 : loop.steps_per_epoch();
-  const auto now = static_cast<double>(unit > 0 ? done / unit : 0);
-  return Recipe::rate_factor(done) *
-         std::pow(drops.gamma, std::ranges::count_if(drops.at, [&](double at) { return at <= now; }));
 }
 
 Estimate GenmoRecipe::estimate(const StateDict& inputs) const {

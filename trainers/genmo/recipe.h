@@ -1,9 +1,10 @@
 #pragma once
 
+#include "data/genmo/sets.h"
 #include "models/genmo/objective.h"
 #include "models/genmo/sampler.h"
 #include "trainers/core/program.h"
-#include "trainers/genmo/sets.h"
+#include "trainers/genmo/options.h"
 
 namespace kinema::trainers {
 
@@ -15,7 +16,6 @@ class GenmoRecipe : public Recipe {
   std::shared_ptr<const data::Dataset> dataset(data::Split split) override;
   StateDict random_batch(int64_t size) const override;
   StateDict forward(const StateDict& batch) const override { return (*objective_)(batch, model().training()); }
-  double rate_factor(int64_t done) const override;
   void fit_baselines(const std::function<Recipe&()>& run) override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
@@ -27,7 +27,7 @@ class GenmoRecipe : public Recipe {
   std::vector<Prerequisite> prerequisites() override;
 
   /// Makes the training step, on a body that is not one of the settings'.
-  void use_body(genmo::Body body);
+  void use_body(geometry::Body body);
   const genmo::Network& network() const { return *network_; }
   /// The denoiser's fixed tables, which the authors' files hold, are made on this device.
   std::vector<nn::Weight> authors_weights(Device tables) const;
@@ -44,7 +44,7 @@ class GenmoRecipe : public Recipe {
   std::optional<genmo::Network> network_;
   std::optional<genmo::Bodies> bodies_;
   std::optional<genmo::ClipMaker> maker_;
-  std::optional<genmo::Body> body_;
+  std::optional<geometry::Body> body_;
   std::optional<genmo::Objective> objective_;
   std::optional<genmo::OwnSet> own_set_;
   std::map<data::Split, std::vector<genmo::TestSet>> test_sets_;

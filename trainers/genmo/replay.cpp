@@ -3,9 +3,10 @@
 
 #include "engine/core/random.h"
 #include "engine/ops/ops.h"
-#include "models/common/pose_errors.h"
 #include "models/genmo/world.h"
+#include "models/metrics/pose.h"
 #include "trainers/genmo/recipe.h"
+#include "trainers/genmo/replay.h"
 
 namespace kinema::trainers {
 namespace {
@@ -100,7 +101,7 @@ class Replay {
       put(result.in_camera.named(), "incam/");
       put(result.in_world.named(), "global/");
     });
-    if (!options_.model.regression_only) put({{"timesteps", from_vector(sampling_steps(options_.sampling.respacing))}});
+    if (!options_.model.regression_only) put({{"timesteps", from_vector(options_.sampling.timesteps())}});
   }
 
   void codec() {
@@ -119,9 +120,9 @@ class Replay {
 
   StateDict encode(const Codec& codec, const Body& body, const StateDict& in) const {
     const std::vector<double> gravity = in.at("gravity_vec").to_vector<double>();
-    const Clip clip = ClipMaker(options_, bodies_)
-                          .seen_by(BodyParams::of(in.under("smpl_params_w/")), poses_in(in.at("T_w2c")),
-                                   {gravity.at(0), gravity.at(1), gravity.at(2)});
+    const Clip clip =
+        options_.clip_maker(bodies_).seen_by(BodyParams::of(in.under("smpl_params_w/")), poses_in(in.at("T_w2c")),
+                                             {gravity.at(0), gravity.at(1), gravity.at(2)});
     const auto batched = [&](const Tensor& x) { return x.to(case_.device).unsqueeze(0); };
     const auto on_device = [&](const BodyParams& p) {
       return BodyParams{batched(p.global_orient), batched(p.body_pose), batched(p.betas), batched(p.transl)};
@@ -160,9 +161,9 @@ class Replay {
 
   void camera() {
     for (int64_t step = 0; step < steps_; ++step) {
-      DrawStream recorded(draws(step));
+      RecordedDraws recorded(draws(step));
       const auto cameras =
-          synthetic_camera(input(step).at("w_j3d"), options_.data.camera, options_.compat.focal_rule, recorded);
+          synthetic_camera(input(step).at("w_j3d"), options_.data.camera, options_.data.focal_rule, recorded);
       case_.put_output(step, "T_w2c", matrices_of(cameras));
     }
   }

@@ -2,6 +2,7 @@
 #include <numbers>
 #include <numeric>
 
+#include "data/genmo/plain_layout.h"
 #include "data/media.h"
 #include "data/motion/bvh.h"
 #include "data/motion/skeleton_video.h"
@@ -12,7 +13,7 @@
 #include "engine/ops/ops.h"
 #include "trainers/core/log.h"
 #include "trainers/core/output_names.h"
-#include "trainers/genmo/plain_layout.h"
+#include "trainers/genmo/inputs.h"
 #include "trainers/genmo/recipe.h"
 #include "trainers/genmo/text.h"
 

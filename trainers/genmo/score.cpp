@@ -5,8 +5,9 @@
 #include "engine/core/precision.h"
 #include "engine/core/random.h"
 #include "engine/ops/ops.h"
-#include "models/common/pose_errors.h"
+#include "models/metrics/pose.h"
 #include "trainers/core/log.h"
+#include "trainers/genmo/inputs.h"
 #include "trainers/genmo/recipe.h"
 
 namespace kinema::trainers {
@@ -26,7 +27,8 @@ class Surface {
     std::vector<int64_t> all = arange(to_joints.columns).to_vector<int64_t>(), computed;
     if (family == Family::smplx) to_smpl_.emplace(bodies.matrix(Bodies::Map::to_smpl), computed, device);
     to_joints_.emplace(to_joints, all, device);
-    mesh_.emplace(arrays, to_smpl_ ? computed : all, device, to_smpl_ ? kJoints : std::ssize(arrays.parents));
+    mesh_.emplace(arrays, to_smpl_ ? computed : all, device,
+                  to_smpl_ ? int64_t{kBodyJoints} : std::ssize(arrays.parents));
   }
 
   /// At those frames. With `cameras`, in their axes.

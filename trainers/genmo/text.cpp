@@ -8,7 +8,7 @@
 #include "engine/io/json.h"
 #include "engine/io/weights.h"
 #include "engine/ops/finite.h"
-#include "models/common/t5.h"
+#include "models/text/t5.h"
 #include "trainers/genmo/options.h"
 
 namespace kinema::genmo {

@@ -7,7 +7,7 @@
 #include "engine/core/random.h"
 #include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
-#include "models/common/frechet.h"
+#include "models/metrics/frechet.h"
 #include "trainers/core/log.h"
 #include "trainers/core/prerequisites.h"
 #include "trainers/core/train.h"

@@ -5,7 +5,7 @@
 
 #include "engine/core/random.h"
 #include "engine/ops/ops.h"
-#include "models/common/frechet.h"
+#include "models/metrics/frechet.h"
 #include "trainers/videogpt/authors_files.h"
 #include "trainers/videogpt/prior_recipe.h"
 #include "trainers/videogpt/programs.h"

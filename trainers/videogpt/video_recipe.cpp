@@ -12,7 +12,8 @@
 #include "engine/io/weights.h"
 #include "engine/ops/finite.h"
 #include "engine/ops/index.h"
-#include "models/common/pixels.h"
+#include "engine/ops/pointwise.h"
+#include "models/metrics/image.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
 #include "trainers/core/output_names.h"
@@ -85,10 +86,7 @@ std::vector<Prerequisite> VideoRecipe::prerequisites() {
 }
 
 I3d VideoRecipe::load_i3d(Device device) const {
-  const nn::Weights weights({.device = device, .frozen = true});
-  I3d network(weights.root());
-  weights.load(io::read_weights(fvd_weights_), fvd_weights_.string());
-  return network;
+  return I3d::with_weights(io::read_weights(fvd_weights_), device, fvd_weights_.string());
 }
 
 fs::path VideoRecipe::data_path() {
@@ -179,7 +177,7 @@ int64_t VideoRecipe::begin_sampling(const SampleRequest& request, bool shows_ori
 
 fs::path VideoRecipe::show(const SampleRequest& request, const std::string& tag, const Tensor& clips,
                            const Tensor& originals) const {
-  const Tensor own = to_bytes(require_finite<NotFinite>(clips, "what the model made"));
+  const Tensor own = to_bytes(require_finite<NotFinite>(clips, "what the model made")).movedim(1, -1);
   const std::vector<fs::path> files = files_for(request);
   const bool is_folder = request.events == nullptr && files[0] != request.out;
   // The clips themselves come first, so that no picture can cost them.
@@ -192,7 +190,8 @@ fs::path VideoRecipe::show(const SampleRequest& request, const std::string& tag,
   const int64_t count = files[0] == request.out ? own.size(0) : std::min(own.size(0), previewed());
   const auto shown = [&] {
     const Tensor first = own.narrow(0, 0, count);
-    return originals.defined() ? stack({to_bytes(originals.narrow(0, 0, count)), first}, 1).flatten(0, 1) : first;
+    return originals.defined() ? stack({to_bytes(originals.narrow(0, 0, count)).movedim(1, -1), first}, 1).flatten(0, 1)
+                               : first;
   };
   const auto grid = [&] {
     const Tensor tiles = enlarged(shown());
@@ -220,10 +219,9 @@ int64_t VideoRecipe::fvd_count(data::Split split) {
 }
 
 Tensor VideoRecipe::fvd_features(const Tensor& clips) {
-  const PrecisionScope exact(Precision::fp32);
   if (!i3d_) i3d_ = load_i3d(model().device());
-  return in_groups({{"clips", to_bytes(require_finite<NotFinite>(clips, "what the model made"), fvd_truncate_)}}, 4,
-                   [&](const StateDict& group) { return (*i3d_)(group.at("clips")); });
+  return i3d_->features(
+      to_bytes(require_finite<NotFinite>(clips, "what the model made"), fvd_truncate_).movedim(1, -1));
 }
 
 }  // namespace kinema::trainers

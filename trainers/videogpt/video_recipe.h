@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/video_dataset.h"
-#include "models/common/i3d.h"
+#include "models/metrics/i3d.h"
 #include "trainers/core/recipe.h"
 
 namespace kinema::trainers {

@@ -2,8 +2,8 @@
 
 #include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
-#include "models/common/frechet.h"
-#include "models/common/pixels.h"
+#include "models/metrics/frechet.h"
+#include "models/metrics/image.h"
 #include "trainers/videogpt/authors_files.h"
 
 namespace kinema::trainers {
@@ -62,7 +62,7 @@ StateDict VqvaeRecipe::forward(const StateDict& batch) const {
                     {"encodings", out.codes}};
   if (!model().training()) {
     results.set("reconstruction", out.reconstruction);
-    results.set("psnr", psnr(out.reconstruction.to(DType::f32) + 0.5, video + 0.5));
+    results.set("psnr", mean(psnr(clamp(out.reconstruction.to(DType::f32) + 0.5, 0, 1), video + 0.5, {1, 3, 4})));
     const Tensor by_book = out.codes.flatten(0, 3).transpose(0, 1);
     const Tensor uses = segment_sum(by_book.unsqueeze(2).to(DType::f32), by_book, config_.codes_per_book).counts;
     results.set("mean/code_uses", uses / video.size(0));

@@ -34,7 +34,7 @@ void declare_planner(Settings& s, vpp::Planner::Config& planner) {
   s.add("model.causal_cross_attention", policy.causal_cross_attention,
         "action i sees only rows 0 to i of the memory, as in the released weights");
 
-  vpp::Diffusion& loss = planner.diffusion;
+  diffusion::Edm& loss = planner.edm;
   s.add("loss.sigma_data", loss.sigma_data, "the deviation that actions are taken to have").above(0);
   s.add("loss.sigma_min", loss.sigma_min, "the lowest noise level in training").above(0);
   s.add("loss.sigma_max", loss.sigma_max, "the highest").above(0);
@@ -85,17 +85,6 @@ void declare_text_encoders(Settings& s, vpp::ClipConfig& context, vpp::ClipConfi
 const std::vector<std::string> kVppAsPublished{"schedule.lr_schedule=constant", "ema.use=false", "ema.decay=0.9999",
                                                "model.causal_cross_attention=true", "model.fps=4"};
 
-double VppConfig::Schedule::rate(int64_t done, int64_t total, double base) const {
-  if (done == 0) return base;
-  const auto length = [&](int phase) { return std::floor(static_cast<double>(total) * phases[phase]); };
-  const double j = static_cast<double>(done - 1), top = peak > 0 ? peak : base;
-  if (j < length(0)) return top * std::lerp(init_scale, 1.0, j / length(0));
-  const double decayed = j - length(0) - length(1);
-  if (decayed < 0) return top;
-  return top * std::lerp(final_scale, 1.0,
-                         decayed < length(2) ? (1 + std::cos(std::numbers::pi * decayed / length(2))) / 2 : 0);
-}
-
 void VppConfig::declare(Settings& s) {
   s.add("pretrained.video_model", pretrained.video_model,
         "a diffusers folder of Stable Video Diffusion, with unet/, vae/ and scheduler/");
@@ -128,8 +117,7 @@ void VppConfig::declare(Settings& s) {
         "a sample is at least this many frames before its annotation's end")
       .at_least(0);
   s.add("data.skip_frames", calvin.skip_frames, "frames between samples").at_least(1);
-  s.add("data.cache_latents", cache_latents,
-        "keep the latents of images that are not shifted in the run's latents.cache");
+  s.add("data.cache_latents", cache_latents, "keep the latents of images that are not shifted in the cache on disk");
   s.add("transforms.size", calvin.transform.size, "the side of the images").at_least(1).below(16384);
   s.add("transforms.pad", calvin.transform.pad, "training images are shifted by up to this many pixels")
       .at_least(0)
@@ -137,12 +125,12 @@ void VppConfig::declare(Settings& s) {
   s.add("transforms.mean", calvin.transform.mean, "of each colour").length(3);
   s.add("transforms.std", calvin.transform.deviation, "of each colour").length(3).above(0);
 
-  s.add_choice("schedule.lr_schedule", schedule.kind, {"constant", "tri_stage"},
+  s.add_choice("schedule.lr_schedule", lr_schedule, {"constant", "tri_stage"},
                "constant leaves the rate to schedule.shape; tri_stage rises, holds and decays");
-  s.add("schedule.lr", schedule.peak, "the peak of tri_stage; 0: optimizer.lr").at_least(0);
-  s.add("schedule.init_lr_scale", schedule.init_scale, "its start, as a share of that").at_least(0);
-  s.add("schedule.final_lr_scale", schedule.final_scale, "its end").at_least(0);
-  s.add("schedule.phase_ratio", schedule.phases, "the three stages' shares of schedule.total_steps")
+  s.add("schedule.lr", peak_lr, "the peak of tri_stage; 0: optimizer.lr").at_least(0);
+  s.add("schedule.init_lr_scale", tri_stage.init_scale, "its start, as a share of that").at_least(0);
+  s.add("schedule.final_lr_scale", tri_stage.final_scale, "its end").at_least(0);
+  s.add("schedule.phase_ratio", tri_stage.phases, "the three stages' shares of schedule.total_steps")
       .length(3)
       .at_least(0);
 

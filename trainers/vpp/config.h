@@ -2,6 +2,7 @@
 #pragma once
 
 #include "data/calvin.h"
+#include "engine/optim/schedule.h"
 #include "models/vpp/clip.h"
 #include "models/vpp/foresight.h"
 #include "models/vpp/planner.h"
@@ -34,18 +35,12 @@ struct VppConfig {
   bool generate = false, cache_latents = true;
   data::CalvinOptions calvin;
 
-  struct Schedule {
-    enum class Kind { shared, tri_stage };
+  enum class LrSchedule { shared, tri_stage };
+  LrSchedule lr_schedule = LrSchedule::tri_stage;
+  optim::TriStage tri_stage;
+  double peak_lr = 0;
 
-    Kind kind = Kind::tri_stage;
-    double peak = 0, init_scale = 0.1, final_scale = 1e-6;
-    std::vector<double> phases{0.02, 0.08, 0.9};
-
-    /// The tri-stage rate of the update that follows `done` others. The first still has the optimiser's own, `base`.
-    double rate(int64_t done, int64_t total, double base) const;
-  } schedule;
-
-  vpp::Sampler sampler;
+  diffusion::Solver sampler;
   double rollout_sigma_min = 1;
   int64_t multistep = 0;
   bool shuffled_inputs = false;

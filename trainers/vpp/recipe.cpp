@@ -2,12 +2,15 @@
 
 #include "data/generated_calvin.h"
 #include "engine/core/random.h"
+#include "engine/io/checksum.h"
+#include "engine/io/file.h"
 #include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
 #include "trainers/core/evaluate.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
 #include "trainers/core/prerequisites.h"
+#include "trainers/core/provenance.h"
 #include "trainers/core/run_folder.h"
 #include "trainers/vpp/authors_files.h"
 
@@ -58,12 +61,12 @@ void VppRecipe::check_settings() const {
   const auto ordered = [](const char* table, double low, double high) {
     require(low < high, "the lowest noise level of [", table, "] (", low, ") must be below its sigma_max (", high, ")");
   };
-  ordered("loss", config.planner.diffusion.sigma_min, config.planner.diffusion.sigma_max);
+  ordered("loss", config.planner.edm.sigma_min, config.planner.edm.sigma_max);
   ordered("sampling", std::max(config.sampler.sigma_min, config.rollout_sigma_min), config.sampler.sigma_max);
   require(multistep() <= config.planner.actions.action_seq_len, "sampling.multistep (", multistep(),
           ") cannot exceed the length of a plan, model.action_seq_len (", config.planner.actions.action_seq_len, ")");
   require(
-      config.schedule.kind != VppConfig::Schedule::Kind::tri_stage ||
+      config.lr_schedule != VppConfig::LrSchedule::tri_stage ||
           (loop.schedule.shape == optim::Schedule::Shape::constant && loop.schedule.warmup_steps == 0),
       "schedule.shape and schedule.warmup_steps have no effect on tri_stage; set schedule.lr_schedule = \"constant\"");
 }
@@ -72,6 +75,8 @@ void VppRecipe::build(const Setup& setup) {
   setup_ = setup;
   setup_.checkpoint = nullptr;  // it will not outlive this call
   check_settings();
+  if (config.peak_lr > 0 && loop.lr > 0) config.tri_stage.peak = config.peak_lr / loop.lr;
+  if (config.lr_schedule == VppConfig::LrSchedule::tri_stage) loop.schedule.custom = config.tri_stage;
   config.calvin.actions = config.planner.actions.action_seq_len;
   if (setup.trains && needs_frozen_) data_root();  // quicker to find fault with than the video model
   if (setup.trains || setup.synthetic || config.planner.former.condition_dim == 0 ||
@@ -122,12 +127,19 @@ void VppRecipe::load_frozen() {
   if (setup_.synthetic) return;
   for (const auto& [network, file] : sources.files) {
     const std::string digest = tie_frozen(network, file.weights, file.path.empty() ? "pretrained.random" : file.path);
-    if (network == "vae") encoder_identity_ = digest + device_name(setup_.device);
+    if (network == "vae") encoder_identity_ = digest;
   }
   for (const Assignment& a : settings.values()) {
     if (a.key.starts_with("vae.") || a.key.starts_with("transforms.") || a.key == "pretrained.precision")
       encoder_identity_ += to_toml(a.value);
   }
+}
+
+// The latents of one fixed image show every setting, library and choice of kernel that changes a bit.
+std::string VppRecipe::probe_encoder() const {
+  const RandomScope draws(0, 0, setup_.device);
+  return concat(kCommit, " on ", device_name(setup_.device), ", ",
+                io::digest(io::HostBytes(foresight_->encode(random_batch(1).at("images")))));
 }
 
 void VppRecipe::adopt_frozen(const FrozenSources& sources, Device device) {
@@ -189,10 +201,10 @@ void VppRecipe::settle_by_length() {
   // An average that forgets more slowly would still hold a part of the first, random weights at the end.
   if (settings.origin("ema.decay").empty())
     loop.ema_decay = std::min(loop.ema_decay, 1 - 10.0 / static_cast<double>(std::max<int64_t>(loop.last_step(), 20)));
-  if (config.schedule.kind == VppConfig::Schedule::Kind::tri_stage &&
-      loop.last_step() > loop.full_schedule().total_steps)
-    note(concat("warning: the run lasts ", loop.last_step(),
-                " steps, and the rate is at its floor from schedule.total_steps = ", loop.schedule.total_steps));
+  if (config.lr_schedule == VppConfig::LrSchedule::tri_stage && loop.last_step() > loop.full_schedule().total_steps)
+    note(concat(
+        "warning: the run lasts ", loop.last_step(),
+        " steps, and the learning rate is at its floor from schedule.total_steps = ", loop.schedule.total_steps));
 }
 
 std::shared_ptr<const Windows> VppRecipe::windows(data::Split split) {
@@ -201,20 +213,17 @@ std::shared_ptr<const Windows> VppRecipe::windows(data::Split split) {
   const fs::path folder = folder_of(split);
   load_frozen();
 
+  const int64_t side = config.unet.latent_side();
   Windows::Options options{.augment = trains && config.calvin.transform.pad > 0,
-                           .encoder = encoder_identity_,
-                           .first_slot = trains ? 0 : 1,
-                           .slot_stride = 2};
+                           .latent_shape = {kCameras, config.vae.latent_channels, side, side},
+                           .latent_type = dtype_of(foresight_->precision)};
   if (config.cache_latents && !options.augment) {
-    // Room stays for a few checkpoints, each of weights, two moments and an average.
-    int64_t checkpoint_bytes = 0;
-    for (const auto& [name, weight] : model().state_dict()) checkpoint_bytes += 4 * weight.nbytes();
-    const int64_t side = config.unet.latent_side();
-    if (cache_ == nullptr)
-      cache_ = std::make_shared<LatentCache>(setup_.folder / "latents.cache",
-                                             Dims{kCameras, config.vae.latent_channels, side, side},
-                                             dtype_of(foresight_->precision), 8 * checkpoint_bytes);
+    if (cache_ == nullptr) {
+      cache_ = std::make_shared<data::DiskCache>(loop.disk_cache());
+      encoder_identity_ += probe_encoder();
+    }
     options.cache = cache_;
+    options.encoder = encoder_identity_;
   }
   const auto opened = std::make_shared<Windows>(
       folder, config.calvin, [&](const std::string& text) { return embed(text); }, options);
@@ -240,18 +249,17 @@ StateDict VppRecipe::random_batch(int64_t size) const {
 }
 
 StateDict VppRecipe::to_device(const StateDict& batch) const {
-  if (!batch.contains("cache_entry")) return Recipe::to_device(batch);
+  if (!batch.contains("cache_key")) return Recipe::to_device(batch);
   const Device device = model().device();
   StateDict moved;
   for (const char* name : {"latents", "context", "goal", "actions"}) moved.set(name, batch.at(name));
   moved = Recipe::to_device(moved);
   const Tensor& latents = moved.at("latents");
-  const std::vector<int64_t> entries = batch.at("cache_entry").to_vector<int64_t>();
   for (int64_t i = 0; i < latents.size(0); ++i) {
-    const int64_t slot = entries[2 * i], key = entries[2 * i + 1];
-    if (slot < 0) continue;
+    const std::string key(io::HostBytes(batch.at("cache_key")[i]));
+    if (key[0] == '\0') continue;
     latents[i].copy_(foresight_->encode(batch.at("images").narrow(0, i, 1).to(device))[0]);
-    cache_->store(slot, key, latents[i]);
+    cache_->store(key, std::as_bytes(std::span<const char>(std::string_view(io::HostBytes(latents[i])))));
   }
   return moved;
 }
@@ -275,14 +283,9 @@ StateDict VppRecipe::forward(const StateDict& batch) const {
 }
 
 Tensor VppRecipe::plan_for_control(const StateDict& batch) const {
-  vpp::Sampler sampler = config.sampler;
+  diffusion::Solver sampler = config.sampler;
   sampler.sigma_min = config.rollout_sigma_min;
   return require_finite<NotFinite>(planner().plan(memory(batch), sampler), "the plan");
-}
-
-double VppRecipe::rate_factor(int64_t done) const {
-  if (config.schedule.kind != VppConfig::Schedule::Kind::tri_stage) return Recipe::rate_factor(done);
-  return loop.lr > 0 ? config.schedule.rate(done, loop.full_schedule().total_steps, loop.lr) / loop.lr : 0;
 }
 
 void VppRecipe::fit_baselines(const std::function<Recipe&()>& run) {

@@ -17,7 +17,6 @@ class VppRecipe : public Recipe {
   StateDict to_device(const StateDict& batch) const override;
   /// The batch has "actions" and "goal", and either "features" or a "context" with "latents" or "images".
   StateDict forward(const StateDict& batch) const override;
-  double rate_factor(int64_t done) const override;
   std::string ranked_by() const override { return "action_mse"; }
   void fit_baselines(const std::function<Recipe&()>& run) override;
   Metrics score(data::Split split) override;
@@ -55,6 +54,7 @@ class VppRecipe : public Recipe {
   /// It generates the task first, if that is the data.
   std::filesystem::path folder_of(data::Split split);
   void settle_by_length();
+  std::string probe_encoder() const;
   std::shared_ptr<const Windows> windows(data::Split split);
 
   Setup setup_;
@@ -64,7 +64,7 @@ class VppRecipe : public Recipe {
   std::optional<InstructionEncoder> instructions_;
   data::ClipTokenizer tokenizer_;
   std::string encoder_identity_;  ///< all that the VAE's results depend on
-  std::shared_ptr<const LatentCache> cache_;
+  std::shared_ptr<data::DiskCache> cache_;
   std::map<data::Split, std::shared_ptr<const Windows>> splits_;
   Tensor mean_action_;
 };

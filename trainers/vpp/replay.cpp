@@ -76,7 +76,7 @@ class Replay {
       configure(step);
       infer(step, [&] {
         const StateDict results = recipe_.forward(batch(0));
-        case_.put_output(step, "sigmas", from_vector(config().sampler.levels()).to(DType::f32));
+        case_.put_output(step, "sigmas", from_vector(config().sampler.sigmas()).to(DType::f32));
         case_.put_output(step, "actions", results.at("actions"));
         case_.put_output(step, "validation_loss", results.at("action_mse"));
       });

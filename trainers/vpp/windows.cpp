@@ -37,13 +37,15 @@ StateDict Windows::observation(int64_t index, const data::ItemRandom& random) co
   const int64_t frame = split_.window(index).frame;
   if (options_.cache == nullptr) return {{"images", split_.images(frame, options_.augment ? &random : nullptr)}};
 
-  const int64_t key = LatentCache::key_of(options_.encoder + io::checksum_of_file(split_.file_of(frame)));
-  const int64_t slot = options_.first_slot + index * options_.slot_stride;
-  const Tensor latents = options_.cache->find(slot, key);
-  const bool found = latents.defined();
-  return {{"images", found ? blank({2, transform_.size, transform_.size, 3}).movedim(3, 1) : split_.images(frame)},
-          {"latents", found ? latents : blank(options_.cache->shape(), options_.cache->dtype())},
-          {"cache_entry", from_vector<int64_t>({found ? -1 : slot, key})}};
+  const std::string key =
+      io::digest(concat("latents 1, ", options_.encoder, ", ", io::digest_of_file(split_.file_of(frame))));
+  const Tensor latents = blank(options_.latent_shape, options_.latent_type);
+  const bool found = options_.cache->open(key).read(
+      0, {static_cast<std::byte*>(latents.raw_data()), static_cast<size_t>(latents.nbytes())});
+  return {
+      {"images", found ? blank({2, transform_.size, transform_.size, 3}).movedim(3, 1) : split_.images(frame)},
+      {"latents", latents},
+      {"cache_key", found ? blank({std::ssize(key)}, DType::u8) : from_host(key.data(), {std::ssize(key)}, DType::u8)}};
 }
 
 StateDict Windows::get(int64_t index, data::ItemRandom& random) const {

@@ -4,21 +4,22 @@
 #include <map>
 
 #include "data/calvin.h"
-#include "trainers/vpp/latent_cache.h"
+#include "data/disk_cache.h"
 
 namespace kinema::trainers {
 
 /// CALVIN's samples as a step takes them: "images", "actions", and the instruction's "context" and "goal".
 ///
-/// With a cache they also have "latents" and "cache_entry", which is {slot, key}. A slot of -1 says that the latents
-/// were found and the images not read; otherwise the latents are zeros, and belong in that slot once they are made.
+/// With a cache they also have "latents" and "cache_key". That is blank if the latents were found and the images not
+/// read. Otherwise the latents mean nothing, and belong in the cache under that key once they are made.
 class Windows final : public data::Dataset {
  public:
   struct Options {
     bool augment = false;
-    std::shared_ptr<const LatentCache> cache;
+    std::shared_ptr<data::DiskCache> cache;
     std::string encoder;  ///< all else that latents depend on, beside the frame's file
-    int64_t first_slot = 0, slot_stride = 1;
+    Dims latent_shape;
+    DType latent_type = DType::f32;
   };
   /// What an item takes from another, chosen at random, to show how much the policy relies on it.
   enum class Shuffled { nothing, images, instructions };
