@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.22)
 project(kinema VERSION 0.1.0 LANGUAGES C CXX)
 
 option(KINEMA_CUDA "Build the CUDA back end when nvcc is found" ON)
+set(KINEMA_CUDA_ARCHITECTURES "" CACHE STRING
+    "Machine code for GPUs after Hopper: all, none, or a list such as 100;120. Empty: for this machine's")
 option(KINEMA_FFMPEG "Read and write video files through FFmpeg's libraries" ON)
 option(KINEMA_HDF5 "Read HDF5 data sets" ON)
 option(KINEMA_MPI "Let CPU ranks under mpirun or srun talk through MPI" ON)

@@ -22,8 +22,7 @@ if(has_cudnn)
   list(FILTER cuda_sources EXCLUDE REGEX "/cuda_no_cudnn\\.cpp$")
 else()
   message(NOTICE "No cuDNN 9.13 or later, so our kernels take every shape: install it, or set CUDNN_INCLUDE_DIR")
-  list(FILTER cuda_sources EXCLUDE REGEX "/route/[^/]*$|/cuda_cudnn\\.cpp$")
-  list(APPEND cuda_sources route/cuda_no_cudnn.cpp)
+  list(FILTER cuda_sources EXCLUDE REGEX "/route/cuda(_trial)?\\.cpp$|/cuda_cudnn[^/]*$")
 endif()
 
 # What NVRTC may include. It too is opened when a call wants it.
@@ -38,11 +37,36 @@ add_custom_command(OUTPUT ${embedding} DEPENDS jit/embed.cmake ${embedded} COMME
                            -P ${CMAKE_CURRENT_SOURCE_DIR}/jit/embed.cmake)
 list(APPEND cuda_sources ${embedding})
 
+# Later GPUs get the code that all share, assembled here or else by the driver at its first use. Each costs build time, so
+# by default only this machine's are built.
+set(later ${KINEMA_CUDA_ARCHITECTURES})
+if("${later}" STREQUAL "")
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader OUTPUT_VARIABLE present ERROR_QUIET)
+  string(REGEX MATCHALL "1[0-9]\\.[0-9]" later "${present}")
+  list(TRANSFORM later REPLACE "\\." "")
+elseif("${later}" STREQUAL "all")
+  set(later 100 120)
+elseif("${later}" STREQUAL "none")
+  set(later)
+elseif(NOT "${later}" MATCHES "^1[0-9][0-9](;1[0-9][0-9])*$")
+  message(FATAL_ERROR "KINEMA_CUDA_ARCHITECTURES must be all, none, or a list such as 100;120, got '${later}'. "
+                      "Code for 80 and 90 is always built")
+endif()
+execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+set(later_code)
+foreach(architecture ${later})
+  if(known MATCHES "sm_${architecture}\n")
+    list(APPEND later_code -gencode=arch=compute_80,code=sm_${architecture})
+  else()
+    message(NOTICE "This nvcc has no sm_${architecture}, so on such a GPU the driver assembles the kernels at their first use")
+  endif()
+endforeach()
+
 set(hopper_sources ${cuda_sources})
 list(FILTER hopper_sources INCLUDE REGEX "/cuda_hopper\\.cu$")
 list(REMOVE_ITEM cuda_sources ${hopper_sources})
 kinema_gpu_library(kinema_cuda kinema_cuda_backend ${cuda_sources})
-target_compile_options(kinema_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${KINEMA_CUDA_SM80};${KINEMA_CUDA_SM90}>"
+target_compile_options(kinema_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${KINEMA_CUDA_SM80};${KINEMA_CUDA_SM90};${later_code}>"
                                            $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>)
 
 # Kernels that only compute capability 9.0 can run.

@@ -32,8 +32,7 @@ __global__ void __launch_bounds__(kMostThreads, HeadTile<T, kSize>::kResidentBlo
   result.store(share, dq, queries);
 }
 
-void attention_backward(const Context& context, const AttentionBackward& call) {
-  if (short_attention(context, call)) return;
+void general_backward(const Context& context, const AttentionBackward& call) {
   const AttentionProblem& problem = call.problem;
   const BackwardInputs inputs{chunked(context, problem.q), chunked(context, problem.k), chunked(context, problem.v),
                               chunked(context, call.dout)};
@@ -47,6 +46,10 @@ void attention_backward(const Context& context, const AttentionBackward& call) {
            call.log_sum.as<float>(), inputs.rows(plan), plan);
   });
   find_dk_and_dv(context, call, inputs, totals);
+}
+
+void attention_backward(const Context& context, const AttentionBackward& call) {
+  short_attention_or(general_backward, context, call);
 }
 
 }  // namespace

@@ -40,9 +40,9 @@ void sum_over_splits(const Context& context, const AttentionBackward& call, cons
 bool attention_backward_on_hopper(const Context& context, const AttentionBackward& call, const BackwardInputs& inputs,
                                   const View& out, QueryTotals* totals);
 
-/// On Hopper, takes the first kernel's place; or does nothing, and says so, unless the shapes suit. The inputs must be
-/// mappable.
-bool find_dq_against_few_keys(const Context& context, const AttentionBackward& call, const BackwardInputs& inputs,
+/// On Hopper, where the first is true, the second can take the first kernel's place. The inputs must be mappable.
+bool has_few_keys(const AttentionBackward& call);
+void find_dq_against_few_keys(const Context& context, const AttentionBackward& call, const BackwardInputs& inputs,
                               QueryTotals* totals);
 
 /// The log_sum and delta of a thread's two queries, which it also stores in `totals`. The whole warp calls it.

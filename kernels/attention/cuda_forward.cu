@@ -33,8 +33,7 @@ __global__ void __launch_bounds__(kMostThreads, HeadTile<T, kSize>::kResidentBlo
   result.store(share, out, queries);
 }
 
-void attention_forward(const Context& context, const AttentionForward& call) {
-  if (short_attention(context, call)) return;
+void general_forward(const Context& context, const AttentionForward& call) {
   const AttentionProblem& problem = call.problem;
   const View q = chunked(context, problem.q), k = chunked(context, problem.k), v = chunked(context, problem.v);
   if (attention_forward_on_hopper(context, call, q, k, v)) return;
@@ -44,6 +43,10 @@ void attention_forward(const Context& context, const AttentionForward& call) {
     launch(context, attention_forward_kernel<T, kSize>, plan.grid, plan.rows(call.out), call.log_sum.as<float>(),
            plan.rows(q), plan.rows(k), plan.rows(v), plan);
   });
+}
+
+void attention_forward(const Context& context, const AttentionForward& call) {
+  short_attention_or(general_forward, context, call);
 }
 
 }  // namespace

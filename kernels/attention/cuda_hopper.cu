@@ -1,5 +1,7 @@
 // Attention's three kernels on Hopper. While one warpgroup works on its softmax, the other has the tensor cores.
 #include "kernels/attention/cuda_hopper.cuh"
+#include "kernels/attention/cuda_name.h"
+#include "kernels/route/cuda_tuner.h"
 
 #include "kernels/attention/cuda_backward.cuh"
 #include "kernels/attention/cuda_forward.cuh"
@@ -174,10 +176,19 @@ bool attention_backward_on_hopper(const Context& context, const AttentionBackwar
   const View floats = dense_view(totals, DType::f32, in.q.sizes.slice(0, 4).with(3, in.q.size(3) * kFloats));
   const AttentionMaps by_query{{q, dout}, {k, v}}, by_key{{k, v}, {q, dout}, box_map(floats, {kStep * kFloats})};
   with_head_panels(call.problem, [&]<class T, int kSize>() {
-    if (!find_dq_against_few_keys(context, call, in, totals)) {
-      const Plan queries = Walk<T, kSize, Side::queries, 2>::plan(context, call.problem);
-      launch(context, hopper_attention_dq_kernel<T, kSize>, queries.grid, by_query, queries.rows(call.dq), totals,
+    const auto find_dq = [&](const Context& on) {
+      const Plan queries = Walk<T, kSize, Side::queries, 2>::plan(on, call.problem);
+      launch(on, hopper_attention_dq_kernel<T, kSize>, queries.grid, by_query, queries.rows(call.dq), totals,
              queries.rows(out), queries.rows(in.dout), call.log_sum.as<float>(), queries);
+    };
+    if (has_few_keys(call)) {
+      run_faster(context, {[&] { return name_of(call) + " few keys"; },
+                           call.flops(),
+                           {},
+                           find_dq,
+                           [&](const Context& on) { find_dq_against_few_keys(on, call, in, totals); }});
+    } else {
+      find_dq(context);
     }
 
     Plan keys = Walk<T, kSize, Side::keys, 2>::plan(context, call.problem);

@@ -4,6 +4,8 @@
 // r, r + s, and so on. The gradient of one phase is therefore a convolution of dy, of stride 1, with those taps in
 // reverse. The phases have the same windows, so where the channels are few they share one product, side by side.
 #include "kernels/conv/cuda.cuh"
+#include "kernels/conv/cuda_name.h"
+#include "kernels/route/cuda_tuner.h"
 
 namespace kinema::kernels::cuda {
 namespace {
@@ -82,9 +84,21 @@ void convolve(const Context& context, const View& out, const View& input, const 
   with_math<kWideTile>(context, input.dtype, run);
 }
 
-void conv_forward(const Context& context, const ConvForward& call) {
+void gather_and_convolve(const Context& context, const ConvForward& call) {
   convolve(context, call.y, chunked(context, call.x), call.filter, call.epilogue,
            forward_sweeps(call.y, call.x, call.filter, call.geometry));
+}
+
+void conv_forward(const Context& context, const ConvForward& call) {
+  const View &y = call.y, &x = call.x, &filter = call.filter;
+  if (!is_worth_unfolding(y, x, filter, call.geometry)) return gather_and_convolve(context, call);
+  run_faster(context, {[&] { return name_of(call.kName, y, x, filter, call.geometry) + " unfolded"; }, call.flops(),
+                       call.epilogue.addend.data == y.data ? y : View(),
+                       [&](const Context& in) { gather_and_convolve(in, call); },
+                       [&](const Context& in) {
+                         const View patches = unfold(in, y, x, filter, call.geometry);
+                         gather_and_convolve(in, {y, patches, unfolded(filter), {}, call.epilogue});
+                       }});
 }
 
 void conv_data_gradient(const Context& context, const ConvDataGradient& call) {

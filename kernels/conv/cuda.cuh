@@ -2,6 +2,8 @@
 // and channel; it is never stored, but gathered a chunk at a time.
 #pragma once
 
+#include <functional>
+
 #include "kernels/conv/conv.h"
 #include "kernels/gemm/product.cuh"
 
@@ -166,14 +168,23 @@ class VolumeOutput {
 
 void conv_filter_gradient(const Context& context, const ConvFilterGradient& call);
 
+/// Whether the input has 16 bits and at most 4 channels, and its patches are no larger than the output.
+bool is_worth_unfolding(const View& y, const View& x, const View& filter, const ConvGeometry& geometry);
+/// The patches, chunked, with y's positions. They are the input of a 1x1x1 convolution with `unfolded(filter)`.
+View unfold(const Context& context, const View& y, const View& x, const View& filter, const ConvGeometry& geometry);
+inline View unfolded(const View& filter) {
+  return dense_view(filter.data, filter.dtype, {filter.size(0), 1, 1, 1, filter.numel() / filter.size(0)});
+}
+
 // These do nothing, and say so, unless the GPU and the shapes suit. Their views are chunked.
 
 /// `matrix` is [1, out's columns, taps * channels].
 bool convolve_on_hopper(const Context& context, const VolumeOutput& output, const View& input, const View& matrix,
                         const Sweeps& sweeps);
 
-/// `dy` is [1, windows, at least `channels`]. Gives partial sums [parts, channels, taps * x's channels, padded].
-View filter_gradient_on_hopper(const Context& context, const View& x, const View& dy, int64_t channels,
-                               const Sweeps& sweeps);
+/// `dy` is [1, windows, at least `channels`]. `place` says where partial sums of the sizes [parts, channels,
+/// taps * x's channels, padded] go.
+bool filter_gradient_on_hopper(const Context& context, const View& x, const View& dy, int64_t channels,
+                               const Sweeps& sweeps, const std::function<MatrixOutput(const Dims&)>& place);
 
 }  // namespace kinema::kernels::cuda

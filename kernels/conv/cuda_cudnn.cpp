@@ -6,7 +6,8 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/conv/conv.h"
+#include "kernels/common/hopper.h"
+#include "kernels/conv/cuda_name.h"
 #include "kernels/route/cuda.h"
 
 namespace kinema::kernels::cuda {
@@ -67,7 +68,7 @@ struct Shape {
     return std::max({y.numel(), x.numel(), filter.numel()}) <= std::numeric_limits<int32_t>::max();
   }
 
-  /// The fixed rule. Ours pad narrow or ragged channels as they go, and skip the taps that meet only padding.
+  /// Ours pad narrow or ragged channels as they go, and skip the taps that meet only padding.
   bool is_large_and_dense() const {
     const double flops = conv_flops(y, x, filter, geometry);
     const bool uses_every_tap =
@@ -76,30 +77,53 @@ struct Shape {
     return flops >= 0x1p30 && uses_every_tap && is_wide(x.size(4)) && is_wide(y.size(4));
   }
 
+  /// Where our forward kernel beat cuDNN on an H100: with full, wide tiles, if the filter is short or cuDNN's ReLU
+  /// would be a pass of its own; and with narrow ones that make one wave.
+  bool favours_hopper(const Context& context, Activation activation) const {
+    if (!may_use_hopper(context, x.dtype) || x.size(4) % kPanel != 0) return false;
+    const int64_t channels = y.size(4), down = ceil_div(y.numel() / channels, 128);
+    const int64_t wave = gpu_of(context).multiprocessors;
+    if (channels == 128) return 4 * down > 3 * wave && down <= wave;
+    const bool fills_the_gpu = 4 * down * (channels / 256) > 3 * wave;
+    return channels % 256 == 0 &&
+           (filter.sizes.slice(1, 4).product() <= 3 || (activation == Activation::relu && fills_the_gpu));
+  }
+
   /// Images have engines of their own.
   int first_axis() const {
     return x.size(1) == 1 && y.size(1) == 1 && filter.size(1) == 1 && geometry.padding[0] == 0 ? 1 : 0;
   }
 };
 
+/// From both routes' times on an H100, at every shape of the published models.
+Rule rule_for(const Context& context, const Direction& direction, const Shape& shape, Activation activation) {
+  const double flops = conv_flops(shape.y, shape.x, shape.filter, shape.geometry);
+  const bool is_dense = shape.is_large_and_dense(), is_forward = &direction == &kForward;
+  if (is_half(shape.x.dtype)) {
+    // Engines that write f32 are slow to build, and not cuDNN's tuned ones.
+    if (&direction == &kFilterGradient) return {flops, false, true};
+    return {flops, is_dense && !(is_forward && shape.favours_hopper(context, activation)), false};
+  }
+  if (!context.tf32) return {flops, is_dense && !is_forward, false};  // its exact engines transpose their operands
+  const bool was_timed = is_dense && &direction != &kFilterGradient && may_use_hopper(context, DType::bf16);
+  return {flops, is_dense, was_timed};  // by 1.4 times or more
+}
+
 class Convolution final : public Task {
  public:
   enum Id : size_t { kOut, kA, kB, kBias, kAddend, kFirstInside };
 
-  /// `accumulates` stands for an addend that is the output itself, and so is not among the views.
-  Convolution(const Direction& direction, const Shape& shape, const Views& views, bool accumulates,
-              Activation activation)
+  /// `in_place` stands for an addend that is the output itself, and so is not among the views.
+  Convolution(const Direction& direction, const Shape& shape, const Views& views, bool in_place, Activation activation)
       : direction_(direction),
         shape_(shape),
-        accumulates_(accumulates),
         activation_(activation),
         is_fused_(&direction == &kForward && views[kBias]),
         widens_(views[kOut].dtype != views[kA].dtype) {
-    const auto list = [](const std::array<int, 3>& v) { return Dims{v[0], v[1], v[2]}; };
+    accumulates = in_place;
     dtype = views[kA].dtype;
-    name = concat(direction.name, ' ', dtype, " x ", shape.x.sizes, " filter ", shape.filter.sizes, " y ",
-                  shape.y.sizes, " stride ", list(shape.geometry.stride), " padding ", list(shape.geometry.padding),
-                  views[kBias] ? " bias" : "", views[kAddend] ? " addend" : "", accumulates ? " accumulate" : "",
+    name = concat(name_of(direction.name, shape.y, shape.x, shape.filter, shape.geometry), views[kBias] ? " bias" : "",
+                  views[kAddend] ? " addend" : "", accumulates ? " accumulate" : "",
                   activation == Activation::relu ? " relu" : "");
   }
 
@@ -117,7 +141,7 @@ class Convolution final : public Task {
       return own.run(context, ConvForward{v[kOut], v[kA], v[kB], shape_.geometry, epilogue});
     if (&direction_ == &kDataGradient)
       return own.run(context, ConvDataGradient{v[kOut], v[kA], v[kB], shape_.geometry, epilogue});
-    own.run(context, ConvFilterGradient{v[kOut], v[kA], v[kB], shape_.geometry, accumulates_});
+    own.run(context, ConvFilterGradient{v[kOut], v[kA], v[kB], shape_.geometry, accumulates});
   }
 
   std::vector<Descriptor> operations(const Views& v) const override {
@@ -158,7 +182,7 @@ class Convolution final : public Task {
       if (dtype != DType::f32) copy(context, bias, v[kBias]);
       return plan.run(context, {out.data, v[kA].data, v[kB].data, bias.data, addend(v).data});
     }
-    if (widens_ && accumulates_) {
+    if (widens_ && accumulates) {
       const View sums = context.scratch(out.dtype, {out.numel()});
       plan.run(context, {sums.data, v[kA].data, v[kB].data});
       return copy(context, flat(out), sums, true);
@@ -171,7 +195,7 @@ class Convolution final : public Task {
     plan.run(context, {out.data, v[kA].data, v[kB].data});
   }
 
-  const View& addend(const Views& v) const { return v[accumulates_ ? kOut : kAddend]; }
+  const View& addend(const Views& v) const { return v[accumulates ? kOut : kAddend]; }
 
   /// cuDNN lists the channels second, wherever they lie.
   Descriptor tensor(size_t id, DType type, Dims sizes, cudnn::Place place = cudnn::Place::device) const {
@@ -200,7 +224,6 @@ class Convolution final : public Task {
 
   const Direction& direction_;
   const Shape& shape_;
-  bool accumulates_;
   Activation activation_;
   bool is_fused_, widens_;
 };
@@ -209,9 +232,8 @@ class Convolution final : public Task {
 bool try_cudnn(const Context& context, const Direction& direction, const Shape& shape, const View& out, const View& a,
                const View& b, const Epilogue& epilogue) {
   const bool rounds_twice = &direction == &kDataGradient && is_half(out.dtype) && epilogue.bias && epilogue.addend;
-  // The rule leaves the compiled engines alone: they are slow to build, and not cuDNN's tuned ones.
-  if (!shape.suits_cudnn() || rounds_twice || !wants_cudnn(shape.is_large_and_dense() && out.dtype == a.dtype))
-    return false;
+  const Rule rule = rule_for(context, direction, shape, epilogue.activation);
+  if (!shape.suits_cudnn() || rounds_twice || !wants_cudnn(rule)) return false;
 
   Copies copies(context);
   const auto suits = [](const View& view) { return is_aligned(view.data, cudnn::kAlignment); };
@@ -220,7 +242,7 @@ bool try_cudnn(const Context& context, const Direction& direction, const Shape& 
   const bool accumulates = epilogue.addend.data == out.data;
   const Task::Views views{copies.output(dense(out), suits(out), accumulates), input(a), input(b), input(epilogue.bias),
                           accumulates ? View() : input(epilogue.addend)};
-  route(context, Convolution(direction, shape, views, accumulates, epilogue.activation), views);
+  route(context, rule, Convolution(direction, shape, views, accumulates, epilogue.activation), views);
   copies.write_back();
   return true;
 }

@@ -2,6 +2,7 @@
 // channels of one tap, with zeros past the last channel. Bound by the products.
 #include "kernels/common/ring.cuh"
 #include "kernels/conv/cuda.cuh"
+#include "kernels/conv/splits.h"
 
 namespace kinema::kernels::cuda {
 namespace {
@@ -175,21 +176,17 @@ bool convolve_on_hopper(const Context& context, const VolumeOutput& output, cons
   return true;
 }
 
-View filter_gradient_on_hopper(const Context& context, const View& x, const View& dy, int64_t channels,
-                               const Sweeps& sweeps) {
-  if (!suits_hopper(context, x, sweeps, channels) || !is_mappable(dy)) return {};
+bool filter_gradient_on_hopper(const Context& context, const View& x, const View& dy, int64_t channels,
+                               const Sweeps& sweeps, const std::function<MatrixOutput(const Dims&)>& place) {
+  if (!suits_hopper(context, x, sweeps, channels) || !is_mappable(dy)) return false;
   const FilterGradientFactors factors{{x, sweeps, kPanel}, box_map(dy, {kPanel, kPanel})};
   ProductShape shape(1, channels, int64_t{factors.patches.panels()} * kPanel, ceil_div(dy.size(1), kPanel));
 
-  constexpr int64_t kWaves = 4, kFewestSlices = 16;
-  const int64_t room = kWaves * gpu_of(context).multiprocessors / count_tiles(shape);
-  const int64_t wanted = std::max<int64_t>(1, std::min(room, shape.k / kFewestSlices));
-  shape.split_depth = static_cast<int>(ceil_div(shape.k, wanted));
+  const SplitSum sum{count_tiles(shape), tile_columns(shape.n), shape.k, gpu_of(context).multiprocessors};
+  shape.split_depth = static_cast<int>(sum.cheapest_depth());
   shape.splits = static_cast<int>(ceil_div(shape.k, shape.split_depth));
-
-  const View parts = context.scratch(DType::f32, {shape.splits, shape.m, shape.n});
-  multiply(context, x.dtype, shape, factors, MatrixOutput(parts));
-  return parts;
+  multiply(context, x.dtype, shape, factors, place({shape.splits, shape.m, shape.n}));
+  return true;
 }
 
 }  // namespace kinema::kernels::cuda

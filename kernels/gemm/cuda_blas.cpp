@@ -1,6 +1,7 @@
 // cuBLASLt's matrices are column-major, so it computes out^T = b^T a^T: its A is our b, and its B our a.
 #include <cublasLt.h>
 
+#include <array>
 #include <bit>
 #include <compare>
 #include <cstdlib>
@@ -8,6 +9,7 @@
 #include <mutex>
 
 #include "kernels/gemm/cuda.h"
+#include "kernels/route/cuda_tuner.h"
 
 namespace kinema::kernels::cuda {
 namespace {
@@ -81,6 +83,10 @@ struct Matrices {
   auto operator<=>(const Matrices&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
 };
 
+std::string to_string(const Matrices& m) {
+  return concat(Dims{m.batch, m.runs, m.length}, " by ", Dims{m.batch_stride, m.run_stride}, " at ", m.alignment);
+}
+
 struct MatricesLayout : Layout {
   explicit MatricesLayout(const Matrices& m) : Layout(m.type, m.length, m.runs, m.run_stride) {
     if (m.batch == 1) return;
@@ -93,16 +99,26 @@ struct MatricesLayout : Layout {
 struct Problem {
   int device;
   Matrices a, b, addend, out;
-  bool a_transposed, b_transposed, tf32;
+  bool a_transposed, b_transposed, tf32, adds;
   uint32_t bias_alignment;  ///< which the heuristic reads off the bias's address; 0 without a bias
 
   auto operator<=>(const Problem&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
 };
 
+std::string name_of(const Gemm& call, const Problem& p) {
+  return concat(Gemm::kName, ' ', call.a.dtype, p.tf32 ? " tf32" : "", " a ", p.a, p.a_transposed ? " transposed" : "",
+                " b ", p.b, p.b_transposed ? " transposed" : "", " out ", call.out.dtype, " at ", p.out.alignment,
+                p.bias_alignment > 0 ? concat(" bias at ", p.bias_alignment) : "",
+                p.adds ? concat(" addend at ", p.addend.alignment) : "", " with cuBLASLt ", cublasLtGetVersion());
+}
+
+/// The heuristic's first few algorithms. It is not told of an addend, with which its first may take twice as long as
+/// another.
 class Plan {
  public:
-  Plan(cublasLtHandle_t handle, const Problem& problem, const void* bias)
+  Plan(cublasLtHandle_t handle, const Problem& problem, const Gemm& call, const void* bias)
       : handle_(handle),
+        name_(name_of(call, problem)),
         operation_(problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F),
         a_(problem.a),
         b_(problem.b),
@@ -123,28 +139,39 @@ class Plan {
     preference.set<uint32_t>(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.out.alignment);
 
     int found = 0;
-    const cublasStatus_t status =
-        cublasLtMatmulAlgoGetHeuristic(handle, operation_, b_, a_, out_, out_, preference, 1, &choice_, &found);
-    is_usable_ = is_accepted(status, "choose an algorithm") && found > 0 && choice_.state == CUBLAS_STATUS_SUCCESS;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(handle, operation_, b_, a_, out_, out_, preference,
+                                                                 kMostAlgorithms, algorithms_.data(), &found);
+    count_ = is_accepted(status, "choose an algorithm") ? found : 0;
   }
 
   /// False if cuBLASLt cannot do it.
   bool run(const Context& context, const Gemm& call, const void* bias) {
-    if (!is_usable_) return false;
+    if (count_ == 0) return false;
     set_bias(bias);
-    const View& addend = call.epilogue.addend;
-    const float alpha = 1, beta = addend ? 1 : 0;
-    const size_t bytes = choice_.workspaceSize;
-    void* workspace = bytes > 0 ? context.scratch<char>(static_cast<int64_t>(bytes)) : nullptr;
-    const cublasStatus_t status = cublasLtMatmul(handle_, operation_, &alpha, call.b.data, b_, call.a.data, a_, &beta,
-                                                 addend ? addend.data : call.out.data, out_, call.out.data, out_,
-                                                 &choice_.algo, workspace, bytes, stream_of(context));
-    is_usable_ = is_accepted(status, "multiply");
-    return is_usable_;
+    const auto run = [&](const Context& in, int position) { return position < count_ && multiply(in, call, position); };
+    const auto decide = [&](bool may_time) {
+      const View updated = call.epilogue.addend.data == call.out.data ? call.out : View();
+      return may_time ? fastest(context, {count_, 0, call.flops(), updated, run}) : 0;
+    };
+    return run(context, is_contested(call.flops()) ? choice_for(context, name_, decide) : 0);
   }
 
  private:
+  static constexpr int kMostAlgorithms = 8;
   static constexpr uint64_t kMostWorkspace = 32 << 20;  ///< what NVIDIA advises for Hopper
+
+  bool multiply(const Context& context, const Gemm& call, int position) {
+    cublasLtMatmulHeuristicResult_t& algorithm = algorithms_[position];
+    if (algorithm.state != CUBLAS_STATUS_SUCCESS) return false;
+    const View& addend = call.epilogue.addend;
+    const float alpha = 1, beta = addend ? 1 : 0;
+    const size_t bytes = algorithm.workspaceSize;
+    void* workspace = bytes > 0 ? context.scratch<char>(static_cast<int64_t>(bytes)) : nullptr;
+    algorithm.state = cublasLtMatmul(handle_, operation_, &alpha, call.b.data, b_, call.a.data, a_, &beta,
+                                     addend ? addend.data : call.out.data, out_, call.out.data, out_, &algorithm.algo,
+                                     workspace, bytes, stream_of(context));
+    return is_accepted(algorithm.state, "multiply");
+  }
 
   /// cuBLASLt words its refusal of a problem in two ways. Any other failure is an error.
   static bool is_accepted(cublasStatus_t status, const char* action) {
@@ -158,10 +185,11 @@ class Plan {
   }
 
   cublasLtHandle_t handle_;
+  std::string name_;
   Operation operation_;
   MatricesLayout a_, b_, out_;
-  cublasLtMatmulHeuristicResult_t choice_{};
-  bool is_usable_ = false;
+  std::array<cublasLtMatmulHeuristicResult_t, kMostAlgorithms> algorithms_{};
+  int count_ = 0;
 };
 
 /// cuBLASLt wants the bias aligned, and in the output's type.
@@ -189,13 +217,14 @@ bool vendor_gemm(const Context& context, const Gemm& call) {
                         .a_transposed = a.is_transposed,
                         .b_transposed = b.is_transposed,
                         .tf32 = context.tf32 && call.a.dtype == DType::f32,
+                        .adds = static_cast<bool>(call.epilogue.addend),
                         .bias_alignment = bias != nullptr ? alignment_of(bias) : 0};
 
   // A plan holds the bias's address while it runs, so each host thread has its own.
   constexpr size_t kMostPlans = 4096;
   static thread_local std::map<Problem, Plan> plans;
   if (plans.size() == kMostPlans) plans.clear();
-  return plans.try_emplace(problem, handle_of(context), problem, bias).first->second.run(context, call, bias);
+  return plans.try_emplace(problem, handle_of(context), problem, call, bias).first->second.run(context, call, bias);
 }
 
 /// `view` itself if it has these sizes and can be read in chunks, and otherwise such a copy, filled up with zeros.

@@ -1,35 +1,24 @@
 #include "kernels/route/cuda.h"
 
-#include <atomic>
-#include <cmath>
-#include <cstdio>
-#include <cstdlib>
+#include <map>
 #include <mutex>
-#include <set>
+#include <utility>
 
-#include "kernels/route/cuda_choices.h"
 #include "kernels/route/cuda_trial.h"
-#include "kernels/route/route.h"
 
 namespace kinema::kernels::cuda {
 namespace {
 
-enum class Mode { off, rule, fast, always };
+enum class Mode { off, automatic, always };
+
+/// The choice of our kernels. Any other, less one, is a position in cudnn::Engines.
+constexpr int kOwnKernels = 0;
 
 const Backend* unrouted = nullptr;
-std::atomic<bool> is_autotuning = false;
-std::mutex timed_mutex;
-TimedRoutes::Choices timed_choices;
-
-std::string_view setting(const char* variable, std::string_view otherwise) {
-  const char* value = std::getenv(variable);
-  return value != nullptr ? value : otherwise;
-}
 
 Mode current_mode() {
   const std::string_view choice = setting("KINEMA_CUDA_CUDNN", "auto");
-  if (choice == "auto") return is_autotuning ? Mode::fast : Mode::rule;
-  if (choice == "fast") return Mode::fast;
+  if (choice == "auto" || choice == "fast") return Mode::automatic;
   if (choice == "always") return Mode::always;
   require(choice == "off", "KINEMA_CUDA_CUDNN must be auto, fast, always or off, got '", choice, "'");
   return Mode::off;
@@ -41,11 +30,7 @@ bool wants_check() {
   return choice == "on";
 }
 
-bool is_capturing(const Context& context) {
-  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  check(cudaStreamIsCapturing(stream_of(context), &status), "ask whether a graph is being recorded");
-  return status != cudaStreamCaptureStatusNone;
-}
+bool is_tuned(const Rule& rule) { return times_everything() || (!rule.is_settled && is_large(rule.flops)); }
 
 /// Building a plan may load a kernel, which a capture would otherwise forbid.
 class RelaxedCapture {
@@ -59,159 +44,158 @@ class RelaxedCapture {
   cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
 };
 
-struct Route {
-  int choice = kOwnKernels;
-  std::optional<cudnn::Plan> plan;  ///< none for our kernels
-};
-
-/// Finds the route of a task that is met for the first time.
+/// Finds the route of a task that is met for the first time. It asks nothing of cuDNN until it is used.
 class Search {
  public:
+  using Plan = std::optional<cudnn::Plan>;  ///< none for our kernels
+
   Search(const Context& context, const Task& task, const Task::Views& views, const std::string& name)
       : context_(context), task_(task), views_(views), name_(name) {}
 
-  Route take(int choice) {
-    const std::optional<cudnn::Plan> plan = choice != kOwnKernels ? plan_at(choice) : std::nullopt;
-    return {plan ? choice : kOwnKernels, plan};
-  }
-
-  Route first() {
-    for (int position = 0; position < engines().size(); ++position) {
-      if (Route route = take(position); route.plan) return route;
+  /// The first engine that has a plan.
+  int first() {
+    for (int choice = 1; choice <= count_engines(); ++choice) {
+      if (plan(choice)) return choice;
     }
-    return {};
+    return kOwnKernels;
   }
 
-  /// What this process has chosen or been told, or else what the file of choices says, after timing the routes if it
-  /// says nothing.
-  Route tuned() {
-    const std::string gpu = own_backend().runtime->info(context_.device).name;
-    const std::string key = concat(name_, " on ", gpu, " with cuDNN ", cudnn::version());
-    const std::lock_guard lock(timed_mutex);
-    if (timed_choices.contains(key)) return take(timed_choices.at(key));
-    const ChoiceFile file(gpu, cudnn::version());
-    if (const std::optional<int> known = file.find(name_)) return take(timed_choices[key] = *known);
-    const Route own_finding = fastest();
-    const int agreed = timed_choices[key] = file.add(name_, own_finding.choice);
-    return agreed == own_finding.choice ? own_finding : take(agreed);
+  int timed(const Rule& rule) {
+    const int most = times_everything() ? 8 : 3;
+    std::vector<int> choices{kOwnKernels};
+    for (int choice = 1; choice <= count_engines() && std::ssize(choices) <= most; ++choice) {
+      if (!plan(choice)) continue;
+      choices.push_back(choice);
+      if (engines_->is_compiled(choice - 1)) break;  // each takes longer to build than all the rest to time
+    }
+    const auto run = [&](const Context& context, int way) {
+      try {
+        choices[way] == kOwnKernels ? task_.run_own(context, views_)
+                                    : task_.run_plan(context, views_, *plan(choices[way]));
+        return true;
+      } catch (const cudnn::Failure& failure) {
+        pass_over(failure);
+        return false;
+      }
+    };
+    const int ways = static_cast<int>(choices.size()), known = rule.prefers_cudnn && ways > 1 ? 1 : 0;
+    return choices[fastest(context_, {ways, known, rule.flops, task_.accumulates ? views_[0] : View(), run})];
   }
 
-  Route checked(const Route& route) {
-    if (!route.plan || !wants_check() || trial().agrees(*route.plan)) return route;
-    note(concat("cuDNN's result differs from ours, so our kernels take ", name_));
+  Plan plan(int choice) {
+    if (choice == kOwnKernels || choice > count_engines()) return {};
+    const auto [place, is_new] = plans_.try_emplace(choice);
+    try {
+      if (is_new) place->second = engines_->plan(choice - 1);
+    } catch (const cudnn::Failure& failure) {
+      pass_over(failure);
+    }
+    return place->second;
+  }
+
+  Plan checked_plan(int choice) {
+    try {
+      Plan found = plan(choice);
+      if (!found || !wants_check() || Trial(context_, task_, views_).agrees(*found)) return found;
+      note(concat("cuDNN's result differs from ours, so our kernels take ", name_));
+    } catch (const cudnn::Failure& failure) {
+      give_up(failure);
+    }
     return {};
   }
 
  private:
-  Route fastest() {
-    constexpr int kMostTimed = 8;
-    Route best;
-    double least = 0;
-    for (int position = 0, timed = 0; position < engines().size() && timed < kMostTimed; ++position) {
-      const Route route = take(position);
-      if (!route.plan) continue;
-      if (timed++ == 0) least = trial().seconds(nullptr);
-      if (const double seconds = seconds_of(*route.plan); seconds < least) {
-        best = route;
-        least = seconds;
-      }
-      if (engines().is_compiled(position)) break;  // each takes longer to build than all the rest to time
-    }
-    return best;
-  }
-
   static void pass_over(const cudnn::Failure& failure) {
     note(concat(failure.what(), ", so that engine is passed over"));
   }
 
-  std::optional<cudnn::Plan> plan_at(int position) {
-    const cudnn::Engines& all = engines();
+  void give_up(const cudnn::Failure& failure) const {
+    if (!failure.is_refusal) note(concat(failure.what(), ", so our kernels take ", name_));
+  }
+
+  int count_engines() {
     try {
-      return all.plan(position);
+      if (!std::exchange(has_asked_, true))
+        engines_.emplace(context_, task_.operations(views_), task_.dtype == DType::f32 && !context_.tf32);
     } catch (const cudnn::Failure& failure) {
-      pass_over(failure);
-      return std::nullopt;
+      give_up(failure);
     }
+    return engines_ ? engines_->size() : 0;
   }
-
-  double seconds_of(const cudnn::Plan& plan) {
-    try {
-      return trial().seconds(&plan);
-    } catch (const cudnn::Failure& failure) {
-      pass_over(failure);
-      return INFINITY;
-    }
-  }
-
-  const cudnn::Engines& engines() {
-    if (!engines_) engines_.emplace(context_, task_.operations(views_), task_.dtype == DType::f32 && !context_.tf32);
-    return *engines_;
-  }
-
-  Trial& trial() { return trial_ ? *trial_ : trial_.emplace(context_, task_, views_); }
 
   const Context& context_;
   const Task& task_;
   const Task::Views& views_;
   const std::string& name_;
+  bool has_asked_ = false;
   std::optional<cudnn::Engines> engines_;
-  std::optional<Trial> trial_;
+  std::map<int, Plan> plans_;
 };
 
 /// Never destroyed, and it forgets no plan: a graph may still launch the plan's kernels.
 class Router {
  public:
-  void run(const Context& context, const Task& task, const Task::Views& views) {
-    const Mode mode = current_mode();
+  void run(const Context& context, const Rule& rule, const Task& task, const Task::Views& views) {
     const std::string name = concat(task.name, task.dtype == DType::f32 && context.tf32 ? " tf32" : "");
     std::string strides;
     for (const View& view : views) strides += to_string(view.strides);
 
     std::unique_lock lock(mutex_);
-    Layouts& layouts = routes_[{context.device, mode, name}];
+    Search search(context, task, views, name);
+    const int choice = choose(context, rule, search, name);
+    Layouts& layouts = routes_[{context.device, name, choice}];
     if (!layouts.contains(strides)) {
-      const Route found = find(Search(context, task, views, name), mode, is_capturing(context), layouts, name);
-      layouts.emplace(strides, found);
+      const Search::Plan plan = choice == kOwnKernels   ? std::nullopt
+                                : is_capturing(context) ? plan_in_capture(search, choice, layouts, name)
+                                                        : search.checked_plan(choice);
+      layouts.emplace(strides, plan);
     }
-    if (const Route& route = layouts.at(strides); route.plan) return task.run_plan(context, views, *route.plan);
+    if (const Search::Plan& plan = layouts.at(strides)) return task.run_plan(context, views, *plan);
     lock.unlock();
     task.run_own(context, views);
   }
 
  private:
-  using Layouts = std::map<std::string, Route>;  ///< by the views' strides
+  using Layouts = std::map<std::string, Search::Plan>;  ///< by the views' strides
 
-  static Route find(Search search, Mode mode, bool in_capture, const Layouts& known, const std::string& name) {
-    try {
-      if (!in_capture) return search.checked(mode == Mode::fast ? search.tuned() : search.first());
-      // A capture cannot wait for a trial. Its work has just run outside it, though perhaps on inputs of other strides.
-      const RelaxedCapture relaxed;
-      if (!known.empty()) return search.take(known.begin()->second.choice);
-      note(concat("cuDNN cannot be checked while a graph is being recorded, so our kernels take ", name));
-    } catch (const cudnn::Failure& failure) {
-      if (!failure.is_refusal) note(concat(failure.what(), ", so our kernels take ", name));
-    }
-    return {};
+  int choose(const Context& context, const Rule& rule, Search& search, const std::string& name) {
+    const bool is_forced = current_mode() == Mode::always;
+    const auto decide = [&](bool may_time) {
+      if (may_time) return search.timed(rule);
+      if (!rule.prefers_cudnn && !is_forced) return kOwnKernels;
+      return is_capturing(context) ? leave_unchecked(name) : search.first();
+    };
+    if (!is_forced && is_tuned(rule))
+      return choice_for(context, concat(name, " with cuDNN ", cudnn::version()), decide);
+    if (!untimed_.contains({context.device, name})) untimed_[{context.device, name}] = decide(false);
+    return untimed_.at({context.device, name});
+  }
+
+  static int leave_unchecked(const std::string& name) {
+    note(concat("cuDNN cannot be checked while a graph is being recorded, so our kernels take ", name));
+    return kOwnKernels;
+  }
+
+  /// A capture cannot wait for a trial. Its work has just run outside it, though perhaps on inputs of other strides.
+  static Search::Plan plan_in_capture(Search& search, int choice, const Layouts& checked, const std::string& name) {
+    const RelaxedCapture relaxed;
+    return search.plan(checked.empty() ? leave_unchecked(name) : checked.begin()->second ? choice : kOwnKernels);
   }
 
   std::mutex mutex_;
-  std::map<std::tuple<int, Mode, std::string>, Layouts> routes_;
+  std::map<std::pair<int, std::string>, int> untimed_;
+  std::map<std::tuple<int, std::string, int>, Layouts> routes_;
 };
 
 }  // namespace
 
 const Backend& own_backend() { return *unrouted; }
 
-void note(const std::string& line) {
-  static std::mutex mutex;
-  static auto* const written = new std::set<std::string>;
-  const std::lock_guard lock(mutex);
-  if (written->insert(line).second) std::fprintf(stderr, "note: %s\n", line.c_str());
-}
+std::string describe_cudnn() { return cudnn::why_unusable().empty() ? concat(cudnn::version()) : "absent"; }
 
-bool wants_cudnn(bool by_the_rule) {
+bool wants_cudnn(const Rule& rule) {
   const Mode mode = current_mode();
-  if (mode == Mode::off || (mode == Mode::rule && !by_the_rule)) return false;
+  if (mode == Mode::off || (mode == Mode::automatic && !rule.prefers_cudnn && !is_tuned(rule))) return false;
   const std::string& why_not = cudnn::why_unusable();
   if (why_not.empty()) return true;
   require(mode != Mode::always, "KINEMA_CUDA_CUDNN is always, but cuDNN did not load: ", why_not,
@@ -220,19 +204,14 @@ bool wants_cudnn(bool by_the_rule) {
   return false;
 }
 
-void route(const Context& context, const Task& task, const Task::Views& views) {
+void route(const Context& context, const Rule& rule, const Task& task, const Task::Views& views) {
   static auto* const router = new Router;
-  router->run(context, task, views);
+  router->run(context, rule, task, views);
 }
 
 void add_routes(Backend& backend) {
   unrouted = new Backend(backend);
-  backend.kernels.add<Autotune>([](const Context&, const Autotune& call) { is_autotuning = call.is_on; });
-  backend.kernels.add<TimedRoutes>([](const Context&, const TimedRoutes& call) {
-    const std::lock_guard lock(timed_mutex);
-    call.choices->merge(timed_choices);
-    timed_choices = *call.choices;
-  });
+  add_tuner(backend.kernels);
   add_attention_routes(backend.kernels);
   add_conv_routes(backend.kernels);
 }

@@ -5,6 +5,7 @@
 
 #include "kernels/pointwise/pointwise.h"
 #include "kernels/route/cuda_cudnn.h"
+#include "kernels/route/cuda_tuner.h"
 
 namespace kinema::kernels::cuda {
 
@@ -23,8 +24,12 @@ void map(const Context& context, const View& out, const Operand& a, const Operan
 /// A dense view as one row.
 inline View flat(const View& view) { return dense_view(view.data, view.dtype, {view.numel()}); }
 
-/// A line on the standard error, unless it has been written before.
-void note(const std::string& line);
+/// What is known of a shape without timing it.
+struct Rule {
+  double flops;
+  bool prefers_cudnn;
+  bool is_settled;  ///< so that it is timed only if everything is
+};
 
 /// A call, apart from the memory that it works on, so that it can be tried on other memory.
 class Task {
@@ -40,15 +45,16 @@ class Task {
   /// How large the values of a view should be in a trial, so that every operand shows in the results.
   virtual float amplitude(size_t /*view*/) const { return 1; }
 
-  std::string name;    ///< all that the route depends on, but the views' strides and TF32
-  DType dtype{};       ///< of the factors
-  size_t outputs = 1;  ///< they come first among the views
+  std::string name;          ///< all that the route depends on, but the views' strides and TF32
+  DType dtype{};             ///< of the factors
+  size_t outputs = 1;        ///< they come first among the views
+  bool accumulates = false;  ///< the first view is dense, and is added to
 };
 
-/// Whether to try cuDNN, given what the fixed rule says of a shape. It loads the library if so.
-bool wants_cudnn(bool by_the_rule);
+/// Whether to try cuDNN. It loads the library if so.
+bool wants_cudnn(const Rule& rule);
 
-void route(const Context& context, const Task& task, const Task::Views& views);
+void route(const Context& context, const Rule& rule, const Task& task, const Task::Views& views);
 
 /// Dense copies of the operands that cuDNN cannot take as they lie. With them no route depends on an address.
 class Copies {

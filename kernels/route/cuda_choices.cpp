@@ -12,17 +12,16 @@
 #include <fstream>
 
 #include "kernels/common/cache_folder.h"
-#include "kernels/route/cuda.h"
+#include "kernels/route/cuda_tuner.h"
 
 namespace kinema::kernels::cuda {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kFirstLine = "kinema routes 1", kLastLine = "end", kOwn = "own";
+constexpr std::string_view kFirstLine = "kinema routes 1", kLastLine = "end";
 
 std::optional<int> parse_choice(std::string_view word) {
-  if (word == kOwn) return kOwnKernels;
   int position = -1;
   const char* const end = word.data() + word.size();
   return std::from_chars(word.data(), end, position).ptr == end && position >= 0 ? std::optional(position)
@@ -47,8 +46,7 @@ class FileLock {
 
 }  // namespace
 
-ChoiceFile::ChoiceFile(const std::string& gpu, int64_t cudnn_version) {
-  std::string name = concat(gpu, " cudnn ", cudnn_version);
+ChoiceFile::ChoiceFile(std::string name) {
   std::replace_if(
       name.begin(), name.end(), [](unsigned char c) { return std::isalnum(c) == 0; }, '-');
   if (const fs::path folder = cache_folder(); !folder.empty()) path_ = folder / "routes" / (name + ".txt");
@@ -73,9 +71,7 @@ ChoiceFile::Choices ChoiceFile::read() const {
 
 void ChoiceFile::write(const Choices& choices) const {
   std::string text = concat(kFirstLine, '\n');
-  for (const auto& [task, choice] : choices) {
-    text += choice == kOwnKernels ? concat(kOwn, ' ', task, '\n') : concat(choice, ' ', task, '\n');
-  }
+  for (const auto& [task, choice] : choices) text += concat(choice, ' ', task, '\n');
   const std::string partial = concat(path_, '.', getpid());
   std::ofstream file(partial);
   file << text << kLastLine << '\n';

@@ -1,24 +1,22 @@
-// The autotuner's choices, in a text file for each GPU and version of cuDNN:
+// The autotuner's choices, in a text file for each GPU:
 //
 //     kinema routes 1
-//     own conv_forward bf16 ...
-//     2 conv_data_gradient bf16 ...      the position among cuDNN's engines
+//     0 conv_forward bf16 ... with cuDNN 91900
+//     2 gemm bf16 ... with cuBLASLt 130000
 //     end
 #pragma once
 
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <string>
 
 namespace kinema::kernels::cuda {
-
-/// The choice of our kernels. Any other is a position in cudnn::Engines.
-inline constexpr int kOwnKernels = -1;
 
 /// Processes may share the file. One that is damaged, or cannot be written, costs a note and no more.
 class ChoiceFile {
  public:
-  ChoiceFile(const std::string& gpu, int64_t cudnn_version);
+  explicit ChoiceFile(std::string name);
 
   std::optional<int> find(const std::string& task) const;
   /// Returns the choice that stands: another process's, if that came first.

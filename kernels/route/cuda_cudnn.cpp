@@ -137,7 +137,9 @@ Descriptor::Descriptor(cudnnBackendDescriptorType_t type, const std::vector<Attr
 Descriptor tensor(int64_t id, const View& view, Place place) {
   const cudnnDataType_t type = view.dtype == DType::f32    ? CUDNN_DATA_FLOAT
                                : view.dtype == DType::bf16 ? CUDNN_DATA_BFLOAT16
-                                                           : CUDNN_DATA_HALF;
+                               : view.dtype == DType::f16  ? CUDNN_DATA_HALF
+                               : view.dtype == DType::i32  ? CUDNN_DATA_INT32
+                                                           : CUDNN_DATA_BOOLEAN;
   return {CUDNN_BACKEND_TENSOR_DESCRIPTOR,
           {{CUDNN_ATTR_TENSOR_UNIQUE_ID, id},
            {CUDNN_ATTR_TENSOR_DATA_TYPE, type},

@@ -71,6 +71,7 @@ struct Attribute {
   void add(cudnnPointwiseMode_t x) { append(CUDNN_TYPE_POINTWISE_MODE, x); }
   void add(cudnnNanPropagation_t x) { append(CUDNN_TYPE_NAN_PROPOGATION, x); }
   void add(cudnnBackendHeurMode_t x) { append(CUDNN_TYPE_HEUR_MODE, x); }
+  void add(cudnnReduceTensorOp_t x) { append(CUDNN_TYPE_REDUCTION_OPERATOR_TYPE, x); }
   void add(const Descriptor& x) { append(CUDNN_TYPE_BACKEND_DESCRIPTOR, parts.emplace_back(x).get()); }
 
   template <class T>

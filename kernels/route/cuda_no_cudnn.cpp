@@ -1,11 +1,9 @@
-// Stands in for this folder in a build without cuDNN's headers, where every shape has one route.
-#include "kernels/backend/cuda.h"
-#include "kernels/route/route.h"
+// Stands in for the router in a build without cuDNN's headers.
+#include "kernels/route/cuda_tuner.h"
 
 namespace kinema::kernels::cuda {
 
-void add_routes(Backend& backend) {
-  backend.kernels.add<Autotune>([](const Context&, const Autotune&) {});
-}
+std::string describe_cudnn() { return "absent"; }
+void add_routes(Backend& backend) { add_tuner(backend.kernels); }
 
 }  // namespace kinema::kernels::cuda

@@ -1,7 +1,6 @@
 #include "kernels/route/cuda_trial.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "kernels/common/extent.h"
 #include "kernels/random/random.h"
@@ -29,52 +28,40 @@ float tolerance(DType factors, bool tf32) {
 }  // namespace
 
 Trial::Trial(const Context& context, const Task& task, const Task::Views& views)
-    : outer_(context), context_{context.device, context.stream, context.tf32, this}, task_(task), views_(views) {
+    : context_(context), scratch_(context), task_(task), views_(views) {
   for (View& view : views_) view = stand_in(view);
   fill(views_, views_.size());
 }
 
-void* Trial::take(int64_t bytes) {
-  if (blocks_in_use_ == blocks_.size()) blocks_.emplace_back(nullptr, -1);
-  auto& [block, size] = blocks_[blocks_in_use_++];
-  if (size < bytes) block = outer_.scratch<char>(size = bytes);
-  return block;
-}
-
 View Trial::stand_in(const View& view) const {
-  return view ? View{outer_.scratch(view.dtype, periods_of(view)).data, view.dtype, view.sizes, view.strides} : view;
+  return view ? View{context_.scratch(view.dtype, periods_of(view)).data, view.dtype, view.sizes, view.strides} : view;
 }
 
 /// The first `count` views. Outputs get noise too: some are added to, and the rest must be overwritten.
 void Trial::fill(const Task::Views& views, size_t count) {
-  blocks_in_use_ = 0;
-  auto* const clock = context_.scratch<int64_t>(2);
-  auto* const noise = context_.scratch<float>(kPeriod);
-  clear(context_, clock, 2 * sizeof(int64_t));
+  const Context& context = scratch_.again();
+  auto* const clock = context.scratch<int64_t>(2);
+  auto* const noise = context.scratch<float>(kPeriod);
+  clear(context, clock, 2 * sizeof(int64_t));
   for (size_t i = 0; i < count; ++i) {
     if (!views[i]) continue;
     const Dims periods = periods_of(views[i]);
     const float amplitude = task_.amplitude(i);
-    own_backend().kernels.run(context_, RandomFill{dense_view(noise, DType::f32, {periods[1]}), Distribution::uniform,
-                                                   Draw{clock, i}, 2 * amplitude, -amplitude});
-    copy(context_, dense_view(views[i].data, views[i].dtype, periods), {noise, DType::f32, periods, {0, 1}});
+    own_backend().kernels.run(context, RandomFill{dense_view(noise, DType::f32, {periods[1]}), Distribution::uniform,
+                                                  Draw{clock, i}, 2 * amplitude, -amplitude});
+    copy(context, dense_view(views[i].data, views[i].dtype, periods), {noise, DType::f32, periods, {0, 1}});
   }
-}
-
-void Trial::run(const Task::Views& views, const cudnn::Plan* plan) {
-  blocks_in_use_ = 0;
-  plan != nullptr ? task_.run_plan(context_, views, *plan) : task_.run_own(context_, views);
 }
 
 /// NaN if there is one. It overwrites the values.
 float Trial::largest_magnitude(const View& values) {
-  blocks_in_use_ = 0;
-  const View result = context_.scratch(DType::f32, {1, 1});
-  map<fn::Abs>(context_, values, {values});
+  const Context& context = scratch_.again();
+  const View result = context.scratch(DType::f32, {1, 1});
+  map<fn::Abs>(context, values, {values});
   own_backend().kernels.run(
-      context_, Reduce{Reduction::max, result, dense_view(values.data, values.dtype, {1, values.numel(), 1})});
+      context, Reduce{Reduction::max, result, dense_view(values.data, values.dtype, {1, values.numel(), 1})});
   float largest = 0;
-  own_backend().runtime->download(&largest, result.data, sizeof largest, context_.stream);
+  own_backend().runtime->download(&largest, result.data, sizeof largest, context.stream);
   return largest;
 }
 
@@ -83,8 +70,8 @@ bool Trial::agrees(const cudnn::Plan& plan) {
   for (size_t i = 0; i < task_.outputs; ++i) others[i] = stand_in(views_[i]);
   fill(views_, task_.outputs);
   fill(others, task_.outputs);
-  run(views_, nullptr);
-  run(others, &plan);
+  task_.run_own(scratch_.again(), views_);
+  task_.run_plan(scratch_.again(), others, plan);
   for (size_t i = 0; i < task_.outputs; ++i) {
     const View ours = span_of(views_[i]), theirs = span_of(others[i]);
     map<fn::Subtract>(context_, theirs, {theirs}, {ours});
@@ -92,24 +79,6 @@ bool Trial::agrees(const cudnn::Plan& plan) {
     if (!(difference <= tolerance(task_.dtype, context_.tf32) * largest_magnitude(ours))) return false;
   }
   return true;
-}
-
-double Trial::seconds(const cudnn::Plan* plan) {
-  constexpr int kRuns = 3;
-  auto& gpu = static_cast<GpuRuntime&>(*own_backend().runtime);
-  const auto now = [&] {
-    return std::shared_ptr<void>(gpu.record_time(context_.stream),
-                                 [&](EventHandle event) { gpu.destroy_event(event); });
-  };
-  run(views_, plan);  // loads the kernels, and gives the host a head start
-  std::vector<std::shared_ptr<void>> times{now()};
-  for (int i = 0; i < kRuns; ++i) {
-    run(views_, plan);
-    times.push_back(now());
-  }
-  double least = std::numeric_limits<double>::infinity();
-  for (int i = 0; i < kRuns; ++i) least = std::min(least, gpu.seconds_between(times[i].get(), times[i + 1].get()));
-  return least;
 }
 
 }  // namespace kinema::kernels::cuda

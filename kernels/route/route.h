@@ -1,4 +1,4 @@
-// The choice between our kernels and a vendor's library. See "cuDNN" in docs/gpu.md.
+// The choice between kernels that do the same. See "Choosing kernels" in docs/gpu.md. Only a GPU has these.
 #pragma once
 
 #include <map>
@@ -6,18 +6,25 @@
 
 namespace kinema::kernels {
 
-/// From now on the process times the routes of each shape, or goes back to the fixed rule. Only a GPU has this kernel.
+/// Which shapes the process times from now on. The others follow fixed rules.
 struct Autotune {
   static constexpr std::string_view kName = "autotune";
-  bool is_on;
+  enum Shapes { none, unsettled, all };
+  Shapes shapes;
 };
 
 /// Adds `choices` to the autotuner's, in place of any that it has or would find, and then fills it with them all. Each
-/// is for one task, GPU and version of cuDNN.
-struct TimedRoutes {
-  static constexpr std::string_view kName = "timed_routes";
+/// is for one call's shape, GPU and version of a library.
+struct ChosenKernels {
+  static constexpr std::string_view kName = "chosen_kernels";
   using Choices = std::map<std::string, int>;
   Choices* choices;
+};
+
+/// Gives all else that decides which kernels run, and so the last bits: the GPU, the libraries and their switches.
+struct DescribeKernels {
+  static constexpr std::string_view kName = "describe_kernels";
+  std::map<std::string, std::string>* facts;
 };
 
 }  // namespace kinema::kernels

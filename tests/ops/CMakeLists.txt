@@ -28,7 +28,8 @@ if(TARGET kinema_cuda)
   # The simulator would work through cuBLASLt's products in full.
   kinema_test(gpu_test SOURCES gpu_test.cpp LIBRARIES kinema_op_cases)
   add_dependencies(gpu_test kinema_cuda)
-  kinema_gpu_test(NAME gpu_test COMMAND gpu_test ENVIRONMENT KINEMA_CUDA_GEMM=own KINEMA_CUDA_CUDNN=off)
+  kinema_gpu_test(NAME gpu_test COMMAND gpu_test
+                  ENVIRONMENT KINEMA_CUDA_GEMM=own KINEMA_CUDA_CUDNN=off KINEMA_CUDA_AUTOTUNE=off)
 
   kinema_test(work_test SOURCES work_test.cpp LIBRARIES kinema_op_cases ${CMAKE_DL_LIBS})
   add_dependencies(work_test kinema_cuda)
@@ -50,7 +51,7 @@ endif()
 
 # cuDNN. Our kernels would take over from a wrong result and pass, so the note that says so fails the test.
 function(cudnn_ops_test name filter)
-  set(never_cudnns *IsSound*:*causal*:*block*:*padded*:*dropout*:*rotary*:*decode*)
+  set(never_cudnns *IsSound*:*block*:*padded*:*dropout*:*rotary*:*decode*)
   kinema_gpu_test(NAME ${name} ${ARGN} COMMAND ops_test --gtest_filter=${filter}-${never_cudnns}
                   ENVIRONMENT KINEMA_TEST_DEVICE=cuda KINEMA_CUDA_CUDNN=always)
   get_property(tests DIRECTORY PROPERTY TESTS)
@@ -65,7 +66,7 @@ if(TARGET kinema_cudnn_headers)
 
   # The check at full size. In the simulator that only shows its launches to be legal.
   kinema_gpu_test(NAME gpu_test.cudnn COMMAND gpu_test --gtest_filter=FullSize.* GPU h100
-                  ENVIRONMENT KINEMA_CUDA_GEMM=own LABELS full)
+                  ENVIRONMENT KINEMA_CUDA_GEMM=own KINEMA_CUDA_AUTOTUNE=off LABELS full)
 
   kinema_test(routes_test SOURCES routes_test.cpp LIBRARIES kinema_op_cases kinema_test_support ${CMAKE_DL_LIBS})
   add_dependencies(routes_test kinema_cuda)

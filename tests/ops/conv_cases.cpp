@@ -116,6 +116,9 @@ void add_conv_cases(CaseTable& table) {
            {{1, 3, 2, 8, 12}, 6, {7, 7, 7}, {two, three, two}},
            {{3, 8, 21, 19}, 16, {3, 3}, {{1, 1}, {1, 1}, {1, 1}}},
            {{2, 3, 9, 8}, 24, {3, 3}, {{1, 1}, {1, 1}, {1, 1}}, false, Activation::relu},  // writes more than it reads
+           {{2, 3, 9, 8}, 72, {3, 3}, {{1, 1}, {1, 1}, {1, 1}}, false, Activation::relu},  // unfolded, in 16 bits
+           {{2, 3, 4, 6, 6}, 200, four, halving},
+           {{1, 72, 2, 2, 3}, 2, {2, 3, 4}, {{1, 2, 2}, {0, 1, 1}, {0, 0, 1}}, true},
            {{3, 6, 29}, 10, {5}, {{3}, {1}, {4}}},
            {{2, 1, 103}, 20, {15}, {{5}, {7}, {7}}},
            {{1, 32, 4, 2, 2}, 5, four, halving},                                 // narrower than the filter

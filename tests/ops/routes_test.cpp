@@ -1,4 +1,4 @@
-// The choice between our kernels and cuDNN: the rule, the check, the autotuner and graphs. A route is found once in a
+// The choice between kernels: the rule, the check, the autotuner and graphs. A route is found once in a
 // process, so each test has shapes of its own. ops_test.cudnn holds the results to their definitions.
 #include <dlfcn.h>
 #include <gmock/gmock.h>
@@ -16,6 +16,7 @@
 #include "engine/core/layout.h"
 #include "engine/core/random.h"
 #include "kernels/conv/conv.h"
+#include "kernels/conv/splits.h"
 #include "kernels/route/route.h"
 #include "tests/ops/op_case.h"
 #include "tests/support/compare.h"
@@ -160,6 +161,7 @@ TEST_F(Routes, AnUnknownSettingIsRefused) {
 TEST_F(Routes, TheRuleSendsLargeDenseShapesToCudnn) {
   set("KINEMA_SIM_ENDS_ONLY", "1");
   set("KINEMA_CUDNN_CHECK", "off");
+  set("KINEMA_CUDA_AUTOTUNE", "off");
   const std::string large = "conv/32x240x8x32x32 to 128 k3x3x3 s1x1x1";
   EXPECT_EQ(plans_at_full_size(large), 2);  // the 16-bit filter's gradient is ours
   EXPECT_EQ(plans_at_full_size(large, Precision::tf32), 3);
@@ -171,8 +173,34 @@ TEST_F(Routes, TheRuleSendsLargeDenseShapesToCudnn) {
                           "attention/2x1x4 L1024x1024 D64 causal", "attention/2x1x4 L1024x1024 D64 dropout"}) {
     EXPECT_EQ(plans_at_full_size(own), 0) << own;
   }
+  const uint64_t exact = plans_at_full_size(large, Precision::fp32);
+
+  const uint64_t forward_too = device_name(kGpu).find("H100") == std::string::npos ? 2 : 1;
+  for (const char* name : {"conv/64x512x16x16 to 512 k3x3 s1x1 relu", "conv/8x1280x16x8x8 to 1280 k3x1x1 s1x1x1",
+                           "conv/64x512x16x16 to 128 k3x3 s1x1"}) {
+    EXPECT_EQ(plans_at_full_size(name), forward_too) << name;
+  }
+  EXPECT_FALSE(fs::exists(cache / "kinema/routes"));
+  choose("always");
+  EXPECT_EQ(plans_at_full_size(large, Precision::fp32), exact + 1) << "the exact forward pass is ours";
   choose("off");
   EXPECT_EQ(plans_at_full_size(large), 0);
+}
+
+/// The times are an H100's, for the kernel alone, at DC-AE's shapes and the depths that it then had.
+TEST(FilterGradients, AreSplitByTheirWholeCost) {
+  struct Timed {
+    int64_t tiles, slices, depth;
+    double microseconds;
+  };
+  for (const auto& [tiles, slices, depth, microseconds] :
+       {Timed{72, 256, 37, 118 + 48}, {18, 1024, 36, 119 + 28}, {144, 256, 86, 234 + 40}, {288, 64, 64, 136}}) {
+    const kernels::cuda::SplitSum sum{tiles, 256, slices, 132};
+    EXPECT_NEAR(sum.microseconds(depth) / microseconds, 1, 0.08) << tiles;
+    double least = INFINITY;
+    for (int64_t any = 1; any <= slices; ++any) least = std::min(least, sum.microseconds(any));
+    EXPECT_LE(sum.microseconds(sum.cheapest_depth()), 1.05 * least) << tiles;
+  }
 }
 
 TEST_F(Routes, OnlyTheFirstUseIsCheckedAndItHasTheSameBits) {
@@ -273,6 +301,40 @@ TEST_F(Routes, AttentionTakesAnyStrides) {
   EXPECT_LE(relative_error(routed.result, own), 0x1p-7);
 }
 
+TEST_F(Routes, AttentionsBackwardPassIsCheckedAndAgreesWithOurs) {
+  const PrecisionScope precision(Precision::bf16);
+  const Tensor packed = noise("qkv", {2, 128, 3, 2, 64}, DType::bf16),
+               dout = noise("dout", {2, 2, 128, 64}, DType::bf16);
+  const auto gradient = [&](bool causal, const std::string& mode) {
+    const Tensor qkv = leaf(packed);
+    const auto part = [&](int i) { return qkv.select(2, i).transpose(1, 2); };
+    choose("off");
+    const Tensor out = attention(part(0), part(1), part(2), {.causal = causal});
+    choose(mode);
+    return observe([&] {
+      backward(out, {dout});
+      return gradient_of(qkv);
+    });
+  };
+  const Outcome own = gradient(false, "off"), routed = gradient(false, "always");
+  EXPECT_EQ(routed.plans_run, 2);
+  EXPECT_EQ(routed.notes, "");
+  EXPECT_LE(relative_error(routed.result, own.result), 0x1p-7);
+
+  const Outcome own_causal = gradient(true, "off"), causal = gradient(true, "always");
+  EXPECT_EQ(causal.plans_run, 2);
+  EXPECT_EQ(causal.notes, "");
+  EXPECT_LE(relative_error(causal.result, own_causal.result), 0x1p-7);
+
+  plant("wrong");
+  const Outcome wrong = observe([&] {
+    const Tensor q = leaf(noise("q", {1, 1, 128, 64}, DType::bf16));
+    backward(attention(q, q, q, {.causal = true}), {q.detach()});
+    return q;
+  });
+  EXPECT_THAT(wrong.notes, HasSubstr("differs from ours, so our kernels take attention_backward"));
+}
+
 TEST_F(Routes, ThreadsShareARoute) {
   choose("always");
   const Tensor x = noise("x", {1, 8, 5, 7}, DType::f32), w = noise("w", {8, 8, 3, 3}, DType::f32);
@@ -314,7 +376,7 @@ TEST_F(Routes, AGraphReplaysThem) {
 TEST_F(Routes, AShapeFirstMetInACaptureIsOurs) {
   const Tensor x = noise("x", {1, 8, 7, 5}, DType::f32), w = noise("w", {8, 8, 3, 3}, DType::f32);
   const Tensor own = conv(x, w, {});
-  choose("fast");
+  choose("always");
   const Outcome recorded = observe([&] {
     Tensor y;
     Graph graph(kGpu, [&] { y = conv(x, w, {}); });
@@ -332,10 +394,10 @@ class Autotuner : public Routes {
  protected:
   void SetUp() override {
     Routes::SetUp();
-    if (!IsSkipped()) launch(kGpu, kernels::Autotune{true});
+    if (!IsSkipped()) launch(kGpu, kernels::Autotune{kernels::Autotune::all});
   }
   void TearDown() override {
-    launch(kGpu, kernels::Autotune{false});
+    launch(kGpu, kernels::Autotune{kernels::Autotune::unsettled});
     Routes::TearDown();
   }
 
@@ -347,32 +409,41 @@ class Autotuner : public Routes {
   }
   std::string text() const { return (std::ostringstream() << std::ifstream(file()).rdbuf()).str(); }
 
+  static kernels::ChosenKernels::Choices choices(kernels::ChosenKernels::Choices given = {}) {
+    launch(kGpu, kernels::ChosenKernels{&given});
+    return given;
+  }
+  static std::string fact(const std::string& name) {
+    std::map<std::string, std::string> facts;
+    launch(kGpu, kernels::DescribeKernels{&facts});
+    return facts.at(name);
+  }
   static std::string entry(const std::string& choice, int batch) {
     return concat(choice, " conv_forward bf16 x [", batch, ", 1, 6, 6, 16] filter [24, 1, 3, 3, 16] y [", batch,
-                  ", 1, 6, 6, 24] stride [1, 1, 1] padding [0, 1, 1] bias relu\n");
+                  ", 1, 6, 6, 24] stride [1, 1, 1] padding [0, 1, 1] bias relu with cuDNN ", fact("cuDNN"), "\n");
   }
 };
 
 TEST_F(Autotuner, TakesTheFasterRouteAndWritesItDown) {
-  forward(small_conv(1));
+  forward(small_conv(21));
   plant("slow");
-  forward(small_conv(2));
-  EXPECT_EQ(forward(small_conv(1)).plans_run, 1);
-  EXPECT_EQ(forward(small_conv(2)).plans_run, 0);
-  EXPECT_THAT(file().filename().string(), ::testing::MatchesRegex("NVIDIA-.*simulated--cudnn-9[0-9]{4}.txt"));
-  EXPECT_EQ(text(), "kinema routes 1\n" + entry("0", 1) + entry("own", 2) + "end\n");
+  forward(small_conv(22));
+  EXPECT_EQ(forward(small_conv(21)).plans_run, 1);
+  EXPECT_EQ(forward(small_conv(22)).plans_run, 0);
+  EXPECT_THAT(file().filename().string(), ::testing::MatchesRegex("NVIDIA-.*simulated--fast.txt"));
+  EXPECT_EQ(text(), "kinema routes 1\n" + entry("1", 21) + entry("0", 22) + "end\n");
 
   const std::string written =
-      "kinema routes 1\n" + entry("1", 3) + entry("own", 4) + entry("0", 5) + entry("999", 6) + "end\n";
+      "kinema routes 1\n" + entry("2", 23) + entry("0", 24) + entry("1", 25) + entry("999", 26) + "end\n";
   std::ofstream(file()) << written;
-  EXPECT_EQ(forward(small_conv(3)).plans_run, 2) << "checked and run, but not timed";
+  EXPECT_EQ(forward(small_conv(23)).plans_run, 2) << "checked and run, but not timed";
   plant("");
-  EXPECT_EQ(forward(small_conv(4)).plans_run, 0);
-  EXPECT_EQ(forward(small_conv(6)).plans_run, 0) << "there is no such engine";
+  EXPECT_EQ(forward(small_conv(24)).plans_run, 0);
+  EXPECT_EQ(forward(small_conv(26)).plans_run, 0) << "there is no such engine";
   EXPECT_EQ(text(), written);
   plant("wrong");
-  EXPECT_THAT(forward(small_conv(5)).notes, HasSubstr("differs from ours"));
-  EXPECT_EQ(forward(small_conv(5)).plans_run, 0);
+  EXPECT_THAT(forward(small_conv(25)).notes, HasSubstr("differs from ours"));
+  EXPECT_EQ(forward(small_conv(25)).plans_run, 0);
 }
 
 TEST_F(Autotuner, IgnoresADamagedFileAndReplacesIt) {
@@ -384,9 +455,9 @@ TEST_F(Autotuner, IgnoresADamagedFileAndReplacesIt) {
                                       {"kinema routes 1\n-1 x\n", "end\n"},
                                       {"kinema routes 1\n99999999999 x\n", "end\n"},
                                       {"\xff\xfe", ""}}) {
-    std::ofstream(file()) << before << entry("own", ++batch) << after;
+    std::ofstream(file()) << before << entry("0", ++batch) << after;
     notes += forward(small_conv(batch)).notes;
-    EXPECT_EQ(text(), "kinema routes 1\n" + entry("0", batch) + "end\n") << before;
+    EXPECT_EQ(text(), "kinema routes 1\n" + entry("1", batch) + "end\n") << before;
   }
   EXPECT_EQ(notes, concat("note: ", file(), " is damaged or of another version, so its shapes are timed again\n"));
 }
@@ -395,6 +466,53 @@ TEST_F(Autotuner, GoesOnWithoutAPlaceToWrite) {
   std::ofstream(cache) << "a file, where a folder should be";
   EXPECT_THAT(forward(small_conv(13)).notes, HasSubstr("cannot write"));
   EXPECT_EQ(forward(small_conv(13)).plans_run, 1);
+}
+
+/// The simulator's algorithms add in different orders.
+TEST_F(Autotuner, TimesCublasAndYieldsToACheckpoint) {
+  const Tensor a = noise("a", {1, 8, 300}, DType::f32), b = noise("b", {1, 300, 8}, DType::f32);
+  const Tensor start = noise("c", {1, 8, 8}, DType::f32);
+  const auto accumulate = [&] {
+    const Tensor c = start.clone();
+    launch(kGpu, kernels::Gemm{c, a, b, {.addend = c}});
+    return c;
+  };
+  launch(kGpu, kernels::Autotune{kernels::Autotune::none});
+  const Tensor by_the_rule = accumulate();
+  launch(kGpu, kernels::Autotune{kernels::Autotune::all});
+  set("KINEMA_SIM_FASTEST_ALGORITHM", "2");
+  const Tensor timed = accumulate();
+  EXPECT_THAT(text(), HasSubstr("\n2 gemm f32 a [1, 8, 300]"));
+  EXPECT_FALSE(same_bits(timed, by_the_rule));
+  EXPECT_LE(relative_error(timed, by_the_rule), 1e-6) << "the timed runs must leave the output as it was";
+  EXPECT_TRUE(same_bits(accumulate(), timed));
+
+  auto stored = choices();
+  for (auto& [name, choice] : stored) choice = name.starts_with("gemm") ? 0 : choice;
+  choices(stored);
+  EXPECT_TRUE(same_bits(accumulate(), by_the_rule));
+}
+
+TEST_F(Autotuner, TimesOnlyLargeShapesByDefaultAndKeepsTheKnownKernelInATie) {
+  launch(kGpu, kernels::Autotune{kernels::Autotune::unsettled});
+  set("KINEMA_SIM_ENDS_ONLY", "1");
+  set("KINEMA_SIM_SKIP", "all");
+  set("KINEMA_CUDNN_CHECK", "off");
+  plans_at_full_size("gemm/linear 64x64x64");
+  plans_at_full_size("conv/1x64x16x16 to 72 k3x3 s1x1");
+  EXPECT_FALSE(fs::exists(cache / "kinema/routes"));
+
+  plans_at_full_size("gemm/linear 4096x512x512");
+  EXPECT_THAT(text(), HasSubstr("\n0 gemm bf16 a [1, 4096, 512]"));
+  plans_at_full_size("attention/1024x8x2 L32x32 D120");
+  EXPECT_THAT(text(), ::testing::ContainsRegex("attention_backward bf16 .* short"));
+  plans_at_full_size("conv/8x3x16x64x64 to 240 k4x4x4 s2x2x2");
+  EXPECT_THAT(text(), ::testing::ContainsRegex("conv_filter_gradient bf16 .* unfolded"));
+  plans_at_full_size("attention/3x1x4 L1024x1024 D64 causal");
+  EXPECT_THAT(text(), ::testing::ContainsRegex("attention_backward bf16 .* causal with cuDNN"));
+  plant("slow");
+  plans_at_full_size("conv/16x256x32x32 to 256 k3x3 s1x1");
+  EXPECT_EQ(plans_at_full_size("conv/16x256x32x32 to 256 k3x3 s1x1"), 0) << "the rule would give these to cuDNN";
 }
 
 TEST_F(Autotuner, YieldsToAForcedRoute) {

@@ -106,6 +106,7 @@ RULES = [
     ),
     Rule("extreme_kernel<float>", needs=[WIDE_LOAD]),
     # The stack is for the cosine's reduction of large arguments.
+    Rule("unfold_kernel", needs=[WIDE_STORE]),
     Rule("random_fill_kernel", needs=[WIDE_STORE], may_use_stack=True),
     # These move an element at a time: other types and strides; small tables; a few numbers for each joint or vertex.
     Rule("(pointwise_elements|sum_elements|gemm_f64)_kernel|(extreme|sum_runs|sum_segments)_kernel<(double|long)>"),

@@ -70,8 +70,21 @@ class Changes(Simulated):
             self.assertGreater(self.simulate(command, XDG_CACHE_HOME=str(cache))["cudnn_executions"], 0)
             # The next machine has timed them otherwise.
             (timed,) = cache.glob("kinema/routes/*.txt")
-            timed.write_text(re.sub(r"(?m)^\d+ ", "own ", timed.read_text()))
+            timed.write_text(re.sub(r"(?m)^\d+ ", "0 ", timed.read_text()))
         self.assert_identical(resumed, unbroken)
+
+    def test_a_resumed_run_says_what_it_cannot_restore(self):
+        run, simulator = self.new_run(), {"LD_PRELOAD": str(BUILD / "lib/libkinema_sim.so")}
+
+        def resume(steps, **environment):
+            command = self.command(VQVAE, run, f"{ON_GPU} eval.every=0 --resume --steps {steps}")
+            return self.succeed(command, **simulator, **environment)
+
+        self.assertNotIn("last bits", resume(1) + resume(2))
+        self.assertRegex(
+            resume(3, KINEMA_NVRTC_LIBRARY="absent.so"), r"NVRTC was \d+\.\S+ and is now absent; the last bits"
+        )
+        self.assertIn("NVRTC was absent and is now off", resume(4, KINEMA_CUDA_JIT="off"))
 
     def test_the_sampler_replays_its_decoding_step(self):
         prior, videos, launches = self.train(PRIOR, "--steps 1"), [], []

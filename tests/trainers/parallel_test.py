@@ -125,6 +125,26 @@ class SimulatedGpus(Parallel):
     def test_sharded_optimizer(self):
         self.check(SHARDED)
 
+    def test_ranks_take_the_first_ones_kernels(self):
+        """Each rank has a machine of its own, on which another of cuBLASLt's algorithms is the fastest."""
+        run = self.new_run()
+        command = self.command(PRIOR, run, "machine.device=cuda machine.fast=true eval.every=0 --steps 2")
+        machines = [
+            ["env", f"XDG_CACHE_HOME={run}-{rank}", f"KINEMA_SIM_FASTEST_ALGORITHM={rank + 1}"] for rank in (0, 1)
+        ]
+        simulator = {"LD_PRELOAD": str(BUILD / "lib/libkinema_sim.so"), "KINEMA_SIM_DEVICES": "2"}
+        with socket.socket() as reserved:
+            reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            reserved.bind(("127.0.0.1", 0))
+            job = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(reserved.getsockname()[1])}
+            commands = [[*machines[r], f"LOCAL_RANK={r}", *command] for r in (0, 1)]
+            for rank in self.run_by_hand(commands, **job, **simulator, KINEMA_CUDA_CUDNN="off"):
+                self.assertEqual(rank.returncode, 0, rank.stdout)
+        (own,) = run.parent.glob("run-1/kinema/routes/*.txt")
+        self.assertIn("\n2 gemm", own.read_text())
+        rows = [line.split("\t") for line in (run / "checkpoints/last/routes.tsv").read_text().splitlines()]
+        self.assertEqual({(row[0], row[3]) for row in rows if row[2].startswith("gemm")}, {("0", "1"), ("1", "1")})
+
 
 class TwoHosts(Parallel):
     def test_ranks_in_two_network_namespaces_train_together(self):

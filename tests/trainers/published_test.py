@@ -31,6 +31,7 @@ class Steps(TrainerTest):
         output = self.succeed(
             [program, "bench", *given, "--device", "cuda", "--steps", str(steps), "--json"],
             LD_PRELOAD=str(BUILD / "lib/libkinema_sim.so"),
+            KINEMA_CUDA_AUTOTUNE="off",
             KINEMA_SIM_ENDS_ONLY="1",
             KINEMA_SIM_GPU="h100",
             KINEMA_SIM_MEMORY=str(MEMORY),

@@ -25,7 +25,7 @@ struct Checkpoint {
   bool failed_validation = false;  ///< the latest held-out loss was not finite
   std::vector<double> best_basis;  ///< a fingerprint of what `best_loss` was measured on
   std::string split;               ///< data::Holdout's record
-  std::string routes;              ///< the kernels that were chosen by timing
+  std::string routes;              ///< what decided which kernels a GPU ran
 
   /// An error if it is not there.
   const StateDict& part(const std::string& name) const;

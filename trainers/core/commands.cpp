@@ -224,7 +224,8 @@ void run_bench(Recipe& recipe, const Invocation& invocation, int64_t steps) {
   }
   if (invocation.json) return fmt::print("{}\n", to_json(figures));
   fmt::print("{} at batch {} in {} on {} x {}, {}median of {} steps\n", recipe.name, recipe.loop.batch_size,
-             to_string(stepper.precision()), ranks, device_name(device), recipe.loop.fast ? "" : "deterministic, ",
+             to_string(stepper.precision()), ranks, device_name(device),
+             recipe.loop.fast || (recipe.loop.autotune && device != Device::cpu()) ? "" : "deterministic, ",
              std::max<int64_t>(steps, 1));
   fmt::print("{:.4g} s a step, {:.1f} GFLOP/s{}, peak memory {}\n", seconds, flops / seconds / 1e9, against_ceiling,
              format_bytes(peak));

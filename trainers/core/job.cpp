@@ -51,7 +51,9 @@ Device open_device(const LoopConfig& config) {
   const bool chooses = (config.device == "auto" || config.device == "cuda") && cuda_device_count() > 1;
   const Device device = Device::parse(chooses ? concat("cuda:", placement.local_rank) : config.device);
   if (config.device == "auto" && device == Device::cpu()) note("running on the CPU: " + why_no_cuda());
-  if (device.kind == Device::Kind::cuda) launch(device, kernels::Autotune{config.fast});
+  using kernels::Autotune;
+  if (device.kind == Device::Kind::cuda)
+    launch(device, Autotune{config.fast ? Autotune::all : config.autotune ? Autotune::unsettled : Autotune::none});
   return device;
 }
 

@@ -76,7 +76,6 @@ Loop::Loop(Recipe& recipe, fs::path folder, const Checkpoint* start)
   if (start != nullptr) {
     stepper_.resume(*start);
     first_step_ = start->step;
-    restore_routes(device, start->routes);
     failed_validation_ = start->failed_validation;
     owes_validation_ = start->owes_validation;
     if (owes_validation_) saved_step_ = first_step_;
@@ -186,6 +185,7 @@ void Loop::take_step(const data::Batch& batch) {
   } else {
     results = stepper_.step(recipe_.to_device(batch.tensors));
   }
+  if (step == phase.first_step + 1) agree_on_routes(recipe_.model().device());
   meter_.add(results);
   skips_.add(step, batch, results.at("skipped"));
 
@@ -383,7 +383,7 @@ void Loop::save(bool owes_validation) {
   if (std::exchange(saved_step_, step) != step) {  // a second save only amends the first
     checkpoint.parts = stepper_.parts();
     checkpoint.split = recipe_.holdout.record();
-    checkpoint.routes = timed_routes(recipe_.model().device());
+    checkpoint.routes = routes_table(recipe_.model().device());
     if (config_.compare_ranks) compare_ranks(checkpoint);
     if (!meter_.sums.empty()) checkpoint.parts["log"] = meter_.sums;
   }

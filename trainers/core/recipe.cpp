@@ -72,7 +72,8 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
       .at_least(0)
       .below(1e9);
   s.add("machine.graphs", loop.graphs, "on a GPU, launch each step as one CUDA graph");
-  s.add("machine.fast", loop.fast, "on a GPU, time our kernels and cuDNN at each shape, and keep the faster");
+  s.add("machine.autotune", loop.autotune, "on a GPU, time rival kernels at each large shape; false: fixed rules only");
+  s.add("machine.fast", loop.fast, "on a GPU, time them at every shape, and more of them");
   s.add("machine.timeout", loop.timeout, "seconds that an idle rank may keep the others waiting").above(0);
 
   s.add("train.steps", loop.steps, "updates to make").at_least(1);

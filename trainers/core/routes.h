@@ -1,4 +1,5 @@
-// The kernels that machine.fast has chosen by timing them. A checkpoint keeps them, since they decide a step's bits.
+// What decides which kernels a GPU runs, and so a step's bits: the autotuner's choices, and the libraries at hand. A
+// checkpoint keeps both. Every rank calls these together.
 #pragma once
 
 #include <string>
@@ -7,9 +8,11 @@
 
 namespace kinema::trainers {
 
-/// Those of all ranks, as a table; empty if there are none. Every rank calls it together.
-std::string timed_routes(Device device);
-/// This rank takes its own again, or else those of the first.
+/// Those of all ranks; empty on the CPU.
+std::string routes_table(Device device);
+/// Each rank takes its own choices again, or else those of the first. What cannot be restored gets a warning.
 void restore_routes(Device device, const std::string& table);
+/// Each rank takes the first's choices. The step at which that happens must not depend on where a run was resumed.
+void agree_on_routes(Device device);
 
 }  // namespace kinema::trainers

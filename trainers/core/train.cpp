@@ -3,6 +3,7 @@
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
 #include "trainers/core/loop.h"
+#include "trainers/core/routes.h"
 #include "trainers/core/run_folder.h"
 
 namespace kinema::trainers {
@@ -114,6 +115,7 @@ void train(Recipe& recipe, const TrainRequest& request) {
             "save memory; or start a new run with --init");
   }
 
+  if (start) restore_routes(job.device, start->routes);
   recipe.recall_split(start ? &*start : nullptr, /*trains=*/true);
   recipe.build({job.device, start ? &*start : nullptr, false, folder, true});
   if (start) recipe.model().load(start->part("model"), start->source.string());

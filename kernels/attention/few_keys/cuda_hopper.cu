@@ -133,19 +133,20 @@ __global__ void __launch_bounds__(kThreads, 1)
   drain_stores();
 }
 
-/// As at the shape that was timed, the general kernel would take four steps over the keys, and k and v serve many
-/// rounds.
-bool has_few_keys(const AttentionProblem& problem) {
-  constexpr int64_t kFewestQueries = 512, kFewestKeys = 193;
-  return has_plain_heads(problem) && !problem.mask.key_valid && !problem.dropout.active() && !problem.rotary &&
-         problem.q.size(3) >= kFewestQueries && problem.k.size(3) >= kFewestKeys && problem.k.size(3) <= kMostKeys;
-}
-
 }  // namespace
 
-bool find_dq_against_few_keys(const Context& context, const AttentionBackward& call, const BackwardInputs& in,
+/// As at the shape that was timed, the general kernel would take four steps over the keys, and k and v serve many
+/// rounds.
+bool has_few_keys(const AttentionBackward& call) {
+  const AttentionProblem& problem = call.problem;
+  constexpr int64_t kFewestQueries = 512, kFewestKeys = 193;
+  return has_plain_heads(problem) && !problem.mask.key_valid && !problem.dropout.active() && !problem.rotary &&
+         problem.q.size(3) >= kFewestQueries && problem.k.size(3) >= kFewestKeys && problem.k.size(3) <= kMostKeys &&
+         can_map_heads(call.dq);
+}
+
+void find_dq_against_few_keys(const Context& context, const AttentionBackward& call, const BackwardInputs& in,
                               QueryTotals* totals) {
-  if (!has_few_keys(call.problem) || !can_map_heads(call.dq)) return false;
   const HeadProblem p(context, call.problem, call.log_sum);
   const Maps maps{map_heads(call.dq, kBandRows), map_heads(in.dout, kGroupRows), map_heads(in.q, kGroupRows),
                   map_heads(in.k, kMostKeys), map_heads(in.v, kMostKeys)};
@@ -158,7 +159,6 @@ bool find_dq_against_few_keys(const Context& context, const AttentionBackward& c
     launch(context, few_keys_dq_kernel<T>, {p.sequences * splits, kThreads, kBytes + kPanelAlignment}, maps, totals,
            splits, static_cast<int>(span), p);
   });
-  return true;
 }
 
 }  // namespace kinema::kernels::cuda

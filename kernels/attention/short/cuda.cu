@@ -1,6 +1,8 @@
 // Short sequences on any GPU: mma.sync and cp.async.
+#include "kernels/attention/cuda_name.h"
 #include "kernels/attention/short/cuda.h"
 #include "kernels/attention/short/cuda_passes.cuh"
+#include "kernels/route/cuda_tuner.h"
 
 namespace kinema::kernels::cuda {
 namespace {
@@ -147,8 +149,6 @@ class Warps {
   int warp_;
 };
 
-}  // namespace
-
 // On the plain shapes the general kernel is already at the speed of memory. Against 64 keys it was beaten with two
 // blocks to a multiprocessor, for which an A100 has no room.
 bool short_attention(const Context& context, const AttentionForward& call) {
@@ -159,5 +159,32 @@ bool short_attention(const Context& context, const AttentionForward& call) {
 bool short_attention(const Context& context, const AttentionBackward& call) {
   return short_attention_on_hopper(context, call) || try_shapes<Warps, Dropout128x64, Plain32, Plain16>(context, call);
 }
+
+bool may_be_short(const AttentionForward& call) {
+  return Rotary144::takes(call.problem) || RotaryDropout128::takes(call.problem) || Dropout128x64::takes(call.problem);
+}
+
+bool may_be_short(const AttentionBackward& call) {
+  return may_be_short(AttentionForward{.problem = call.problem}) || Plain32::takes(call.problem) ||
+         Plain16::takes(call.problem);
+}
+
+}  // namespace
+
+template <class Call>
+void short_attention_or(KernelTable::Kernel<Call> general, const Context& context, const Call& call) {
+  if (!may_be_short(call)) return general(context, call);
+  const auto special = [&](const Context& in) {
+    if (!short_attention(in, call)) general(in, call);
+  };
+  run_faster(context, {[&] { return name_of(call) + " short"; },
+                       call.flops(),
+                       {},
+                       [&](const Context& in) { general(in, call); },
+                       special});
+}
+
+template void short_attention_or(KernelTable::Kernel<AttentionForward>, const Context&, const AttentionForward&);
+template void short_attention_or(KernelTable::Kernel<AttentionBackward>, const Context&, const AttentionBackward&);
 
 }  // namespace kinema::kernels::cuda

@@ -1,5 +1,5 @@
-// Attention on sequences so short that a whole head fits in one block. Each function does nothing, and says so, unless
-// the GPU and the shapes suit. The two passes choose apart: `log_sum` is what the general kernels have.
+// Attention on sequences so short that a whole head fits in one block. The two passes choose their
+// kernels apart: `log_sum` is what the general kernels have.
 #pragma once
 
 #include "kernels/attention/attention.h"
@@ -7,10 +7,11 @@
 
 namespace kinema::kernels::cuda {
 
-bool short_attention(const Context& context, const AttentionForward& call);
-bool short_attention(const Context& context, const AttentionBackward& call);
+/// Runs these kernels where the GPU and the shapes suit and they are the faster, and otherwise `general`.
+template <class Call>
+void short_attention_or(KernelTable::Kernel<Call> general, const Context& context, const Call& call);
 
-/// The part of those that needs Hopper's instructions.
+/// Those that need Hopper's instructions. They do nothing, and say so, unless the GPU and the shapes suit.
 bool short_attention_on_hopper(const Context& context, const AttentionForward& call);
 bool short_attention_on_hopper(const Context& context, const AttentionBackward& call);
 

@@ -153,7 +153,9 @@ struct Algorithm {
   uint64_t mark = kMark;
   uint64_t workspace_bytes = 0;
   uint32_t alignment[4] = {};  // of A, B, C and D
+  int position = 0;            // in the heuristic's list. Each adds in an order of its own.
 };
+constexpr int kAlgorithms = 3;
 static_assert(sizeof(Algorithm) <= sizeof(cublasLtMatmulAlgo_t));
 
 /// One matrix of a batch, dense and column-major.
@@ -189,13 +191,12 @@ void store(Memory& memory, const Matrix& m, void* base, int64_t batch, const std
 
 /// Sums in runs, so that the error grows with k about as slowly as a real kernel's.
 std::vector<float> multiply(const std::vector<float>& a, const std::vector<float>& b, uint64_t m, uint64_t n,
-                            uint64_t k) {
-  constexpr uint64_t kRun = 64;
+                            uint64_t k, uint64_t terms) {
   std::vector<float> product(m * n), run(m);
   for (uint64_t column = 0; column < n; ++column) {
-    for (uint64_t first = 0; first < k; first += kRun) {
+    for (uint64_t first = 0; first < k; first += terms) {
       std::fill(run.begin(), run.end(), 0.0f);
-      for (uint64_t p = first; p < std::min(k, first + kRun); ++p) {
+      for (uint64_t p = first; p < std::min(k, first + terms); ++p) {
         const float factor = b[column * k + p];
         for (uint64_t row = 0; row < m; ++row) run[row] += a[p * m + row] * factor;
       }
@@ -226,7 +227,8 @@ void touch_ends(Memory& memory, const Problem& p, const Operands& at) {
   }
 }
 
-void run(Memory& memory, const Problem& p, const Operands& at, const std::array<std::optional<float>, 2>& scalars) {
+void run(Memory& memory, const Problem& p, const Operands& at, const std::array<std::optional<float>, 2>& scalars,
+         const Algorithm& algorithm) {
   const auto scalar = [&](std::optional<float> known, const char* name, const void* pointer) {
     return known ? *known : load(memory, {name, CUDA_R_32F, 1, 1, 1}, pointer, 0)[0];
   };
@@ -241,7 +243,7 @@ void run(Memory& memory, const Problem& p, const Operands& at, const std::array<
     }
     if (beta != 0) c = load(memory, p.c, at.c, batch);
     if (p.has(CUBLASLT_EPILOGUE_BIAS)) bias = load(memory, bias_layout, p.bias, batch);
-    std::vector<float> d = multiply(a, b, m, n, k);
+    std::vector<float> d = multiply(a, b, m, n, k, 64 - 7 * algorithm.position);
     for (uint64_t i = 0; i < d.size(); ++i) {
       d[i] = alpha * d[i] + (c.empty() ? 0 : beta * c[i]) + (bias.empty() ? 0 : bias[i % m]);
       if (p.has(CUBLASLT_EPILOGUE_RELU)) d[i] = std::fmax(d[i], 0.0f);  // drops a NaN, as the manual allows
@@ -296,9 +298,11 @@ KINEMA_EXPORT cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t han
     algorithm.alignment[i] =
         get<uint32_t>(preference, cublasLtMatmulPreferenceAttributes_t(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i));
   }
-  results[0] = {.workspaceSize = algorithm.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS, .wavesCount = 1};
-  std::memcpy(&results[0].algo, &algorithm, sizeof algorithm);
-  *found = 1;
+  for (*found = std::min(wanted, kAlgorithms); algorithm.position < *found; ++algorithm.position) {
+    cublasLtMatmulHeuristicResult_t& result = results[algorithm.position];
+    result = {.workspaceSize = algorithm.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS, .wavesCount = 1};
+    std::memcpy(&result.algo, &algorithm, sizeof algorithm);
+  }
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -327,8 +331,12 @@ KINEMA_EXPORT cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMat
     device->operate("cublasLtMatmul", on, [&] {
       if (algorithm.workspace_bytes) device->memory.record_write(address_of(workspace), algorithm.workspace_bytes);
       if (is_switched_on("KINEMA_SIM_ENDS_ONLY")) return touch_ends(device->memory, problem, operands);
-      run(device->memory, problem, operands, scalars);
+      run(device->memory, problem, operands, scalars, algorithm);
     });
+    const char* fastest = std::getenv("KINEMA_SIM_FASTEST_ALGORITHM");
+    if (fastest && *fastest && std::atoi(fastest) != algorithm.position) {
+      for (int delay = 1 << 10; delay > 0; --delay) device->timeline.tick();
+    }
   });
   return CUBLAS_STATUS_SUCCESS;
 }

@@ -18,8 +18,12 @@ struct Tensor {
         strides(r.list<int64_t>(CUDNN_ATTR_TENSOR_STRIDES)),
         is_virtual(r.value<char>(CUDNN_ATTR_TENSOR_IS_VIRTUAL)),
         is_by_value(r.value<char>(CUDNN_ATTR_TENSOR_IS_BY_VALUE)) {
-    require(type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16 || type == CUDNN_DATA_HALF,
-            text("tensor ", id, " must be f32, bf16 or f16"));
+    require(is_floating() || (is_virtual && (type == CUDNN_DATA_INT32 || type == CUDNN_DATA_BOOLEAN)),
+            text("tensor ", id, " must be f32, bf16 or f16, or a virtual index or mask"));
+  }
+
+  bool is_floating() const {
+    return type == CUDNN_DATA_FLOAT || type == CUDNN_DATA_BFLOAT16 || type == CUDNN_DATA_HALF;
   }
 
   int64_t count() const { return std::reduce(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies()); }
@@ -38,7 +42,7 @@ struct Tensor {
   float widen(uint32_t bits) const {
     return type == CUDNN_DATA_FLOAT ? float_of(bits) : type == CUDNN_DATA_HALF ? F16::widen(bits) : Bf16::widen(bits);
   }
-  float rounded(double x) const { return widen(narrow(static_cast<float>(x))); }
+  float rounded(double x) const { return is_floating() ? widen(narrow(static_cast<float>(x))) : static_cast<float>(x); }
 
   int64_t id;
   cudnnDataType_t type;
@@ -72,6 +76,9 @@ class Interpreter {
       case CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR:
         return convolve(op, kW, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA);
       case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR: return pointwise(op);
+      case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR: return multiply(op);
+      case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR: return sum_rows(op);
+      case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR: return reshape(op);
       case CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR: return attend(op);
       default: fault(text("cuDNN's operation ", op.type, " is not implemented"));
     }
@@ -162,24 +169,82 @@ class Interpreter {
     store(t[made], v[made]);
   }
 
+  /// An operand, repeated to the sizes of `y`.
+  Values broadcast(const Record& op, Name name, const Tensor& y) const {
+    if (!op.parts.contains(name)) return Values(y.count());
+    const Tensor t(op.part(name));
+    const Values given = load(t);
+    Values values(y.count());
+    for (int64_t i = 0; i < y.count(); ++i) {
+      int64_t index = 0, step = 1, rest = i;
+      for (size_t axis = y.sizes.size(); axis-- > 0; step *= t.sizes[axis], rest /= y.sizes[axis])
+        index += rest % y.sizes[axis] % t.sizes[axis] * step;
+      values[i] = given[index];
+    }
+    return values;
+  }
+
   void pointwise(const Record& op) {
     const Tensor y(op.part(CUDNN_ATTR_OPERATION_POINTWISE_YDESC));
-    Values values = load(Tensor(op.part(CUDNN_ATTR_OPERATION_POINTWISE_XDESC)));
-    const auto mode = op.part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR).value<int>(CUDNN_ATTR_POINTWISE_MODE);
-    if (mode == CUDNN_POINTWISE_ADD) {
-      const Tensor b(op.part(CUDNN_ATTR_OPERATION_POINTWISE_BDESC));
-      const Values addend = load(b);
-      for (int64_t i = 0; i < y.count(); ++i) {
-        int64_t index = 0, step = 1, rest = i;
-        for (size_t axis = y.sizes.size(); axis-- > 0; step *= b.sizes[axis], rest /= y.sizes[axis])
-          index += rest % y.sizes[axis] % b.sizes[axis] * step;
-        values[i] += addend[index];
+    const Record& function = op.part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR);
+    const auto mode = function.value<int>(CUDNN_ATTR_POINTWISE_MODE);
+    const auto axis = function.value<int64_t>(CUDNN_ATTR_POINTWISE_AXIS);
+    const int64_t step = std::reduce(y.sizes.begin() + axis + 1, y.sizes.end(), int64_t{1}, std::multiplies());
+    Values x = load(Tensor(op.part(CUDNN_ATTR_OPERATION_POINTWISE_XDESC)));
+    const Values b = broadcast(op, CUDNN_ATTR_OPERATION_POINTWISE_BDESC, y),
+                 mask = broadcast(op, CUDNN_ATTR_OPERATION_POINTWISE_TDESC, y);
+    for (int64_t i = 0; i < y.count(); ++i) {
+      switch (mode) {
+        case CUDNN_POINTWISE_IDENTITY: break;
+        case CUDNN_POINTWISE_ADD: x[i] += b[i]; break;
+        case CUDNN_POINTWISE_SUB: x[i] -= b[i]; break;
+        case CUDNN_POINTWISE_MUL: x[i] *= b[i]; break;
+        case CUDNN_POINTWISE_EXP: x[i] = std::exp(x[i]); break;
+        case CUDNN_POINTWISE_RELU_FWD: x[i] = std::fmax(x[i], 0.0); break;  // drops a NaN, as an engine may
+        case CUDNN_POINTWISE_GEN_INDEX: x[i] = static_cast<double>(i / step % y.sizes[axis]); break;
+        case CUDNN_POINTWISE_CMP_GE: x[i] = x[i] >= b[i]; break;
+        case CUDNN_POINTWISE_BINARY_SELECT: x[i] = mask[i] != 0 ? x[i] : b[i]; break;
+        default: require(false, text("pointwise mode ", mode, " is not implemented"));
       }
-    } else if (mode == CUDNN_POINTWISE_RELU_FWD) {
-      for (double& x : values) x = std::fmax(x, 0.0);  // drops a NaN, as an engine may
-    } else {
-      require(mode == CUDNN_POINTWISE_IDENTITY, text("pointwise mode ", mode, " is not implemented"));
     }
+    store(y, x);
+  }
+
+  /// Factors are rounded to the type of a 16-bit result, as a product on tensor cores needs.
+  void multiply(const Record& op) {
+    const Tensor a(op.part(CUDNN_ATTR_OPERATION_MATMUL_ADESC)), b(op.part(CUDNN_ATTR_OPERATION_MATMUL_BDESC)),
+        c(op.part(CUDNN_ATTR_OPERATION_MATMUL_CDESC));
+    const int64_t m = c.sizes.end()[-2], n = c.sizes.back(), k = a.sizes.back(), rows = c.count() / n;
+    require(a.count() == rows * k && b.count() == rows / m * k * n, "a matmul that broadcasts is not implemented");
+    const Values left = load(a), right = load(b);
+    Values sums(c.count());
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t p = 0; p < k; ++p) {
+        const double factor = c.rounded(left[row * k + p]);
+        for (int64_t j = 0; j < n; ++j) sums[row * n + j] += factor * right[(row / m * k + p) * n + j];
+      }
+    }
+    store(c, sums);
+  }
+
+  void sum_rows(const Record& op) {
+    const Tensor x(op.part(CUDNN_ATTR_OPERATION_REDUCTION_XDESC)), y(op.part(CUDNN_ATTR_OPERATION_REDUCTION_YDESC));
+    const auto kind = op.part(CUDNN_ATTR_OPERATION_REDUCTION_DESC).value<int>(CUDNN_ATTR_REDUCTION_OPERATOR);
+    require(kind == CUDNN_REDUCE_TENSOR_ADD && y.sizes.back() == 1 && y.count() * x.sizes.back() == x.count(),
+            "only a sum along the last axis is implemented");
+    const Values terms = load(x);
+    Values sums(y.count());
+    for (int64_t i = 0; i < x.count(); ++i) sums[i / x.sizes.back()] += terms[i];
+    store(y, sums);
+  }
+
+  /// The same memory, by other sizes and strides.
+  void reshape(const Record& op) {
+    const Tensor x(op.part(CUDNN_ATTR_OPERATION_RESHAPE_XDESC)), y(op.part(CUDNN_ATTR_OPERATION_RESHAPE_YDESC));
+    const Values given = load(x);
+    Values memory(x.offset(x.count() - 1) / x.element_bytes() + 1, NAN), values(y.count());
+    for (int64_t i = 0; i < x.count(); ++i) memory[x.offset(i) / x.element_bytes()] = given[i];
+    for (int64_t i = 0; i < y.count(); ++i) values[i] = memory.at(y.offset(i) / y.element_bytes());
     store(y, values);
   }
 
