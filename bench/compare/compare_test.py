@@ -5,13 +5,16 @@ import io
 import json
 import sys
 import tempfile
+import threading
 import unittest
+from functools import partial
 from pathlib import Path
 
 from .__main__ import main
 from .parts import find_data
 from .report import GIB, bend, markdown
 from .results import Failure, Results, output_of
+from .side_by_side import run_within
 
 PROGRAMS = sys.argv.pop(1)
 
@@ -115,6 +118,21 @@ class Driver(unittest.TestCase):
 
         self.assertEqual(rounds(3, 2, 4), {"seconds_per_step": 2, "rounds": [3, 2, 4]})
         self.assertEqual(rounds(3, 0, 4), {"failure": "failed: exit status 1"})
+
+    def test_jobs_run_together_only_where_they_fit(self):
+        running, seen, both = set(), {}, threading.Barrier(2, timeout=60)
+
+        def job(size):
+            running.add(size)
+            if size in (60, 15):
+                both.wait()
+            seen[size] = sum(running)
+            running.remove(size)
+
+        run_within(79, [(size, partial(job, size)) for size in (15, 59, 60, 100)])
+        self.assertEqual(seen.pop(100), 100)
+        self.assertEqual(set(seen), {15, 59, 60})
+        self.assertLessEqual(max(seen.values()), 79)
 
     def test_each_model_finds_its_kind_of_data(self):
         for name in ("clips/a/1.mp4", "clips/b/2.avi", "motion/1.bvh"):

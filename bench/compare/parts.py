@@ -1,6 +1,7 @@
 """What is measured: one method for each part of the benchmark."""
 
 import argparse
+import contextlib
 import ctypes.util
 import itertools
 import json
@@ -17,6 +18,7 @@ from pathlib import Path
 from . import videos
 from .report import write_report
 from .results import Failure, Figures, Results, output_of
+from .side_by_side import run_within
 
 ROOT = Path(__file__).resolve().parents[2]
 ALLOCATOR = ctypes.util.find_library("tcmalloc_minimal")
@@ -33,6 +35,7 @@ VIDEOS, MOTION, CALVIN = ("*.mp4", "*.avi", "*.mkv", "*.webm"), ("*.bvh",), ("ep
 class Model:
     batch: int
     gpu_batch: int  # the published one, for one GPU
+    gpu_gib: float  # that its compiled peer then needs in bf16: an H100's figure, and 2 for the process
     steps: int  # to time, after the warm-up
     files: tuple[str, ...]  # of its real data
     for_real_data: tuple[str, ...] = ()  # settings with which it needs no other file
@@ -40,12 +43,14 @@ class Model:
 
 
 MODELS = {
-    "vqvae": Model(1, 32, 3, VIDEOS),
-    "videogpt": Model(1, 32, 2, VIDEOS),
-    "egoallo": Model(8, 256, 5, MOTION),
-    "dcae": Model(1, 16, 3, VIDEOS, ("loss.perceptual_weight=0", "metrics.names=psnr")),
-    "genmo": Model(8, 128, 2, MOTION, ("body.model=simple", "data.train_sets=own", "data.test_sets=own"), "gem_smpl"),
-    "vpp": Model(1, 28, 2, CALVIN, ("pretrained.random=true",)),
+    "vqvae": Model(1, 32, 21, 3, VIDEOS),
+    "videogpt": Model(1, 32, 60, 2, VIDEOS),
+    "egoallo": Model(8, 256, 14, 5, MOTION),
+    "dcae": Model(1, 16, 8, 3, VIDEOS, ("loss.perceptual_weight=0", "metrics.names=psnr")),
+    "genmo": Model(
+        8, 128, 59, 2, MOTION, ("body.model=simple", "data.train_sets=own", "data.test_sets=own"), "gem_smpl"
+    ),
+    "vpp": Model(1, 28, 15, 2, CALVIN, ("pretrained.random=true",)),
 }
 # For each sampler, how many calls to time after a warm-up, and its settings. One clip is thousands of tokens, so there
 # the first call is timed.
@@ -116,13 +121,34 @@ class Bench:
     def time_kinema(self, model: str, settings: list[object], *flags: object) -> Figures:
         return dict(json.loads(self.kinema(model, "bench", *settings, *flags, "--json")))
 
-    def time_peer(self, key: str, model: str, settings: list[object], *flags: object) -> Figures:
-        if not self.passes_cases(model):
-            raise Failure("not timed, since it did not pass its reference cases")
+    def bench_peer(self, model: str, settings: list[object], *flags: object) -> Figures:
         # Kinema fills in the defaults, so that both sides read the same sizes.
         config = self.scratch / f"{model}.toml"
         config.write_text(self.kinema(model, "describe", *settings, "--settled"))
-        figures = self.peer("bench", model, config, *flags)
+        return self.peer("bench", model, config, *flags)
+
+    def compile_peers(self, precision: str) -> None:
+        """Fills Inductor's cache for several models at once. The timings, which are taken in turn, meet any failure."""
+
+        def compile_one(name: str, batch: int) -> None:
+            with contextlib.suppress(Failure):
+                self.bench_peer(name, self.settings(name, precision, batch), "--compile", "--steps", 1)
+
+        jobs = []
+        for name in filter(self.passes_cases, self.options.models):
+            model = MODELS[name]
+            batch = self.options.batch or model.gpu_batch
+            share = max(batch / model.gpu_batch, 1) * (2 if precision == "fp32" else 1)
+            jobs.append((share * model.gpu_gib, partial(compile_one, name, batch)))
+        if len(jobs) > 1:
+            print(f"compiling {len(jobs)} peers side by side", flush=True)
+            with contextlib.suppress(Failure):
+                run_within(self.peer("memory")["free_bytes"] / 2**30, jobs)
+
+    def time_peer(self, key: str, model: str, settings: list[object], *flags: object) -> Figures:
+        if not self.passes_cases(model):
+            raise Failure("not timed, since it did not pass its reference cases")
+        figures = self.bench_peer(model, settings, *flags)
         ours = self.results.figures(key, "kinema").get("parameters")
         if ours is not None and ours != figures["parameters"]:
             raise Failure(f"another network: it trains {figures['parameters']} parameters, and Kinema {ours}")
@@ -153,6 +179,8 @@ class Bench:
     def steps(self) -> None:
         on_gpu = self.options.device != "cpu"
         for precision in self.options.precisions:
+            if on_gpu and "compiled" in self.options.sides:
+                self.compile_peers(precision)
             for name in self.options.models:
                 model, key = MODELS[name], f"step/{name}/{precision}"
                 batch = self.options.batch or (model.gpu_batch if on_gpu else model.batch)

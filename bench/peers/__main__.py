@@ -35,6 +35,7 @@ def parse() -> argparse.Namespace:
 
     ops = commands.add_parser("kernels", parents=[common], help="time PyTorch's op for each line of kinema-bench")
     ops.add_argument("listing", type=Path, help="what `kinema-bench --json` printed")
+    commands.add_parser("memory", parents=[common], help="say how much of a GPU's memory is free")
     return parser.parse_args()
 
 
@@ -57,6 +58,10 @@ def main() -> int:
         if failures or not verdicts:
             sys.exit("\n".join(failures) or f"no case's name holds '{args.only}'")
         print(json.dumps({"passed": list(verdicts), "version": torch.__version__}))
+        return 0
+
+    if args.command == "memory":
+        print(json.dumps({"free_bytes": torch.cuda.mem_get_info(args.device)[0]}))
         return 0
 
     if args.command == "kernels":

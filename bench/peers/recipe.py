@@ -89,6 +89,7 @@ class Recipe(ABC):
     """A trained network, any frozen ones, and a loss."""
 
     regions: ClassVar[tuple[type, ...]]  # the repeated blocks, which are what is compiled on a CPU
+    gpu_mode: ClassVar[str] = "reduce-overhead"  # of torch.compile; this one has CUDA graphs
     model: nn.Module
 
     def __init__(self, config: Config, device: torch.device, dtype: torch.dtype) -> None:
@@ -119,6 +120,9 @@ class Recipe(ABC):
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+    def prepare_for_timing(self) -> None:  # noqa: B027
+        """Turns to any kernels that the reference cases are too small for, having checked them."""
 
     def compile_regions(self) -> None:
         for network in self.networks():
@@ -158,7 +162,7 @@ class Stepper:
 
     def compile(self) -> None:
         if self.recipe.device.type == "cuda":
-            self.forward = torch.compile(self.recipe.forward, dynamic=False, mode="reduce-overhead")
+            self.forward = torch.compile(self.recipe.forward, dynamic=False, mode=self.recipe.gpu_mode)
         else:
             self.recipe.compile_regions()
 

@@ -69,6 +69,7 @@ def time_steps(recipe: Recipe, compiled: bool, steps: int, give_up_above: float)
     """Stops early once a step has taken longer than `give_up_above` seconds."""
     device, stepper = recipe.device, Stepper(recipe)
     Policy.choose(device, recipe.dtype)
+    recipe.prepare_for_timing()
     if compiled:
         stepper.compile()
     batch, draws, losses = recipe.random_batch(recipe.config.train.batch_size), Draws(device), []

@@ -7,10 +7,15 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention.flex_attention import BlockMask, create_block_mask, flex_attention
 
 from .layers import Dropout, SigmoidGelu, attend, group, join_heads, rounded, split_heads
 from .recipe import Config, Draws, Sampler, Tensors
 from .vqvae import Conv, Positions, ResidualBlock, VideoRecipe, Vqvae
+
+FLEX_TILE = 32  # the published mask is 3.3% full in these, and 8.6% in FlexAttention's own, of 128
+FLEX_TILES = {f"BLOCK_{side}{step}": FLEX_TILE for side in "MN" for step in ("", 1, 2)}
+fused_flex_attention = torch.compile(flex_attention, dynamic=False)
 
 
 class ChannelNorm(nn.Module):
@@ -83,11 +88,33 @@ class Mask(nn.Module):
             self.block, self.seen = c.block, [[j for j in range(i + 1) if sees(i, j)] for i in range(len(places))]
         self.runs = [(len(list(rows)), count) for count, rows in itertools.groupby(self.seen, len)]
         self.index = nn.Buffer(torch.tensor([j for row in self.seen for j in row]), persistent=False)
+        self.tiles: BlockMask | None = None
+
+    def use_flex_attention(self, heads: int, size: int, dtype: torch.dtype) -> None:
+        """If the blocks are whole tiles. It must agree with the gathers, which the reference cases check."""
+        if len(self.seen) == 1 or self.block % FLEX_TILE != 0 or size < 16:
+            return
+        device, length = self.index.device, len(self.seen) * self.block
+        allowed = torch.zeros(len(self.seen), len(self.seen), dtype=torch.bool)
+        for row, seen in zip(allowed, self.seen, strict=True):
+            row[seen] = True
+        allowed = allowed.to(device)
+
+        def sees(_batch: Tensor, _head: Tensor, i: Tensor, j: Tensor) -> Tensor:
+            return allowed[i // self.block, j // self.block] & (j <= i)
+
+        q, k, v = torch.randn(3, 1, length, heads * size, device=device, dtype=dtype)
+        gathered = self(q, k, v, heads, 0)
+        self.tiles = create_block_mask(sees, None, None, length, length, device, BLOCK_SIZE=FLEX_TILE)
+        torch.testing.assert_close(self(q, k, v, heads, 0), gathered, rtol=2**-6, atol=2**-6)
 
     def forward(self, q: Tensor, k: Tensor, v: Tensor, heads: int, dropout: float) -> Tensor:
         """Gathers the blocks that are seen, and attends once for each run of blocks that see equally many."""
         if len(self.seen) == 1:
             return attend(q, k, v, heads, causal=True, dropout=dropout)
+        if self.tiles is not None:
+            q, k, v = (split_heads(x, heads) for x in (q, k, v))
+            return join_heads(fused_flex_attention(q, k, v, block_mask=self.tiles, kernel_options=FLEX_TILES))
         batch, _, width = q.shape
         sizes = [rows * count for rows, count in self.runs]
         starts = len(self.seen) * torch.arange(batch, device=q.device)[:, None]
@@ -202,12 +229,17 @@ class Prior(nn.Module):
 
 class PriorRecipe(VideoRecipe):
     regions = (ResidualBlock, Layer)
+    gpu_mode = "default"  # as it was timed on an H100
 
     def build(self) -> None:
         c = self.config
         dtype = torch.float32 if getattr(c.vqvae, "fp32", False) else self.dtype
         self.vqvae = self.freeze("vqvae", lambda: Vqvae(c.vqvae, self.clip()), dtype)
         self.model = Prior(c.model, c.cond, self.clip(), self.vqvae)
+
+    def prepare_for_timing(self) -> None:
+        if self.device.type == "cuda":  # on a CPU it has no backward pass
+            self.model.mask.use_flex_attention(self.config.model.n_head, self.config.model.proj_dim, self.dtype)
 
     def random_batch(self, size: int) -> Tensors:
         batch, cond = super().random_batch(size), self.config.cond
