@@ -104,16 +104,13 @@ class Backward final : public Task {
     name = name_of(call);
   }
 
-  /// A trial's normalisers are noise too, so its scores must be small.
-  float amplitude(size_t view) const override {
-    const float spread = std::abs(problem_.scale) * std::sqrt(static_cast<float>(problem_.q.size(4)));
-    return view == kQ ? 1 / std::max(spread, 1.0F) : 1;
+  void prepare_trial(const Context& context, const Views& v) const override {
+    own_backend().kernels.run(context, AttentionForward{v[kOut], v[kLogSum], problem_on(v)});
   }
 
   void run_own(const Context& context, const Views& v) const override {
-    const AttentionProblem problem{v[kQ], v[kK], v[kV], problem_.scale, problem_.mask};
     own_backend().kernels.run(context,
-                              AttentionBackward{v[kDq], v[kDk], v[kDv], v[kDout], v[kOut], v[kLogSum], problem});
+                              AttentionBackward{v[kDq], v[kDk], v[kDv], v[kDout], v[kOut], v[kLogSum], problem_on(v)});
   }
 
   /// The pattern is that of NVIDIA's cudnn-frontend, to the letter. With dq straight from a product, and not by way of
@@ -159,6 +156,8 @@ class Backward final : public Task {
   }
 
  private:
+  AttentionProblem problem_on(const Views& v) const { return {v[kQ], v[kK], v[kV], problem_.scale, problem_.mask}; }
+
   const AttentionProblem& problem_;
   int merged_axis_;
 };

@@ -44,6 +44,8 @@ class Task {
   virtual void run_plan(const Context& context, const Views& views, const cudnn::Plan& plan) const = 0;
   /// How large the values of a view should be in a trial, so that every operand shows in the results.
   virtual float amplitude(size_t /*view*/) const { return 1; }
+  /// Overwrites those of a trial's inputs that must follow from the others.
+  virtual void prepare_trial(const Context& /*context*/, const Views& /*views*/) const {}
 
   std::string name;          ///< all that the route depends on, but the views' strides and TF32
   DType dtype{};             ///< of the factors

@@ -31,6 +31,7 @@ Trial::Trial(const Context& context, const Task& task, const Task::Views& views)
     : context_(context), scratch_(context), task_(task), views_(views) {
   for (View& view : views_) view = stand_in(view);
   fill(views_, views_.size());
+  task_.prepare_trial(scratch_.again(), views_);
 }
 
 View Trial::stand_in(const View& view) const {
