@@ -66,8 +66,10 @@ set(hopper_sources ${cuda_sources})
 list(FILTER hopper_sources INCLUDE REGEX "/cuda_hopper\\.cu$")
 list(REMOVE_ITEM cuda_sources ${hopper_sources})
 kinema_gpu_library(kinema_cuda kinema_cuda_backend ${cuda_sources})
-target_compile_options(kinema_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${KINEMA_CUDA_SM80};${KINEMA_CUDA_SM90};${later_code}>"
-                                           $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>)
+target_compile_options(kinema_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${KINEMA_CUDA_SM80};${KINEMA_CUDA_SM90};${later_code}>")
+if(NOT later_code)  # the kernels' registers are not budgeted for those
+  target_compile_options(kinema_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:-Xptxas=--warn-on-spills>)
+endif()
 
 # Kernels that only compute capability 9.0 can run.
 add_library(kinema_cuda_hopper OBJECT ${hopper_sources})
