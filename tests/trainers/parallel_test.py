@@ -114,7 +114,9 @@ class SimulatedGpus(Parallel):
         for recipe in CHOSEN:
             reports = self.new_run().parent
             simulator["KINEMA_SIM_REPORT"] = str(reports / "%p.json")
-            self.assert_two_ranks_agree("--devices 2 machine.device=cuda" + more, recipes=[recipe], **simulator)
+            self.assert_two_ranks_agree(
+                "--devices 2 machine.device=cuda --precision fp32" + more, recipes=[recipe], **simulator
+            )
             replays = [json.loads(report.read_text())["graph_launches"] for report in reports.glob("*.json")]
             self.assertEqual(sum(count > 0 for count in replays), 2, f"{recipe.name}: each rank has a graph")
 
