@@ -77,9 +77,10 @@ Tensor Tensor::as_strided(const Dims& shape, const Dims& strides, int64_t offset
 void Tensor::copy_(const Tensor& source) const {
   before_write("copy_", *this);
   broadcast_strides("copy_", source, shape_);
-  if (device() == Device::meta() || numel() == 0) return;
-  require(source.device() != Device::meta(), "copy_: ", source, " has no elements to read");
+  if (numel() == 0) return;
   if (source.device() == device()) return map_into<fn::Copy>(*this, apart_from(*this, source));
+  if (device() == Device::meta()) return;
+  require(source.device() != Device::meta(), "copy_: ", source, " has no elements to read");
   if (source.device() != Device::cpu() && device() != Device::cpu()) return copy_(source.detach().to(Device::cpu()));
 
   const Tensor dense = is_dense(source) ? source : source.detach().contiguous();
