@@ -1,5 +1,6 @@
 // The first kernel of attention's backward pass: dq, and each query's totals.
 #include "kernels/attention/cuda_backward.cuh"
+#include "kernels/attention/lopsided/cuda.h"
 #include "kernels/attention/short/cuda.h"
 
 namespace kinema::kernels::cuda {
@@ -49,7 +50,10 @@ void general_backward(const Context& context, const AttentionBackward& call) {
 }
 
 void attention_backward(const Context& context, const AttentionBackward& call) {
-  short_attention_or(general_backward, context, call);
+  const auto unless_short = [](const Context& in, const AttentionBackward& same) {
+    lopsided_attention_or(general_backward, in, same);
+  };
+  short_attention_or<AttentionBackward>(unless_short, context, call);
 }
 
 }  // namespace

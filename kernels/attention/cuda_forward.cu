@@ -1,5 +1,6 @@
 // Attention's forward pass. Long sequences are bound by reads of shared memory, and short ones by global memory.
 #include "kernels/attention/cuda_forward.cuh"
+#include "kernels/attention/lopsided/cuda.h"
 #include "kernels/attention/short/cuda.h"
 
 namespace kinema::kernels::cuda {
@@ -46,7 +47,10 @@ void general_forward(const Context& context, const AttentionForward& call) {
 }
 
 void attention_forward(const Context& context, const AttentionForward& call) {
-  short_attention_or(general_forward, context, call);
+  const auto unless_short = [](const Context& in, const AttentionForward& same) {
+    lopsided_attention_or(general_forward, in, same);
+  };
+  short_attention_or<AttentionForward>(unless_short, context, call);
 }
 
 }  // namespace

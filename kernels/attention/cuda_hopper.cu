@@ -12,15 +12,14 @@ namespace {
 template <class T, int kSize>
 __global__ void __launch_bounds__(kHopperThreads, 1)
     hopper_attention_forward_kernel(const __grid_constant__ AttentionMaps maps, Rows out, float* log_sum, Plan plan) {
-  const Share<Side::queries> share(plan);
-  Walk<T, kSize, Side::queries, 1> walk(share);
-  const auto work = [&] {
+  Walk<T, kSize, Side::queries, 1> walk;
+  walk.run(maps, plan, [&](const Share<Side::queries>& share) {
     RunningSoftmax softmax;
     WeightedSum<T, kSize> result;
-    walk.work([&](const Step& step) {
+    walk.work(share, [&](const Step& step) {
       StepScores<T, kSize> products;
       begin_products(products.sums);
-      products.multiply(walk.own(0), step.left);
+      products.multiply(walk.own(share, 0), step.left);
       commit_products();
       wait_for_products(products.sums);
 
@@ -48,9 +47,8 @@ __global__ void __launch_bounds__(kHopperThreads, 1)
       wait_for_products(result.sums());
     });
     softmax.finish(result, log_sum, plan, share);
-    result.store(share, out, walk.staging(0));
-  };
-  specialise([&] { walk.load(maps); }, work);
+    result.store(share, out, walk.staging(share, 0));
+  });
 }
 
 /// The probabilities of a step and the gradients of its scores. `totals_of(half, n, i)` is as for
@@ -61,8 +59,8 @@ KINEMA_DEVICE void differentiate_step(StepWeights<T>& probabilities, StepWeights
                                       const Share<kSide>& share, TotalsOf totals_of) {
   StepScores<T, kSize> scores, dweights;
   begin_products(scores.sums, dweights.sums);
-  scores.multiply(walk.own(0), step.left);
-  dweights.multiply(walk.own(1), step.right);
+  scores.multiply(walk.own(share, 0), step.left);
+  dweights.multiply(walk.own(share, 1), step.right);
   commit_products();
   wait_for_products(scores.sums, dweights.sums);
 #pragma unroll
@@ -80,13 +78,12 @@ template <class T, int kSize>
 __global__ void __launch_bounds__(kHopperThreads, 1)
     hopper_attention_dq_kernel(const __grid_constant__ AttentionMaps maps, Rows dq, QueryTotals* totals, Rows out,
                                Rows dout, const float* log_sum, Plan plan) {
-  const Share<Side::queries> share(plan);
-  Walk<T, kSize, Side::queries, 2> walk(share);
-  const auto work = [&] {
+  Walk<T, kSize, Side::queries, 2> walk;
+  walk.run(maps, plan, [&](const Share<Side::queries>& share) {
     float2 own_totals[2];
     find_totals<T>(own_totals, totals, share, out, dout, log_sum);
     WeightedSum<T, kSize> result;
-    walk.work([&](const Step& step) {
+    walk.work(share, [&](const Step& step) {
       StepWeights<T> p, dscores;
       differentiate_step(p, dscores, walk, step, plan, share, [&](int, int, int i) { return own_totals[i / 2]; });
       begin_products(result.sums(), dscores.fragments);
@@ -95,9 +92,8 @@ __global__ void __launch_bounds__(kHopperThreads, 1)
       wait_for_products(result.sums());
     });
     result.scale(plan.scale, plan.scale);
-    result.store(share, dq, walk.staging(0));
-  };
-  specialise([&] { walk.load(maps); }, work);
+    result.store(share, dq, walk.staging(share, 0));
+  });
 }
 
 /// Scores are transposed. If the queries are split, dk and dv are floats, and each split has its own.
@@ -105,11 +101,10 @@ template <class T, int kSize>
 __global__ void __launch_bounds__(kHopperThreads, 1)
     hopper_attention_dkv_kernel(const __grid_constant__ AttentionMaps maps, Rows dk, Rows dv, int64_t split_stride,
                                 Plan plan) {
-  const Share<Side::keys> share(plan);
-  Walk<T, kSize, Side::keys, 2> walk(share);
-  const auto work = [&] {
+  Walk<T, kSize, Side::keys, 2> walk;
+  walk.template run<240>(maps, plan, [&](const Share<Side::keys>& share) {
     WeightedSum<T, kSize> key_sum, value_sum;
-    walk.work([&](const Step& step) {
+    walk.work(share, [&](const Step& step) {
       StepWeights<T> p, dscores;
       differentiate_step(p, dscores, walk, step, plan, share, [&](int half, int n, int i) {
         const auto& totals =
@@ -125,14 +120,13 @@ __global__ void __launch_bounds__(kHopperThreads, 1)
     key_sum.scale(plan.scale, plan.scale);
     value_sum.scale(plan.kept_scale, plan.kept_scale);
     if (plan.splits.value() == 1) {
-      key_sum.store(share, dk, walk.staging(0));
-      value_sum.store(share, dv, walk.staging(1));
+      key_sum.store(share, dk, walk.staging(share, 0));
+      value_sum.store(share, dv, walk.staging(share, 1));
     } else {
       key_sum.store_partial(share, dk, share.split() * split_stride, 0);
       value_sum.store_partial(share, dv, share.split() * split_stride, 0);
     }
-  };
-  specialise<240>([&] { walk.load(maps); }, work);
+  });
 }
 
 /// The rule. Shorter sequences are bound by memory, which the portable kernels serve with more blocks at a time; they
@@ -191,8 +185,7 @@ bool attention_backward_on_hopper(const Context& context, const AttentionBackwar
       find_dq(context);
     }
 
-    Plan keys = Walk<T, kSize, Side::keys, 2>::plan(context, call.problem);
-    keys.split_queries(gpu_of(context));
+    const Plan keys = Walk<T, kSize, Side::keys, 2>::plan(context, call.problem);
     sum_over_splits(context, call, in, keys.splits.value(), [&](const View& dk, const View& dv, int64_t split_stride) {
       launch(context, hopper_attention_dkv_kernel<T, kSize>, keys.grid, by_key, keys.rows(dk), keys.rows(dv),
              split_stride, keys);

@@ -53,6 +53,7 @@ struct Plan {
   Divisor<int> parts, own_tiles, splits, heads, inner;
   int split_tiles = (1 << kUnbundled) / kTile;
   Grid grid;
+  int shares = 0;  ///< for Hopper's walk, whose blocks may be fewer
 
   float scale;
   bool causal;
@@ -195,11 +196,14 @@ class Share {
  public:
   static constexpr bool kOwnsQueries = kSide == Side::queries;
 
-  KINEMA_DEVICE explicit Share(const Plan& plan) : plan_(plan) {
+  KINEMA_DEVICE explicit Share(const Plan& plan) : Share(plan, blockIdx.x, gridDim.x) {}
+
+  /// The one that is started in that turn, of so many.
+  KINEMA_DEVICE Share(const Plan& plan, int turn, int turns) : plan_(plan) {
     // The shuffle shows the compiler that branches on a warp's rows do not diverge.
     warp_rows_ = __shfl_sync(kAllLanes, warp_index(), 0) * kWarpRows;
     // Under a causal mask the last queries and the first keys have the most work, so they start first.
-    int number = kOwnsQueries ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+    int number = kOwnsQueries ? turns - 1 - turn : turn;
     part_ = plan.parts.peel(number);
     own_first_ = plan.own_tiles.peel(number) * plan.own_rows;
     split_ = kOwnsQueries ? 0 : plan.splits.peel(number);

@@ -1,5 +1,5 @@
 // The body kernels, written once for both back ends: each is a function of an item's number, for `count` independent
-// items. They are bound by latency and memory, so there is nothing for vectors or shared memory to win.
+// items.
 #pragma once
 
 #include <cmath>
@@ -7,6 +7,13 @@
 #include "kernels/backend/backend.h"
 #include "kernels/body/body.h"
 #include "kernels/common/host_device.h"
+
+// Rows of weights are short, so a GPU gains nothing from unrolling them.
+#ifdef __CUDA_ARCH__
+#define KINEMA_ROLLED _Pragma("unroll 1")
+#else
+#define KINEMA_ROLLED
+#endif
 
 namespace kinema::kernels::cpu {
 void add_body(KernelTable& table);
@@ -62,7 +69,12 @@ struct Transform {
   KINEMA_HOST_DEVICE static Transform identity() { return of({{1, 0, 0}, {0, 1, 0}, {0, 0, 1}}, {}); }
   KINEMA_HOST_DEVICE Mat rotation() const { return {x, y, z}; }
   KINEMA_HOST_DEVICE Vec translation() const { return {tx, ty, tz}; }
-  KINEMA_HOST_DEVICE Vec operator()(Vec point) const { return rotation() * point + translation(); }
+  KINEMA_HOST_DEVICE Vec operator()(Vec point) const {
+    const auto moved = [&](float shift, Vec row) {
+      return shift + row.x * point.x + row.y * point.y + row.z * point.z;
+    };
+    return {moved(tx, x), moved(ty, y), moved(tz, z)};
+  }
   KINEMA_HOST_DEVICE void add(const Mat& r, Vec t) { *this = of(rotation() + r, translation() + t); }
 };
 
@@ -194,12 +206,16 @@ struct Blend {
         transforms(moves.as<Transform>()),
         weights(by_vertex) {}
 
-  KINEMA_HOST_DEVICE void operator()(int64_t i) const {
-    const int64_t body = i / vertices, vertex = i - body * vertices;
+  KINEMA_HOST_DEVICE void operator()(int64_t i) const { (*this)(i / vertices, i % vertices); }
+
+  KINEMA_HOST_DEVICE void operator()(int64_t body, int64_t vertex) const {
+    const int64_t i = body * vertices + vertex;
+    const Transform* const moves = transforms + body * joints;
     const Vec given = in[i];
     Vec total;
-    for (int k = weights.starts[vertex]; k < weights.starts[vertex + 1]; ++k) {
-      const Transform& move = transforms[body * joints + weights.columns[k]];
+    KINEMA_ROLLED
+    for (uint32_t k = weights.starts[vertex], end = weights.starts[vertex + 1]; k != end; ++k) {
+      const Transform& move = moves[weights.columns[k]];
       total = total + weights.values[k] * (kAdjoint ? given * move.rotation() : move(given));
     }
     out[i] = total;
@@ -222,15 +238,18 @@ struct GatherToJoint {
         points(c.points.as<Vec>()),
         weights(c.by_joint) {}
 
-  KINEMA_HOST_DEVICE void operator()(int64_t i) const {
-    const int64_t body = i / joints, joint = i - body * joints;
+  KINEMA_HOST_DEVICE void operator()(int64_t i) const { (*this)(i / joints, i % joints); }
+
+  KINEMA_HOST_DEVICE void operator()(int64_t body, int64_t joint) const {
+    const Vec *const own_dout = dout + body * vertices, *const own_points = points + body * vertices;
     Transform total;
-    for (int k = weights.starts[joint]; k < weights.starts[joint + 1]; ++k) {
-      const int64_t vertex = body * vertices + weights.columns[k];
-      const Vec pull = weights.values[k] * dout[vertex];
-      total.add(outer(pull, points[vertex]), pull);
+    KINEMA_ROLLED
+    for (uint32_t k = weights.starts[joint], end = weights.starts[joint + 1]; k != end; ++k) {
+      const int vertex = weights.columns[k];
+      const Vec pull = weights.values[k] * own_dout[vertex];
+      total.add(outer(pull, own_points[vertex]), pull);
     }
-    dtransforms[i] = total;
+    dtransforms[body * joints + joint] = total;
   }
 };
 

@@ -37,6 +37,12 @@ KINEMA_DEVICE bool is_elected() {
 
 KINEMA_DEVICE void synchronise_workers() { asm volatile("bar.sync 1, %0;" ::"n"(kWorkerWarps * kWarp) : "memory"); }
 
+/// Of one of the two warpgroups. A kernel uses either this or that, since they share a barrier.
+KINEMA_DEVICE void synchronise_group(int group) { asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory"); }
+
+/// Lets products and tensor copies see what this thread has stored in shared memory.
+KINEMA_DEVICE void publish_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 /// The loader's warp runs `load`, and the workers `work`, with most of the registers. Rings must have been made by now.
 template <int kWorkerRegisters = 232, class Load, class Work>
 KINEMA_DEVICE void specialise(Load load, Work work) {
@@ -127,7 +133,7 @@ class Ring {
       stage(i).filled.initialise(1);
       stage(i).emptied.initialise(kWorkerWarps);
     }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    publish_stores();
   }
 
   /// Waits for the next stage to be free. One lane then calls `load(stage)`, which starts copies of `bytes` in all, and
@@ -151,6 +157,8 @@ class Ring {
     advance();
     return next;
   }
+
+  KINEMA_DEVICE Stage last_taken() const { return stage(kStages == 1 || index_ == 0 ? kStages - 1 : index_ - 1); }
 
  private:
   KINEMA_DEVICE Stage stage(int i) const {
@@ -203,11 +211,5 @@ struct SliceRing : Ring<kColumns == 128 ? 6 : 4, (kWorkerRows + kColumns) * 2 * 
     last.release();
   }
 };
-
-/// Calls `f.operator()<T>()` with the T of bf16 or f16.
-template <class F>
-void with_half_type(DType dtype, F f) {
-  dtype == DType::bf16 ? f.template operator()<BFloat16>() : f.template operator()<Float16>();
-}
 
 }  // namespace kinema::kernels::cuda

@@ -105,6 +105,12 @@ KINEMA_DEVICE FragmentA load_matrices(uint32_t address) {
   return blocks;
 }
 
+/// Of the 8 x 8 block of 16-bit numbers that one register of a fragment holds. The whole warp calls it.
+KINEMA_DEVICE uint32_t transpose_block(uint32_t word) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(word));
+  return word;
+}
+
 /// A row-major matrix in shared memory, aligned to 128 bytes. The chunks of each row are permuted so that neither
 /// eight rows of one chunk (ldmatrix) nor four chunks of two rows (cp.async) meet in a bank.
 ///
@@ -179,5 +185,11 @@ struct SharedTile {
     return {w[0], w[1], w[2], w[3]};
   }
 };
+
+/// Calls `f.operator()<T>()` with the T of bf16 or f16.
+template <class F>
+void with_half_type(DType dtype, F f) {
+  dtype == DType::bf16 ? f.template operator()<BFloat16>() : f.template operator()<Float16>();
+}
 
 }  // namespace kinema::kernels::cuda

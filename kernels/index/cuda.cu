@@ -178,7 +178,7 @@ struct Segments {
     if constexpr (kColumns == 1) {
       for (int i = begin; i < end; ++i) sum += *from.at<double>(row(i) + column);
     } else {
-      constexpr int kAhead = 4;
+      constexpr int kAhead = 8;  // threads are few, and each waits twice for a row: for its number, and for it
 #pragma unroll 1
       for (int i = begin; i < end; i += kAhead) {
         Fetched x[kAhead];

@@ -6,6 +6,8 @@
 namespace kinema::kernels {
 
 struct ApplyDropout;
+struct BatchNormBackward;
+struct BatchNormForward;
 struct BatchNormSums;
 struct ChannelMoments;
 struct Depthwise;
@@ -14,12 +16,17 @@ struct GatedBackward;
 struct GroupNormForward;
 struct LayerNormBackward;
 struct LayerNormForward;
+struct MaxPoolBackward;
+struct MaxPoolForward;
 struct Pointwise;
 struct Reduce;
+struct Regroup;
 
 namespace cuda::jit {
 
 bool run(const Context& context, const ApplyDropout& call);
+bool run(const Context& context, const BatchNormBackward& call);
+bool run(const Context& context, const BatchNormForward& call);
 bool run(const Context& context, const BatchNormSums& call);
 bool run(const Context& context, const ChannelMoments& call);
 bool run(const Context& context, const Depthwise& call);
@@ -29,9 +36,12 @@ bool run(const Context& context, const GatedBackward& call);
 bool run(const Context& context, const GroupNormForward& call, const float* means, const float* scales);
 bool run(const Context& context, const LayerNormBackward& call);
 bool run(const Context& context, const LayerNormForward& call);
+bool run(const Context& context, const MaxPoolBackward& call);
+bool run(const Context& context, const MaxPoolForward& call);
 bool run(const Context& context, const Pointwise& call);
 /// For sums.
 bool run(const Context& context, const Reduce& call);
+bool run(const Context& context, const Regroup& call);
 
 }  // namespace cuda::jit
 }  // namespace kinema::kernels

@@ -1,7 +1,7 @@
 // A block takes one head of one sample. S and its gradient stay in shared memory, and the rows pass by in tiles.
 #include "kernels/common/pack.cuh"
 #include "kernels/common/warp.cuh"
-#include "kernels/linear_attention/linear_attention.h"
+#include "kernels/linear_attention/cuda.h"
 
 namespace kinema::kernels::cuda {
 namespace {
@@ -194,11 +194,13 @@ __global__ void __launch_bounds__(kBlock) linear_attention_backward_kernel(Span 
 }
 
 void linear_attention_forward(const Context& context, const LinearAttentionForward& call) {
+  if (run_on_tensor_cores(context, call)) return;
   const Head head(call.qkv, call.epsilon);
   launch(context, linear_attention_kernel, head.grid(context, 1), call.y, head);
 }
 
 void linear_attention_backward(const Context& context, const LinearAttentionBackward& call) {
+  if (run_on_tensor_cores(context, call)) return;
   const Head head(call.qkv, call.epsilon);
   launch(context, linear_attention_backward_kernel, head.grid(context, 2), call.dqkv, call.dy, head);
 }

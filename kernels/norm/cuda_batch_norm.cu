@@ -83,6 +83,7 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 void batch_norm_forward(const Context& context, const BatchNormForward& call) {
+  if (jit::run(context, call)) return;
   const Columns columns = columns_of(call.x);
   launch(context, batch_norm_kernel, columns.grid(), call.y, call.x, call.skip, transform_of(call.transform), columns);
 }
@@ -137,6 +138,7 @@ __global__ void __launch_bounds__(kBlock, 2)
 }
 
 void batch_norm_backward(const Context& context, const BatchNormBackward& call) {
+  if (jit::run(context, call)) return;
   const Columns columns = columns_of(call.x);
   const auto sums = [&](const View& view) { return call.inverse_count == 0 ? nullptr : view.as<float>(); };
   launch(context, batch_norm_backward_kernel, columns.grid(), call.dx, call.dy, call.x, call.addend, sums(call.dgain),

@@ -5,15 +5,25 @@
 namespace kinema::kernels::cuda {
 namespace {
 
-/// A thread for each sample and channel, which finds its group's moments for itself.
+/// GroupMoments, by a warp for each group of each sample: its cost is the wait for its loads.
 __global__ void __launch_bounds__(kBlock)
     pool_groups_kernel(float* means, float* scales, const float* mean, const float* variance, const float* gain,
-                       int64_t count, int64_t channels, int group_size, float epsilon) {
-  const int64_t i = thread_index(), first = i - i % group_size;
-  if (i >= count) return;
-  const GroupMoments group(mean + first, variance + first, group_size, epsilon);
-  means[i] = group.mean;
-  scales[i] = group.inverse_deviation * gain[i % channels];
+                       int64_t count, Divisor<int64_t> channels, int group_size, float epsilon) {
+  const int64_t first = thread_index() / kWarp * group_size;
+  if (first >= count) return;
+  const auto average = [&](auto term) {
+    float sum = 0;
+#pragma unroll 2
+    for (int i = lane_index(); i < group_size; i += kWarp) sum += term(first + i);
+    return warp_reduce(sum) / static_cast<float>(group_size);
+  };
+  const float centre = average([&](int64_t i) { return mean[i]; });
+  const float spread = average([&](int64_t i) { return variance[i] + (mean[i] - centre) * (mean[i] - centre); });
+  gain += channels.divide(first).remainder;
+  for (int i = lane_index(); i < group_size; i += kWarp) {
+    means[first + i] = centre;
+    scales[first + i] = gain[i] / sqrtf(spread + epsilon);
+  }
 }
 
 /// A thread walks down one pack of a sample's channels, with their constants in its registers.
@@ -35,8 +45,9 @@ void group_norm_forward(const Context& context, const GroupNormForward& call) {
   const Columns columns(call.x.size(0), call.x.size(1), call.x.size(2));
   const int64_t constants = call.mean.numel();
   float *const means = context.scratch<float>(constants), *const scales = context.scratch<float>(constants);
-  launch(context, pool_groups_kernel, grid_for(constants), means, scales, call.mean.as<float>(),
-         call.variance.as<float>(), call.gain.as<float>(), constants, columns.width(), call.group_size, call.epsilon);
+  launch(context, pool_groups_kernel, grid_for(constants / call.group_size * kWarp), means, scales,
+         call.mean.as<float>(), call.variance.as<float>(), call.gain.as<float>(), constants, columns.width(),
+         call.group_size, call.epsilon);
   if (jit::run(context, call, means, scales)) return;
   launch(context, group_norm_kernel, columns.grid(), call.y, call.x, means, scales, call.bias, call.silu, columns);
 }

@@ -1,6 +1,7 @@
 // Pooling. A thread takes one pack of channels at one position of the tensor that it writes.
 #include "kernels/common/pack.cuh"
 #include "kernels/common/warp.cuh"
+#include "kernels/jit/cuda_calls.h"
 #include "kernels/resample/resample.h"
 
 namespace kinema::kernels::cuda {
@@ -131,11 +132,13 @@ __global__ void __launch_bounds__(kBlock, 4)
 }
 
 void max_pool_forward(const Context& context, const MaxPoolForward& call) {
+  if (jit::run(context, call)) return;
   const Windows windows(call.y, call.x, call.window, call.geometry);
   launch(context, max_pool_kernel, windows.grid(), call.y, {call.winner.as<uint8_t>()}, call.x, windows);
 }
 
 void max_pool_backward(const Context& context, const MaxPoolBackward& call) {
+  if (jit::run(context, call)) return;
   const Windows windows(call.dx, call.dy, call.window, call.geometry);
   launch(context, max_pool_backward_kernel, windows.grid(), call.dx, call.dy, {call.winner.as<uint8_t>()}, windows);
 }

@@ -1,6 +1,7 @@
 // Number the slots of all cells in one sequence. A block makes a stretch of the output's, from the matching stretch of
 // the source's. Both pass through shared memory, where the two layouts meet, so that global memory moves as packs.
 #include "kernels/common/pack.cuh"
+#include "kernels/jit/cuda_calls.h"
 #include "kernels/resample/shuffle.h"
 
 namespace kinema::kernels::cuda {
@@ -114,6 +115,7 @@ __global__ void __launch_bounds__(kBlock) regroup_kernel(const __grid_constant__
 }
 
 void regroup(const Context& context, const Regroup& call) {
+  if (jit::run(context, call)) return;
   const int64_t slots = call.slots(call.out), given = call.slots(call.source);
   const Plan plan{{call, call.out},       {call, call.base},
                   {call, call.source},    given == 0 ? 1 : ceil_div(slots, given),

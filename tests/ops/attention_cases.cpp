@@ -157,9 +157,15 @@ void add_attention_cases(CaseTable& table) {
   table.test(attention_case({1, 2, 1, 261, 261, 120}, {.causal = true}));
   table.test(attention_case({1, 1, 1, 195, 195, 20}, {.causal = true, .block = 3}));
   table.test(attention_case({1, 1, 1, 420, 420, 8}, {.block = 96, .dropout = 0.3}));
-  table.test(attention_case({1, 1, 1, 193, 400, 8}, {.causal = true}));  // some keys meet no query
-  table.test(attention_case({1, 1, 1, 1030, 192, 8, 72}));               // blocks share the queries
-  table.test(attention_case({2, 1, 1, 650, 201, 72}));                   // few keys
+  table.test(attention_case({3, 1, 45, 200, 200, 8}, {.causal = true, .block = 32}));  // a block takes several shares
+  table.test(attention_case({1, 1, 1, 193, 400, 8}, {.causal = true}));                // some keys meet no query
+  table.test(attention_case({1, 1, 1, 1030, 192, 8, 72}));                             // blocks share the queries
+  table.test(attention_case({2, 1, 1, 650, 201, 72}));                                 // few keys
+  // A few rows against many.
+  table.test(attention_case({2, 1, 2, 277, 20, 64}));
+  table.test(attention_case({1, 2, 1, 256, 3, 64}));
+  table.test(attention_case({2, 1, 2, 14, 270, 64}));
+  table.test(attention_case({1, 2, 1, 3, 256, 64}));
   // A whole head to a block.
   table.test(attention_case({2, 2, 1, 131, 144, 72}, {.rotary = true}));
   table.test(with_no_keys_at_first(

@@ -69,6 +69,7 @@ void add_body_cases(CaseTable& table) {
   table.test(chain_case("chain_joints", 3, tree, [](const PosedChain& c) { return c.joints; }));
   table.test(chain_case("chain_transforms", 3, tree, [](const PosedChain& c) { return c.transforms; }));
   table.test(skin_case(3, 23, 5, 0.4));
+  table.test(skin_case(9, 71, 67, 0.05));  // whole groups of bodies and a rest, and vertices without a joint
 
   table.family("body/skin BODIESxVERTICESxJOINTS", [](const CaseName& name) {
     const Dims& s = name.sizes(0, 3);

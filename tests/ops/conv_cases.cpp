@@ -177,6 +177,8 @@ void add_conv_cases(CaseTable& table) {
                         name.has("relu") ? Activation::relu : Activation::none});
     });
   }
+  table.test(pool_case({2, 24, 7, 5}, {3, 3}, {{2, 1}, {1, 2}, {1, 1}}));  // whole packs, padded at the start
+
   table.family("resample/max_pool NxCxSIZES kKERNEL", [](const CaseName& name) {
     Window window{{}, {}, {}};
     for (int64_t side : name.sizes(1)) {

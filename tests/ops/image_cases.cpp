@@ -127,6 +127,15 @@ void add_image_cases(CaseTable& table) {
 
   table.test(linear_attention_case({2, 5, 3, 3, 6}));
   table.test(linear_attention_case({1, 70, 2, 3, 32}));
+  table.test(linear_attention_case({2, 5, 3, 3, 32}));
+  table.test(linear_attention_case({1, 171, 1, 3, 32}));         // a GPU's warps take several tiles
+  OpCase no_queries = linear_attention_case({1, 19, 2, 3, 32});  // in the second head, whose totals are then epsilon
+  for (Function* function : {&no_queries.op, &no_queries.plain}) {
+    *function = [whole = *function](const Tensors& in) {
+      return whole({where(equal(arange(6, in[0].device()), 3).reshape({2, 3, 1}), -1, in[0])});
+    };
+  }
+  table.test(no_queries);
   table.test(linear_attention_case({1, 33, 1, 3, 41}));
   table.test(linear_attention_case({2, 40, 2, 3, 3}));
 

@@ -67,7 +67,10 @@ Cases published_cases() {
   list.push_back({{"reduce/columns", {activation({131, 1024})}, sums}, {"ColumnSums"}});
   add(list, {"SumOfRows"}, {"reduce/sum 7x2056 over 0"});
   add(list, {"Moments", "9GroupNormI"}, {"norm/group 1x320x17x16 in 32 silu"});
-  add(list, {"Moments", "BatchSums"}, {"norm/batch 1x240x261 relu"});
+  add(list, {"Moments", "BatchSums", "9BatchNormI", "BatchGradient"}, {"norm/batch 1x240x261 relu"});
+  add(list, {"Regrouped"}, {"shuffle/down 1x64x2x6 to 128", "shuffle/up 1x128x1x3 to 64"});
+  add(list, {"7MaxPoolI", "MaxPoolGradient"},
+      {"resample/max_pool 1x16x4x6 k2x2", "resample/max_pool 1x16x2x6x8 k1x3x3"});
   add_depthwise(list, "conv/grouped 2x264x5x7 by 264x1x3x3");
   return list;
 }
@@ -99,6 +102,7 @@ Cases ragged_cases() {
   add_depthwise(list, "conv/grouped 3x16x2x1 by 16x1x3x3");
   add_depthwise(list, "conv/grouped 2x8x24x25 by 8x1x3x1");
   add_depthwise(list, "conv/grouped 1x40x3x9 by 40x1x1x3");
+  add(list, {"7MaxPoolI", "MaxPoolGradient"}, {"resample/max_pool 2x24x7x5 k3x3", "resample/max_pool 3x8x5x9 k2x3"});
   add(list, {"GatedGradient"}, {"pointwise/swiglu 9x304"});
   add(list, {"Dropped"}, {"random/dropout 2x40x64 onto f32"});
   add(list, {"ColumnSums"}, {"reduce/sum 1100x24 over 0", "reduce/sum 3x301x136 over 1", "reduce/sum 2x70x8 over 1"});
@@ -111,7 +115,11 @@ Cases ragged_cases() {
       {"norm/layer 3x41x64 per sample", "norm/layer 2x150x8 relu", "norm/layer 1x5x1160",
        "norm/layer 2x3x4096 per sample", "norm/layer 110x70x136 per sample relu", "norm/add_layer 2x9x40",
        "norm/add_layer 2x13x776 dropout", "norm/rms 2x19x264 skip", "norm/rms 150x16 relu"});
-  add(list, {"Moments", "BatchSums", "total_kernel"}, {"norm/batch 3x16x900", "norm/batch 2x48x3x9x11 relu"});
+  add(list, {"Moments", "BatchSums", "total_kernel", "9BatchNormI", "BatchGradient"},
+      {"norm/batch 3x16x900", "norm/batch 2x48x3x9x11 relu"});
+  add(list, {"Regrouped"},
+      {"shuffle/down 3x6x6x10 to 24", "shuffle/down 2x48x6x10 to 24", "shuffle/up 3x40x3x5 to 10",
+       "shuffle/up 2x8x3x7 to 16"});
   add(list, {"Moments", "9GroupNormI"}, {"norm/group 3x24x5x3 in 3", "norm/group 2x1304x3x7 in 8 silu"});
   return list;
 }

@@ -118,6 +118,6 @@ elseif(TARGET kinema_cuda)
              $<TARGET_FILE:kinema_cuda> ${architecture} ${disassembler})
   endforeach()
   add_test(NAME cuda_fingerprints COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_fingerprints.py
-           $<TARGET_FILE:specialised_test> $<TARGET_FILE:kinema_sim> ${disassembler})
+           $<TARGET_FILE:specialised_test> $<TARGET_FILE:kinema_sim> $<TARGET_FILE:kinema_cuda> ${disassembler})
   set_tests_properties(cuda_fingerprints PROPERTIES ENVIRONMENT PYTHONDONTWRITEBYTECODE=1)
 endif()

@@ -89,6 +89,9 @@ RULES = [
             "write_totals",
         )
     ),
+    Rule("linear_attention_(backward_)?mma_kernel", needs=[MMA, WIDE_LOAD, WIDE_STORE]),
+    Rule("few_(keys_forward|queries_backward)_kernel", needs=[MMA, WIDE_LOAD, WIDE_STORE]),
+    Rule("staged_(chain|skin)_(backward_)?kernel", needs=[ASYNC_COPY, WIDE_STORE]),
     Rule("sum_(runs|segments)_kernel<Pack>", needs=[WIDE_LOAD, WIDE_STORE]),
     Rule("attention_sum_splits_kernel", needs=[WIDE_LOAD, WIDE_STORE]),
     *(

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Holds the machine code that NVRTC makes for an H100 to what a memory-bound kernel needs to reach its bandwidth.
+"""Holds memory-bound kernels' machine code for an H100 to what they need to reach its bandwidth.
 
 The rule was fitted to timings of prototypes on an H100 SXM, where 228 of the 242 variants that kept it reached 90%.
 """
@@ -11,10 +11,10 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from check_disassembly import output_of, short_name
+from check_disassembly import ASYNC_COPY, output_of, short_name
 
 MOST_INSTRUCTIONS, MOST_SPECIAL = 120, 16  # for each 16 bytes moved
 LEAST_IN_FLIGHT, LEAST_WARPS = 32 << 10, 16  # on a multiprocessor
@@ -52,29 +52,38 @@ class Kernel:
         by_registers = 4 * (16384 // (-(-self.registers // 8) * 256))
         return own * min(32, min(64, by_registers) // own, (228 << 10) // (self.shared_bytes + 1024))
 
-    def one_pass(self) -> list[Instruction]:
-        """Its longest loop that fetches packs, or else what is in no loop, up to the slow paths after its last exit."""
-        loops = [
+    def loops(self) -> list[list[Instruction]]:
+        loops = (
             [each for each in self.code if int(target[1], 16) <= each.address <= branch.address]
-            for branch in self.code
+            for branch in self.fast_path()
             if branch.opcode == "BRA" and (target := re.search(r"0x(\w+)$", branch.operands))
-        ]
-        end = max(i for i, each in enumerate(self.code) if each.opcode == "EXIT")
-        fetching = (loop for loop in loops if any(each.bytes_loaded() == 16 for each in loop))
-        looped = {each for loop in loops for each in loop}
-        return max(fetching, key=len, default=[each for each in self.code[: end + 1] if each not in looped])
+        )
+        return [loop for loop in loops if loop]
 
-    def bytes_requested(self, least: int) -> int:
-        """By a thread in one pass, in loads of at least so many bytes, before it first waits for one."""
-        total = 0
-        pending: set[int] = set()
-        for each in self.one_pass():
-            if pending.intersection(each.registers()):
-                break
-            if (size := each.bytes_loaded()) >= least:
-                total += size
-                pending.update(range(each.registers()[0], each.registers()[0] + -(-size // 4)))
-        return total
+    def fetching_loops(self) -> list[list[Instruction]]:
+        return [loop for loop in self.loops() if any(each.bytes_loaded() == 16 for each in loop)]
+
+    def fast_path(self) -> Sequence[Instruction]:
+        """The slow paths come after its last exit."""
+        return self.code[: max(i for i, each in enumerate(self.code) if each.opcode == "EXIT") + 1]
+
+    def one_pass(self) -> list[Instruction]:
+        """Its longest loop that fetches packs, or else what is in no loop."""
+        looped = {each for loop in self.loops() for each in loop}
+        return max(self.fetching_loops(), key=len, default=[each for each in self.fast_path() if each not in looped])
+
+
+def bytes_requested(code: Sequence[Instruction], least: int) -> int:
+    """By a thread, in loads of at least so many bytes, before it first waits for one."""
+    total = 0
+    pending: set[int] = set()
+    for each in code:
+        if pending.intersection(each.registers()):
+            break
+        if (size := each.bytes_loaded()) >= least:
+            total += size
+            pending.update(range(each.registers()[0], each.registers()[0] + -(-size // 4)))
+    return total
 
 
 @dataclass(frozen=True)
@@ -88,6 +97,19 @@ class Fingerprint:
     written: int
     prototype: tuple[int, int] | None = None  # its instructions for a pack, and its warps on a multiprocessor
     access: int = 16  # the bytes of its smallest fetch
+
+
+@dataclass(frozen=True)
+class Prebuilt:
+    """A kernel that nvcc compiled, whose instructions are counted from start to end at one published shape."""
+
+    title: str
+    kernel: str
+    threads: int
+    read: float  # bytes, by a thread
+    written: float
+    trips: Sequence[float] = ()  # a thread's, in all, through each loop that fetches no packs, in the order they begin
+    staged: int = 0  # bytes of shared memory, into which a block requests all that it reads before it waits
 
 
 def mapped(function: int, *inputs: str) -> str:
@@ -129,8 +151,59 @@ FINGERPRINTS = [
     Fingerprint("moments of 320", "strip_kernel<Moments<T>, 320", 8, 16, 0, (34, 24)),
     Fingerprint("group norm and SiLU", "strip_kernel<GroupNorm<T, T, true>, 320", 4, 16, 16, (73, 15)),
     Fingerprint("batch norm's sums", "strip_kernel<BatchSums<T, T, true>, 240", 4, 32, 0),
+    Fingerprint("batch norm and ReLU", "strip_kernel<BatchNorm<T, T, Absent, true>, 240", 4, 16, 16),
+    Fingerprint("their backward", "strip_kernel<BatchGradient<T, T, T, Absent, true>, 240", 4, 32, 16),
+    Fingerprint(
+        "unshuffle and shortcut",
+        "flat_kernel<Regrouped<Coarse<T, 128>, Fine<T, 128>, Fine<T, 256>",
+        1,
+        48,
+        16,
+        access=4,
+    ),
+    Fingerprint(
+        "the shortcut's gradient",
+        "element_kernel<Regrouped<Fine<T, 256>, NoSlots<256>, Coarse<T, 128>",
+        4,
+        8,
+        16,
+        access=4,
+    ),
+    Fingerprint(
+        "shuffle and shortcut", "flat_kernel<Regrouped<Fine<float, 256>, Coarse<T, 256>, Coarse<float, 128>", 1, 32, 32
+    ),
+    Fingerprint(
+        "the shuffle's gradient",
+        "flat_kernel<Regrouped<Coarse<T, 256>, NoSlots<256>, Fine<float, 256>",
+        1,
+        32,
+        16,
+        access=8,
+    ),
+    Fingerprint("pooling 2x2", "flat_kernel<MaxPool<T, 2, 2", 1, 64, 24),
+    Fingerprint("pooling 3x3", "flat_kernel<MaxPool<T, 3, 3", 1, 64, 24),
     Fingerprint("depthwise 3x3", "depthwise_run_kernel<Runs<264, 3, 3>, false, T, T, Absent", 4, 16, 16),
     Fingerprint("its filter's gradient", "depthwise_taps_kernel<Runs<264, 3, 3>, T, T", 4, 32, 0),
+]
+
+# GENMO's body has 563 vertices, 55 joints and 3,025 weights, and 64 threads share one. DC-AE's heads have 64 rows.
+POINTS, TRANSFORMS = 563 * 12 / 64, 55 * 48 / 64  # a thread's bytes
+VERTICES, WEIGHTS = 563 / 64, 3025 / 64
+PREBUILT = [
+    Prebuilt("AdamW", "adam_kernel", 256, 128, 112),
+    Prebuilt("linear attention", "linear_attention_mma_kernel<T>", 64, 192, 64, [16]),
+    Prebuilt("its backward", "linear_attention_backward_mma_kernel<T>", 64, 256, 192, [16, 16]),
+    Prebuilt(
+        "skinning",
+        "staged_skin_kernel",
+        256,
+        POINTS + TRANSFORMS,
+        POINTS,
+        [TRANSFORMS / 16, POINTS / 16, VERTICES, WEIGHTS, POINTS / 16],
+        staged=round(256 * (POINTS + TRANSFORMS)),
+    ),
+    Prebuilt("attention to 20 keys", "few_keys_forward_kernel<T>", 128, 64, 64),
+    Prebuilt("backward of 14 queries", "few_queries_backward_kernel<T>", 128, 128, 128),
 ]
 
 
@@ -152,27 +225,81 @@ def read_kernel(cubin: Path) -> Kernel:
     return parse(output_of("cuobjdump", "-res-usage", cubin), output_of("cuobjdump", "-sass", cubin), int(threads))
 
 
+def read_prebuilt(library: Path, resources: str, symbol: str, threads: int) -> Kernel:
+    listing = subprocess.run(
+        ["cuobjdump", "-arch", "sm_90a", "-sass", "-fun", symbol, library], check=True, capture_output=True, text=True
+    ).stdout
+    return parse(re.findall(rf"Function {symbol}:\s+.*", resources)[0], listing, threads)
+
+
+def break_rule(kernel: Kernel, instructions: float, special: float, in_flight: int) -> dict[str, bool]:
+    """Instructions are for each 16 bytes moved."""
+    return {
+        f"{instructions:.0f} instructions for 16 bytes": instructions > MOST_INSTRUCTIONS,
+        f"{special:.0f} special instructions for 16 bytes": special > MOST_SPECIAL,
+        f"{in_flight} bytes in flight": in_flight < LEAST_IN_FLIGHT,
+        f"{kernel.warps()} warps": kernel.warps() < LEAST_WARPS,
+        f"{kernel.stack_bytes} bytes of stack": kernel.stack_bytes > 0,
+    }
+
+
 def judge(kernel: Kernel, wanted: Fingerprint) -> list[str]:
     code, warps = kernel.one_pass(), kernel.warps()
     instructions = len(code) / wanted.packs
     special = sum(each.opcode.startswith("MUFU") for each in code) / wanted.packs
     chunks = (wanted.read + wanted.written) / 16
-    in_flight = min(kernel.bytes_requested(wanted.access), wanted.packs * wanted.read) * 32 * warps
+    in_flight = min(bytes_requested(code, wanted.access), wanted.packs * wanted.read) * 32 * warps
     print(
         f"{wanted.title:26} {instructions:4.0f} instructions a pack, {kernel.registers:3} registers, {warps} warps,"
         f" {in_flight >> 10:3} KiB in flight; prototype {wanted.prototype}"
     )
     most, fewest = wanted.prototype or (instructions, warps)
-    faults = {
-        f"{instructions / chunks:.0f} instructions for 16 bytes": instructions > MOST_INSTRUCTIONS * chunks,
-        f"{special / chunks:.0f} special instructions for 16 bytes": special > MOST_SPECIAL * chunks,
-        f"{in_flight} bytes in flight": in_flight < LEAST_IN_FLIGHT,
-        f"{warps} warps": warps < LEAST_WARPS,
-        f"{kernel.stack_bytes} bytes of stack": kernel.stack_bytes > 0,
+    faults = break_rule(kernel, instructions / chunks, special / chunks, in_flight) | {
         f"{instructions:.0f} instructions to its prototype's {most}": instructions > MARGIN * most,
         f"{warps} warps to its prototype's {fewest}": MARGIN * warps < fewest,
     }
     return [f"{kernel.name} has {fault}" for fault, is_found in faults.items() if is_found]
+
+
+def judge_prebuilt(kernel: Kernel, wanted: Prebuilt) -> list[str]:
+    """A loop that fetches packs is counted once, with its bytes, and each must have enough in flight."""
+    kernel = replace(kernel, shared_bytes=kernel.shared_bytes + wanted.staged)
+    fetching = kernel.fetching_loops()
+    others = sorted((loop for loop in kernel.loops() if loop not in fetching), key=lambda loop: loop[0].address)
+    if len(others) != len(wanted.trips):
+        return [f"{kernel.name} has {len(others)} loops to count, and trips for {len(wanted.trips)}"]
+    runs = dict.fromkeys(kernel.fast_path(), 1.0)
+    for loop, trips in zip(others, wanted.trips, strict=True):
+        runs |= dict.fromkeys(loop, trips)
+    chunks = (wanted.read + wanted.written) / 16
+    if wanted.staged and any(re.fullmatch(ASYNC_COPY, each.opcode) for each in runs):
+        requested = wanted.read
+    else:
+        requested = min(bytes_requested(code, 16) for code in fetching or [kernel.one_pass()])
+    instructions, in_flight = sum(runs.values()) / chunks, int(min(requested, wanted.read) * 32 * kernel.warps())
+    special = sum(count for each, count in runs.items() if each.opcode.startswith("MUFU")) / chunks
+    print(
+        f"{wanted.title:26} {instructions:4.0f} for each 16 bytes,   {kernel.registers:3} registers,"
+        f" {kernel.warps()} warps, {in_flight >> 10:3} KiB in flight"
+    )
+    faults = break_rule(kernel, instructions, special, in_flight)
+    return [f"{kernel.name} has {fault}" for fault, is_found in faults.items() if is_found]
+
+
+def find_prebuilt_problems(library: Path) -> list[str]:
+    resources = output_of("cuobjdump", "-arch", "sm_90a", "-res-usage", library)
+    symbols = re.findall(r"Function (\S+):", resources)
+    names = dict(zip(symbols, map(short_name, output_of("c++filt", *symbols).splitlines()), strict=True))
+    problems = []
+    for wanted in PREBUILT:
+        matched = [
+            symbol for symbol in symbols if re.fullmatch(wanted.kernel.replace("<T>", "<B?Float16>"), names[symbol])
+        ]
+        if not matched:
+            problems.append(f"no kernel matches {wanted.kernel}")
+        for symbol in matched:
+            problems += judge_prebuilt(read_prebuilt(library, resources, symbol, wanted.threads), wanted)
+    return problems
 
 
 def find_problems(cubins: Sequence[Path]) -> list[str]:
@@ -194,6 +321,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("test", type=Path, help="specialised_test, which has the kernels compiled")
     parser.add_argument("simulator", type=Path, help="libkinema_sim.so")
+    parser.add_argument("library", type=Path, help="libkinema_cuda.so")
     parser.add_argument("tools", type=Path, help="the folder of cuobjdump and nvdisasm")
     arguments = parser.parse_args()
     os.environ["PATH"] = f"{arguments.tools}{os.pathsep}{os.environ['PATH']}"  # cuobjdump runs nvdisasm
@@ -203,6 +331,7 @@ def main() -> int:
         test = [arguments.test, "--gtest_filter=Published/*16/*", "--gtest_brief=1"]
         subprocess.run(on_gpu + test, check=True, env=os.environ | settings)
         problems = find_problems(list(Path(cache).rglob("*.cubin")))
+    problems += find_prebuilt_problems(arguments.library)
     for problem in problems:
         print(problem, file=sys.stderr)
     return 1 if problems else 0

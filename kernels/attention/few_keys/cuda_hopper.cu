@@ -45,7 +45,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int begin = span_first + group * kGroupRows, end = min(span_first + span, p.queries);
   const Place at = p.place(sequence);
   const auto refill = [&](const QueryRows& rows, const CUtensorMap& from, int first, Mbarrier filled) {
-    asm volatile("bar.sync %0, 128;" ::"r"(1 + group) : "memory");
+    synchronise_group(group);
     if (first >= end || band != 0 || !is_elected()) return;
     filled.announce(rows.kBytes);
     load_head(rows, from, at, first, filled);

@@ -10,9 +10,6 @@ inline bool can_map_heads(const View& view) { return is_chunked(view) && is_mapp
 /// For copies of `rows` rows at a time.
 inline CUtensorMap map_heads(const View& view, int rows) { return box_map(view, {rows, kPanel}); }
 
-/// Lets products and tensor copies see what this thread has stored in shared memory.
-KINEMA_DEVICE void publish_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
 /// Starts copying a head's rows from `first`. One lane calls it.
 template <int kRows>
 KINEMA_DEVICE void load_head(const PanelMatrix<kRows>& to, const CUtensorMap& from, Place at, int first,
