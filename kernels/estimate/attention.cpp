@@ -56,12 +56,22 @@ const ShortShape* short_shape_of(const AttentionProblem& problem) {
   return nullptr;
 }
 
+/// Those kernels keep the rule of the memory-bound ones.
+bool is_lopsided(const AttentionProblem& problem, bool is_forward) {
+  const int64_t queries = problem.q.size(3), keys = problem.k.size(3);
+  return is_half(problem.q.dtype) && problem.q.size(4) == 64 && !problem.mask.causal &&
+         problem.mask.sparsity.block == 0 && !is_present(problem.mask.key_valid) && !problem.dropout.active() &&
+         !is_present(problem.rotary) && (is_forward ? keys <= 32 && queries >= 256 : queries <= 16 && keys >= 256);
+}
+
 template <class Call, const Costs& kCosts, double ShortShape::*kMoves>
 Estimate attention(const Call& call, const Premises& premises) {
   const AttentionProblem& problem = call.problem;
   const ShortShape* shape = premises.as_timed ? nullptr : short_shape_of(problem);
-  const double time = shape != nullptr && shape->*kMoves > 0 ? kLaunch + shape->*kMoves * time_to_move(call.bytes())
-                                                             : time_in_general(problem, kCosts, call.bytes(), premises);
+  double moves = shape != nullptr ? shape->*kMoves : 0;
+  if (!premises.as_timed && is_lopsided(problem, &kCosts == &kForward)) moves = 1 / 0.9;
+  const double time = moves > 0 ? kLaunch + moves * time_to_move(call.bytes())
+                                : time_in_general(problem, kCosts, call.bytes(), premises);
   return taking(time, {problem.q, problem.k},
                 concat(problem.mask.causal ? " causal" : "", problem.mask.sparsity.block > 0 ? " sparse" : "",
                        problem.dropout.active() ? " dropout" : "", is_present(problem.rotary) ? " rotary" : ""));

@@ -102,13 +102,13 @@ void add_norms(Models& models) {
     return pass(c, p, {{266, 64, 32, 4}, {34, 96, 24, 2}}, {c.mean}, {c.x});
   });
   models.add<BatchNormForward>([](const BatchNormForward& c, P p) {
-    return pass(c, p, {{120, 20}}, {c.y}, {c.x, c.skip});
+    return pass(c, p, {{120, 20}, {49, 70, 35}}, {c.y}, {c.x, c.skip});
   });
   models.add<BatchNormSums>([](const BatchNormSums& c, P p) {
     return pass(c, p, {{120, 13, 32, 4}, {69, 64, 16, 2}}, {c.dgain}, {c.dy, c.x});
   });
   models.add<BatchNormBackward>([](const BatchNormBackward& c, P p) {
-    return pass(c, p, {{256, 27}}, {c.dx}, {c.dy, c.x, c.addend});
+    return pass(c, p, {{256, 27}, {83, 40, 20}}, {c.dx}, {c.dy, c.x, c.addend});
   });
   models.add<GroupNormForward>([](const GroupNormForward& c, P p) {
     return pass(c, p, {{310, 64, 32, 3}, {73, 35, 35, 3}}, {c.y}, {c.x});
@@ -121,28 +121,60 @@ void add_norms(Models& models) {
   });
 }
 
+template <class Call>
+Estimate linear_attention(const Call& call, const Premises& premises, const Family& family, const View& result,
+                          const View& dy) {
+  const bool has_tensor_cores = is_half(call.qkv.dtype) && call.qkv.size(4) == 32;
+  return pass(call, premises, has_tensor_cores ? family : Family{family.general}, {result}, {dy, call.qkv});
+}
+
+/// Four bodies must fit in shared memory.
+template <class Call>
+Estimate skinning(const Call& call, const Premises& premises, const Family& family, Views results, Views inputs) {
+  const bool is_staged = 4 * (call.bytes() - call.points.bytes()) / call.points.size(0) <= 96 << 10;
+  return pass(call, premises, is_staged ? family : Family{family.general}, results, inputs);
+}
+
 void add_vision(Models& models) {
   using P = const Premises&;
   models.add<Depthwise>([](const Depthwise& c, P p) {
-    return pass(c, p, {{1290, 32}, {199, 32, 16}}, {c.y}, {c.x, c.filter, c.addend});
+    return pass(c, p, {{1340, 32}, {199, 32, 16}}, {c.y}, {c.x, c.filter, c.addend});
   });
   models.add<DepthwiseFilterGradient>([](const DepthwiseFilterGradient& c, P p) {
-    return pass(c, p, {{2040, 32}, {3 * 92, 64, 16, 2}}, {c.dfilter}, {c.x, c.dy});
+    return pass(c, p, {{2120, 32}, {3 * 92, 64, 16, 2}}, {c.dfilter}, {c.x, c.dy});
   });
-  models.add<Regroup>([](const Regroup& c, P) { return at_share(c, 0.35, {c.out, c.base, c.source}); });
-  models.add<MaxPoolForward>([](const MaxPoolForward& c, P) { return at_share(c, 0.7, {c.y, c.x}); });
-  models.add<MaxPoolBackward>([](const MaxPoolBackward& c, P) { return at_share(c, 0.45, {c.dx, c.dy}); });
-  models.add<LinearAttentionForward>([](const LinearAttentionForward& c, P) { return at_share(c, 0.09, {c.qkv}); });
-  models.add<LinearAttentionBackward>([](const LinearAttentionBackward& c, P) { return at_share(c, 0.06, {c.qkv}); });
+  models.add<Regroup>([](const Regroup& c, P p) {
+    return pass(c, p, {{1250, 32}, {60, 48, 64}}, {c.out}, {c.base, c.source});
+  });
+  models.add<MaxPoolForward>([](const MaxPoolForward& c, P p) {
+    return pass(c, p, {{270, 32}, {80, 64, 48}}, {c.y, c.winner}, {c.x});
+  });
+  models.add<MaxPoolBackward>([](const MaxPoolBackward& c, P p) {
+    return pass(c, p, {{540, 32}, {150, 12, 64}}, {c.dx}, {c.dy});
+  });
+  models.add<LinearAttentionForward>([](const LinearAttentionForward& c, P p) {
+    return linear_attention(c, p, {{2250, 32}, {112, 40, 16, 2}}, c.y, {});
+  });
+  models.add<LinearAttentionBackward>([](const LinearAttentionBackward& c, P p) {
+    return linear_attention(c, p, {{5800, 32}, {268, 32, 16, 2}}, c.dqkv, c.dy);
+  });
 }
 
 void add_bodies(Models& models) {
+  static constexpr double kStagedChains =
+      0.4;  // a guess, since a few threads of each block wait for one joint after another
   using P = const Premises&;
-  models.add<KinematicChain>([](const KinematicChain& c, P) { return at_share(c, 0.12, {c.transforms}); });
-  models.add<KinematicChainBackward>(
-      [](const KinematicChainBackward& c, P) { return at_share(c, 0.14, {c.transforms}); });
-  models.add<Skin>([](const Skin& c, P) { return at_share(c, 0.15, {c.points, c.transforms}); });
-  models.add<SkinBackward>([](const SkinBackward& c, P) { return at_share(c, 0.16, {c.points, c.transforms}); });
+  models.add<KinematicChain>(
+      [](const KinematicChain& c, P p) { return at_share(c, p.as_timed ? 0.12 : kStagedChains, {c.transforms}); });
+  models.add<KinematicChainBackward>([](const KinematicChainBackward& c, P p) {
+    return at_share(c, p.as_timed ? 0.14 : kStagedChains, {c.transforms});
+  });
+  models.add<Skin>([](const Skin& c, P p) {
+    return skinning(c, p, {{4870, 32}, {530, 180, 40}}, {c.out}, {c.points, c.transforms});
+  });
+  models.add<SkinBackward>([](const SkinBackward& c, P p) {
+    return skinning(c, p, {{7200, 32}, {1090, 180, 24}}, {c.dpoints, c.dtransforms}, {c.dout, c.points, c.transforms});
+  });
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 // cuDNN and our own kernels, and say nothing of which of those runs.
 #include "kernels/common/error.h"
 #include "kernels/conv/conv.h"
+#include "kernels/conv/splits.h"
 #include "kernels/estimate/models.h"
 #include "kernels/vq/vq.h"
 
@@ -65,11 +66,25 @@ Estimate conv_data_gradient(const ConvDataGradient& call, const Premises& premis
                 {call.dx, call.dy, call.filter}, stride_of(call.geometry));
 }
 
+/// By the model with which Hopper's kernel splits its sum. The VQ-VAE's timed sums, which are the longest, took more
+/// than it says, and more still with ragged panels.
+double time_in_splits(const ConvFilterGradient& call) {
+  const View& filter = call.dfilter;
+  const int64_t windows = call.dy.numel() / filter.size(0), read = filter.size(4);
+  const int64_t taps = std::max<int64_t>(std::llround(call.flops()) / (2 * call.dy.numel() * read), 1);
+  const int64_t columns = taps * round_up(read, 64), tile = round_up(columns, 128) % 256 == 0 ? 256 : 128;
+  const cuda::SplitSum sum{ceil_div(filter.size(0), 128) * ceil_div(columns, tile), tile, ceil_div(windows, 64),
+                           kMultiprocessors};
+  return sum.microseconds(sum.cheapest_depth()) * (windows >= 1 << 17 ? 1.24 : 1) * (read % 64 != 0 ? 1.13 : 1);
+}
+
 Estimate conv_filter_gradient(const ConvFilterGradient& call, const Premises& premises) {
   const View& filter = call.dfilter;
   const Convolution conv(call, call.x, filter, premises);
   const double channels = std::sqrt(filter.size(0) * filter.size(4));
   const double product = overlapped(4, {1.07 * conv.multiplying * std::hypot(1, 186 / channels), conv.moving});
+  if (!premises.as_timed && is_half(call.x.dtype) && std::min(filter.size(0), filter.size(4)) > 64)
+    return taking(time_in_splits(call), {filter, call.x, call.dy}, stride_of(call.geometry));
   const double splits = 6.6 * time_to_move(filter.bytes());
   return taking(conv.is_narrow ? conv.time_if_narrow() : 21 + product + splits, {filter, call.x, call.dy},
                 stride_of(call.geometry));
