@@ -128,6 +128,13 @@ Estimate linear_attention(const Call& call, const Premises& premises, const Fami
   return pass(call, premises, has_tensor_cores ? family : Family{family.general}, {result}, {dy, call.qkv});
 }
 
+Estimate regroup(const Regroup& call, const Premises& premises) {
+  constexpr Fingerprint kGeneral{1250, 32}, kSpecialised{60, 48, 64};
+  const int64_t slots = call.out.size(3) * (call.out.size(1) != call.height ? 4 : 1);
+  const bool suits = slots % 8 == 0 && call.source.numel() <= 8 * call.out.numel();
+  return pass(call, premises, {kGeneral, suits ? kSpecialised : kGeneral}, {call.out}, {call.base, call.source});
+}
+
 /// Four bodies must fit in shared memory.
 template <class Call>
 Estimate skinning(const Call& call, const Premises& premises, const Family& family, Views results, Views inputs) {
@@ -143,9 +150,7 @@ void add_vision(Models& models) {
   models.add<DepthwiseFilterGradient>([](const DepthwiseFilterGradient& c, P p) {
     return pass(c, p, {{2120, 32}, {3 * 92, 64, 16, 2}}, {c.dfilter}, {c.x, c.dy});
   });
-  models.add<Regroup>([](const Regroup& c, P p) {
-    return pass(c, p, {{1250, 32}, {60, 48, 64}}, {c.out}, {c.base, c.source});
-  });
+  models.add(regroup);
   models.add<MaxPoolForward>([](const MaxPoolForward& c, P p) {
     return pass(c, p, {{270, 32}, {80, 64, 48}}, {c.y, c.winner}, {c.x});
   });

@@ -59,9 +59,13 @@ Cases published_cases() {
   add(list, {"3Map", "GatedGradient"}, {"pointwise/geglu 3x2560"});
   const auto points = [](const Tensors& x) { return x[0].narrow(1, 1, 437) - x[1]; };
   list.push_back({{"pointwise/points", {activation({4, 440, 3}), weight({4, 1, 3})}, points, points}, {"MapElements"}});
+  const auto stream = [](const Tensors& x) { return (x[0] + x[1] * x[2]).to(x[1].dtype()) + x[1]; };
+  list.push_back(
+      {{"pointwise/stream", {weight({3, 776}), activation({3, 776}), weight({776})}, stream, stream}, {"3Map"}});
   add(list, {"Dropped"}, {"random/dropout 3x776"});
   add(list, kRows,
       {"norm/layer 1x19x320", "norm/layer 1x19x512", "norm/layer 1x11x640", "norm/layer 1x11x1280",
+       "norm/add_layer 1x11x1024", "norm/add_layer 1x11x384", "norm/rms 1x11x256 skip",
        "norm/add_layer 1x11x512 dropout"});
   const auto sums = [](const Tensors& x) { return sum(x[0], {0}); };
   list.push_back({{"reduce/columns", {activation({131, 1024})}, sums}, {"ColumnSums"}});
