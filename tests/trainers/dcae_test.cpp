@@ -7,7 +7,6 @@
 #include "engine/ops/reduce.h"
 #include "models/metrics/i3d.h"
 #include "tests/trainers/dcae_harness.h"
-#include "trainers/dcae/checkpoints.h"
 
 namespace kinema::testing {
 namespace {

@@ -5,6 +5,7 @@
 #include "engine/io/npy.h"
 #include "tests/io/files.h"
 #include "trainers/core/checkpoint.h"
+#include "trainers/core/checkpoint_writer.h"
 
 namespace kinema::trainers {
 namespace {

@@ -6,6 +6,7 @@
 #include "engine/io/checksum.h"
 #include "engine/io/file.h"
 #include "engine/io/safetensors.h"
+#include "trainers/core/checkpoint_writer.h"
 
 namespace kinema::trainers {
 namespace {
@@ -112,7 +113,7 @@ void point_links(const fs::path& folder, const Checkpoint& newest) {
   point_link(folder / "best", step_folder(folder, newest.best_step));
 }
 
-void prune(const fs::path& folder, CheckpointWriter::Retention retention, int64_t best_step) {
+void prune(const fs::path& folder, Retention retention, int64_t best_step) {
   const std::vector<int64_t> steps = saved_steps(folder);
   const fs::path doomed = folder / ".removing";  // so that a half-removed folder is never taken for a checkpoint
   for (int64_t i = retention.newest; i < std::ssize(steps); ++i) {

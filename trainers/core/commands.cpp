@@ -10,6 +10,7 @@
 #include "engine/core/launch.h"
 #include "engine/core/policy.h"
 #include "engine/core/random.h"
+#include "engine/io/torch_file.h"
 #include "engine/ops/finite.h"
 #include "kernels/gemm/library.h"
 #include "trainers/core/evaluate.h"
@@ -20,6 +21,7 @@
 #include "trainers/core/provenance.h"
 #include "trainers/core/restored.h"
 #include "trainers/core/stepper.h"
+#include "trainers/core/weights_file.h"
 
 namespace kinema::trainers {
 namespace {
@@ -150,14 +152,17 @@ void run_export(Recipe& recipe, const Invocation& invocation) {
   const bool is_bare = data::extension_of(invocation.out) == ".safetensors";
   FileTypes types = kTorchTypes;
   types.emplace_back(".safetensors");
-  if (is_bare || !recipe.exports_a_folder()) require_file_name(invocation.out, types);
+  if (is_bare || !recipe.format.is_folder) require_file_name(invocation.out, types);
   Invocation on_cpu = invocation;
   on_cpu.settings.insert(on_cpu.settings.begin(), {"machine.device", "cpu", "export"});
   const Restored restored(recipe, on_cpu);
   if (is_bare) {
-    recipe.export_safetensors(invocation.out);
+    if (recipe.format.write_beside) recipe.format.write_beside(invocation.out);
+    write_weights_file(invocation.out, recipe);
+  } else if (recipe.format.write) {
+    recipe.format.write(restored.checkpoint(), invocation.out);
   } else {
-    recipe.export_checkpoint(restored.checkpoint(), invocation.out);
+    io::write_torch(invocation.out, recipe.model().state_dict());
   }
   fmt::print("{}\n", invocation.out.string());
 }
@@ -284,7 +289,8 @@ void run_describe(Recipe& recipe, const Invocation& invocation, Description desc
   if (description != Description::keys) recipe.build({.device = Device::meta(), .synthetic = true});
   if (description == Description::keys || description == Description::settled)
     return fmt::print("{}", recipe.settings.to_toml());
-  if (description == Description::tsv) return fmt::print("{}", weights_tsv(recipe.listed_weights()));
+  if (description == Description::tsv)
+    return fmt::print("{}", weights_tsv(recipe.format.weights ? recipe.format.weights() : recipe.model().all()));
 
   for (const auto& [name, tensor, role] : recipe.model().all())
     fmt::print("{:<76} {:<22} {}\n", name, to_string(tensor.shape()), to_string(role));

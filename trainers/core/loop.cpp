@@ -6,7 +6,6 @@
 #include <cmath>
 
 #include "engine/io/safetensors.h"
-#include "engine/ops/finite.h"
 #include "kernels/backend/backend.h"
 #include "trainers/core/debug.h"
 #include "trainers/core/job.h"
@@ -18,28 +17,6 @@ namespace kinema::trainers {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// Stands for a signal when some rank could not load its batch.
-constexpr int kNoBatch = 1000;
-
-/// Lets a signal end a long stretch of ops.
-struct StopOnSignal final : OpObserver {
-  void forward(const char*, std::span<const Tensor>, const Tensor&) override {
-    if (const int signal = SignalWatch::received()) throw Interrupted{signal};
-  }
-};
-
-/// For what training can do without.
-void unless_signalled(const std::function<void()>& work) {
-  StopOnSignal stopper;
-  const ObserverScope scope(&stopper);
-  try {
-    work();
-  } catch (const Interrupted&) {  // the caller will learn of the signal with the other ranks
-  } catch (const NotFinite& error) {
-    note(concat("warning: ", error.what()));
-  }
-}
 
 std::string describe_machine(Device device, int ranks) {
   return concat(device, " (", device_name(device),
@@ -65,34 +42,32 @@ Loop::Loop(Recipe& recipe, fs::path folder, const Checkpoint* start)
       group_(dist::current_group()),
       folder_(std::move(folder)),
       train_set_(open_train_set(recipe)),
-      validation_set_(config_.eval_every > 0 ? recipe.dataset(recipe.validation_split()) : nullptr),
+      validation_(recipe, start),
       stepper_(recipe),
       checkpoints_(folder_ / "checkpoints", config_.retention),
       skips_(train_set_, config_.max_skipped),
-      ranking_(recipe, validation_set_, start) {
+      stop_(group_) {
   const Device device = recipe.model().device();
   require(!config_.log_gradient_norms || !config_.shard_optimizer || group_.size() == 1,
           "debug.gradient_norms needs every gradient on one rank; turn parallel.shard_optimizer off");
   if (start != nullptr) {
     stepper_.resume(*start);
     first_step_ = start->step;
-    failed_validation_ = start->failed_validation;
-    owes_validation_ = start->owes_validation;
-    if (owes_validation_) saved_step_ = first_step_;
+if (validation_.is_pending()) saved_step_ = first_step_;
     for (const auto& [name, sum] : start->parts.contains("log") ? start->part("log") : StateDict())
       meter_.sums.set(name, sum.to(device).clone());
   }
   if (group_.rank() > 0) return;
 
-  log_.emplace(folder_, owes_validation_ ? first_step_ - 1 : first_step_);
+  log_.emplace(folder_, validation_.is_pending() ? first_step_ - 1 : first_step_);
   log_->started(describe_process(device, first_step_));
   int64_t parameters = 0;
   for (const auto& [name, parameter] : recipe.model().trained()) parameters += parameter.numel();
   note(concat("training ", recipe.name, " (", parameters, " parameters) in ", stepper_.precision(), " on ",
               describe_machine(device, group_.size()), " into ", folder_));
   note("train: " + train_set_->describe());
-  if (validation_set_)
-    note((recipe.holdout.has_validation() ? "validation: " : "test: ") + validation_set_->describe());
+  if (validation_.dataset() != nullptr)
+    note((recipe.holdout.has_validation() ? "validation: " : "test: ") + validation_.dataset()->describe());
   if (start != nullptr)
     note(concat(first_step_ > 0 ? concat("resuming after step ", first_step_) : "starting", " from ", start->source));
   if (config_.use_wandb)
@@ -103,7 +78,7 @@ Loop::Loop(Recipe& recipe, fs::path folder, const Checkpoint* start)
 void Loop::run(double started) {
   started_ = started;
   if (!has_work()) {
-    require_sound_validation();
+    validation_.require_sound(first_step_);
     return note(first_step_ >= config_.steps
                     ? concat("nothing to do: train.steps is ", config_.steps, ". Raise it with --steps")
                     : concat("nothing to do: train.epochs is ", config_.epochs, ". Raise it to go on"));
@@ -117,7 +92,7 @@ void Loop::run(double started) {
                                                   .drop_last = config_.drop_last,
                                                   .first_batch = first_step_,
                                                   .packs_pixels = recipe_.model().device() != Device::cpu()});
-  bool over = owes_validation_ && after_step();
+  bool over = validation_.is_pending() && after_step();
   for (data::Batch upcoming = over ? data::Batch() : *loader_->next(); !over; over = after_step()) {
     const double began = seconds_now(), waited = loader_->seconds_waited();
     const data::Batch batch = std::exchange(upcoming, {});
@@ -127,10 +102,7 @@ void Loop::run(double started) {
       take_step(batch);
     }
     if (stepper_.steps_done() < config_.last_step()) upcoming = next_batch();
-    agree_on_signal();
-    out_of_time_ = config_.minutes > 0 && !on_first_rank("the time", [&] {
-                                             return seconds_now() - started_ >= 60 * config_.minutes ? "up" : "";
-                                           }).empty();
+    stop_.agree(config_.minutes > 0 && seconds_now() - started_ >= 60 * config_.minutes);
     if (skips_.should_read()) stop_if_diverged(batch);
     const double seconds = seconds_now() - began, waiting = loader_->seconds_waited() - waited;
     stretch_ = {stretch_.steps + 1, stretch_.seconds + seconds, stretch_.waited + waiting};
@@ -140,27 +112,21 @@ void Loop::run(double started) {
   group_.exchange("", "the last checkpoint");
 
   const int64_t step = stepper_.steps_done();
-  if (load_error_) std::rethrow_exception(load_error_);
-  require(signal_ != kNoBatch, "another rank could not load the batch of step ", step + 1);
-  if (signal_ != 0 && (step < config_.last_step() || owes_validation_)) {
-    note(concat("stopped after step ", step, " by signal ", signal_, ". Go on with --resume"));
-    throw Interrupted{signal_};
+  stop_.require_batch(step + 1);
+  if (stop_.interrupted() && (step < config_.last_step() || validation_.is_pending())) {
+    note(concat("stopped after step ", step, " by signal ", stop_.signal(), ". Go on with --resume"));
+    throw Interrupted{stop_.signal()};
   }
-  require_sound_validation();
+  validation_.require_sound(step);
   if (step < config_.last_step()) note(concat("stopped after step ", step, ": train.minutes is ", config_.minutes));
   note(concat("done in ", format_duration(seconds_now() - started_), ": ", folder_));
-}
-
-void Loop::require_sound_validation() const {
-  require<NotFinite>(!failed_validation_, "the held-out loss after step ", stepper_.steps_done(),
-                     " is not finite. Start again with a lower optimizer.lr, or check the held-out data");
 }
 
 data::Batch Loop::next_batch() {
   try {
     return *loader_->next();
   } catch (const std::exception&) {
-    load_error_ = std::current_exception();
+    stop_.lost_batch(std::current_exception());
     return {};
   }
 }
@@ -241,13 +207,6 @@ void Loop::watch_data_wait(double seconds, double waited) {
                                         : "More cores for each rank, or a faster disk, would help"));
 }
 
-void Loop::agree_on_signal() {
-  for (const std::string& received :
-       group_.exchange(concat(load_error_ ? kNoBatch : SignalWatch::received()), "the end of a step")) {
-    signal_ = std::max(signal_, std::stoi(received));
-  }
-}
-
 void Loop::stop_if_diverged(const data::Batch& latest) {
   skips_.read();
   if (!skips_.has_diverged()) return;
@@ -273,38 +232,29 @@ void Loop::stop_if_diverged(const data::Batch& latest) {
 
 bool Loop::after_step() {
   const int64_t step = stepper_.steps_done();
-  const bool last = step >= config_.last_step() || out_of_time_;
+  const bool last = step >= config_.last_step() || stop_.out_of_time();
   const auto due = [&](int64_t every) { return every > 0 && (last || step % every == 0); };
   announce(checkpoints_.poll());
-  ranking_.advance_to(step);
-  if (!validation_set_) failed_validation_ = false;
+  validation_.advance_to(step, last);
 
-  // A signal adds nothing to the logs, and an interrupted validation is owed, so the resumed run logs what this would
-  // have.
-  std::optional<Metrics> test = Metrics();
-  const bool ends_epoch = config_.eval_each_epoch && due(config_.steps_per_epoch());
-  const bool validates = validation_set_ && (due(config_.eval_every) || ends_epoch || owes_validation_);
-  const bool samples = due(config_.sample_every);
-  if (validates) {
-    if (saved_step_ != step) save(/*owes_validation=*/true);  // so that whatever goes wrong in it loses nothing
-    test = validate();
-  }
-  owes_validation_ = !test;
+  const bool validates = validation_.is_pending(), samples = due(config_.sample_every);
+  if (validates && saved_step_ != step) save();  // so that whatever goes wrong in it loses nothing
+  const Metrics held_out = validates ? validate() : Metrics();
   const bool ends_phase = recipe_.phase_at(step).first_step == step;  // no mean may mix two phases
-  if (test && (validates || ends_phase || due(config_.log_every))) {
-    report(*test);
+  if (!validation_.is_pending() && (validates || ends_phase || due(config_.log_every))) {
+    report(held_out);
   } else if (log_ && seconds_now() - last_status_ > 0.5) {
     last_status_ = seconds_now();
     log_->status(progress(latest_loss_));  // the loss is the last one fetched, so that the device is not waited for
   }
-  if (last || signal_ != 0 || validates || samples || due(config_.checkpoint_every)) save(owes_validation_);
-  if (signal_ != 0) return true;
+  if (last || stop_.interrupted() || validates || samples || due(config_.checkpoint_every)) save();
+  if (stop_.interrupted()) return true;
   if (samples) {
     const StateDict averages = config_.use_ema ? stepper_.averages() : StateDict();
     if (log_) sample(averages);
-    agree_on_signal();
+    stop_.agree();
   }
-  return last || signal_ != 0;
+  return last || stop_.interrupted();
 }
 
 double Loop::steps_per_second() const { return static_cast<double>(stretch_.steps) / stretch_.seconds; }
@@ -334,7 +284,7 @@ void Loop::report(const Metrics& test) {
     note(progress(shown));
     if (!test.empty())
       note(concat("held out, step ", stepper_.steps_done(), ": ", format_metrics(test),
-                  ranking_.best_step() == stepper_.steps_done() ? "  (best so far)" : ""));
+                  validation_.is_best(stepper_.steps_done()) ? "  (best so far)" : ""));
     latest_loss_ = {{"loss", metric(train, "loss")}};
     train.emplace_back("lr", config_.lr * recipe_.loop.lr_factor(stepper_.steps_done() - 1));
     log_->record(stepper_.steps_done(), train, test,
@@ -346,40 +296,18 @@ void Loop::report(const Metrics& test) {
   stretch_ = {};
 }
 
-std::optional<Metrics> Loop::validate() {
+Metrics Loop::validate() {
   const double began = seconds_now();
   synchronize(recipe_.model().device());
   stretch_.seconds += seconds_now() - began;
-  const auto measure = [&] {
-    auto figures = evaluate(recipe_, validation_set_, Precision::fp32, config_.eval_batches, [&] {
-      agree_on_signal();
-      return signal_ != 0;
-    });
-    if (!figures || !config_.validation_scores) return figures;
-    if (log_ && has_finite_loss(recipe_, *figures)) {
-      unless_signalled([&] {
-        if (!std::exchange(has_baselines_, true)) recipe_.fit_baselines([&]() -> Recipe& { return recipe_; });
-        add_scores(recipe_, recipe_.validation_split(), Precision::fp32, *figures);
-      });
-    }
-    agree_on_signal();
-    return signal_ != 0 ? std::nullopt : figures;
-  };
-  auto test = measure_live_and_averaged(recipe_, stepper_.averages(), measure);
-  if (!test) return test;
-  ranking_.add(stepper_.steps_done(), *test);
-  failed_validation_ = !has_finite_loss(recipe_, *test);
-  return test;
+  return validation_.run(stepper_.steps_done(), stepper_.averages(), stop_);
 }
 
-void Loop::save(bool owes_validation) {
+void Loop::save() {
   skips_.read();
   const int64_t step = stepper_.steps_done();
-  Checkpoint checkpoint{.recipe = recipe_.name,
-                        .step = step,
-                        .owes_validation = owes_validation,
-                        .failed_validation = failed_validation_};
-  ranking_.write_to(checkpoint);
+  Checkpoint checkpoint{.recipe = recipe_.name, .step = step};
+  validation_.write_to(checkpoint);
   if (std::exchange(saved_step_, step) != step) {  // a second save only amends the first
     checkpoint.parts = stepper_.parts();
     checkpoint.split = recipe_.holdout.record();

@@ -1,5 +1,7 @@
 #include "trainers/core/output_names.h"
 
+#include <algorithm>
+
 #include "data/media.h"
 #include "data/video.h"
 #include "engine/io/file.h"
@@ -42,14 +44,5 @@ bool names_a_file(const fs::path& out, const FileTypes& types) {
 }
 
 std::string video_type() { return data::has_ffmpeg() ? ".mp4" : ".gif"; }
-
-std::vector<fs::path> sample_files(const SampleRequest& request, const FileTypes& types, const std::string& stem,
-                                   const FileTypes& usual) {
-  if (request.events == nullptr && names_a_file(request.out, types)) return {request.out};
-  std::vector<fs::path> files;
-  for (const std::string& type : usual)
-    io::expect_output(files.emplace_back(concat(request.events != nullptr ? request.out : request.out / stem, type)));
-  return files;
-}
 
 }  // namespace kinema::trainers

@@ -1,7 +1,9 @@
 // What the name given as --out stands for. No file gets an extension that belies its format.
 #pragma once
 
-#include "trainers/core/recipe.h"
+#include <filesystem>
+#include <string>
+#include <vector>
 
 namespace kinema::trainers {
 
@@ -18,10 +20,5 @@ bool names_a_file(const std::filesystem::path& out, const FileTypes& types);
 
 /// .mp4, or .gif in a build without FFmpeg.
 std::string video_type();
-
-/// What `sample` is to write: the one file that the request names, if it is of `types`, or else `stem` in its folder
-/// with each of `usual`. A file that may not be written is refused here, before the work.
-std::vector<std::filesystem::path> sample_files(const SampleRequest& request, const FileTypes& types,
-                                                const std::string& stem, const FileTypes& usual);
 
 }  // namespace kinema::trainers

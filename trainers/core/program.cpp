@@ -108,7 +108,7 @@ void add_alias(CLI::App& command, const Alias& alias, const Program& program, co
     const std::string_view flags = alias.flags, flag = flags.substr(flags.rfind(',') + 1);
     if (alias.key == Alias::kUnused) return note(concat(flag, " has no effect here"));
     if (alias.key[0] == '@') return void(arguments.targets[alias.key] = expand_home(value));
-    arguments.flags.push_back({alias.key, value, std::string(flag)});
+    arguments.flags.push_back({.key = alias.key, .value = value, .origin = std::string(flag), .source = Source::flag});
   };
   if (alias.value != nullptr) {
     command.add_flag_callback(
@@ -249,7 +249,8 @@ void run_train(Recipe& recipe, const Arguments& arguments, const Invocation& inv
       return arguments.resume && (invocation.settings.empty() || was_started_like_this(run));
     });
   };
-  train(recipe, {invocation.settings, folder, arguments.resume, from + weights, !weights.empty(), invocation.source});
+  train(recipe, {invocation.settings, folder, arguments.resume, from.empty() ? weights : from, !weights.empty(),
+                 invocation.source});
 }
 
 void describe_other(const Program& program, const Recipe& recipe, const std::string& name) {

@@ -6,7 +6,6 @@
 #include "engine/core/policy.h"
 #include "engine/core/random.h"
 #include "engine/io/checksum.h"
-#include "engine/io/torch_file.h"
 #include "trainers/core/log.h"
 #include "trainers/core/weights_file.h"
 
@@ -21,14 +20,34 @@ void declare_optimizer(Settings& s, const std::string& table, OptimizerConfig& c
   s.add(table + ".max_norm", c.max_norm, "gradients are clipped to this joint norm; 0: never").at_least(0);
 }
 
+Checkpoint import_checkpoint(const Recipe& recipe, const std::filesystem::path& file) {
+  require(recipe.format.read != nullptr, file, " is a file, and the recipe ", recipe.name,
+          " reads only run folders and their checkpoints");
+  return recipe.format.read(file);
+}
+
 Checkpoint read_checkpoint(const Recipe& recipe, const std::filesystem::path& path) {
   if (std::filesystem::is_directory(path)) return load_checkpoint(path);
-  if (data::extension_of(path) != ".safetensors") return recipe.import_checkpoint(path);
+  if (data::extension_of(path) != ".safetensors") return import_checkpoint(recipe, path);
   Checkpoint weights = read_weights_file(path);
   if (!weights.recipe.empty()) return weights;
-  if (recipe.exports_a_folder()) return recipe.import_checkpoint(path);  // such authors keep settings beside the file
+  if (recipe.format.is_folder) return import_checkpoint(recipe, path);
   weights.recipe = recipe.name;
   return weights;
+}
+
+/// With the settings that it hands on to this recipe.
+Checkpoint adopted(const Recipe& recipe, Checkpoint checkpoint) {
+  require(checkpoint.recipe == recipe.name, checkpoint.source, " is a checkpoint of kinema-", checkpoint.recipe,
+          ", expected one of kinema-", recipe.name);
+  std::erase_if(checkpoint.settings, [&](const Assignment& a) {
+    const bool is_foreign = a.key.starts_with("custom.") && !recipe.settings.has(a.key);
+    if (is_foreign)
+      note_once(concat(a.key, " belongs to the program that wrote ", checkpoint.source, ", and has no effect here"));
+    return is_foreign || lasts_one_attempt(a.key);
+  });
+  for (Assignment& a : checkpoint.settings) a.source = Source::checkpoint;
+  return checkpoint;
 }
 
 }  // namespace
@@ -140,27 +159,16 @@ StateDict Recipe::to_device(const StateDict& batch) const {
 }
 
 const Phase& Recipe::phase_at(int64_t done) const {
-  return std::partition_point(phases.begin() + 1, phases.end(),
-                              [&](const Phase& p) { return p.first_step <= done; })[-1];
+  return *std::prev(std::ranges::upper_bound(phases.begin() + 1, phases.end(), done, {}, &Phase::first_step));
 }
 
 std::filesystem::path Recipe::sample(const SampleRequest& /*request*/) {
   fail("the recipe ", name, " makes no samples. To train it, set sample.every=0");
 }
 
-Checkpoint Recipe::import_checkpoint(const std::filesystem::path& file) const {
-  fail(file, " is a file, and the recipe ", name, " reads only run folders and their checkpoints");
-}
-
-void Recipe::export_checkpoint(const Checkpoint& /*checkpoint*/, const std::filesystem::path& file) const {
-  io::write_torch(file, model().state_dict());
-}
-
 int64_t Recipe::generate_like(const StateDict& /*batch*/) {
-  fail("--sampler times the samplers of kinema-videogpt and kinema-egoallo, not kinema-", name);
+  fail("the recipe ", name, " has no sampler for --sampler to time");
 }
-
-void Recipe::export_safetensors(const std::filesystem::path& file) const { write_weights_file(file, *this); }
 
 void Recipe::recall_split(const Checkpoint* checkpoint, bool trains) {
   const bool resumes = trains && checkpoint != nullptr && checkpoint->step > 0 && !checkpoint->split.empty();
@@ -189,17 +197,14 @@ Checkpoint Recipe::open_checkpoint(const std::filesystem::path& path, Prefer pre
   const auto candidates = locate_checkpoints(path, prefer);
   for (const auto& found : candidates) {
     try {
-      Checkpoint checkpoint = read_checkpoint(*this, found);
-      require(checkpoint.recipe == name, found, " is a checkpoint of kinema-", checkpoint.recipe,
-              ", expected one of kinema-", name);
-      std::erase_if(checkpoint.settings, [](const Assignment& a) { return lasts_one_attempt(a.key); });
-      return checkpoint;
+      return adopted(*this, read_checkpoint(*this, found));
     } catch (const DamagedCheckpoint& damage) {
       if (&found == &candidates.back()) throw;
       note(concat("warning: ", damage.what(), ". Trying the next checkpoint"));
     }
   }
-  if (const auto file = authors_file_in(path); !file.empty()) return import_checkpoint(file);
+  if (const auto file = format.file_in ? format.file_in(path) : ""; !file.empty())
+    return adopted(*this, import_checkpoint(*this, file));
   fail(path, " holds no checkpoint: expected checkpoints/step-N/, or what the authors' trainer saves");
 }
 

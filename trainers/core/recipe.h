@@ -8,7 +8,7 @@
 #include "engine/core/stream.h"
 #include "engine/nn/scope.h"
 #include "engine/optim/schedule.h"
-#include "trainers/core/checkpoint.h"
+#include "trainers/core/format.h"
 
 namespace kinema::data {
 class EventWriter;
@@ -60,7 +60,7 @@ struct LoopConfig : OptimizerConfig {
   bool validation_scores = false;  ///< validations also give the figures of Recipe::score
   int64_t sample_every = 10000;
   int64_t checkpoint_every = 1000;
-  CheckpointWriter::Retention retention;
+  Retention retention;
 
   bool check_finite = false, log_gradient_norms = false, compare_ranks = false, profile = false;
   std::vector<std::string> dump_activations;
@@ -137,6 +137,8 @@ class Recipe {
   explicit Recipe(std::string name);
   virtual ~Recipe() = default;
 
+  /// Only `train` calls it, before `build`: makes what the run must have first, such as a trained first stage.
+  virtual void prepare_run(const Setup& /*setup*/) {}
   /// Makes the networks, once the settings are final. It may settle keys that were left to the data or to other files.
   virtual void build(const Setup& setup) = 0;
 
@@ -173,24 +175,13 @@ class Recipe {
   /// tokens it made, which are codes or frames.
   virtual int64_t generate_like(const StateDict& batch);
 
-  /// What the authors' checkpoints hold, for `describe --tsv`.
-  virtual std::vector<nn::Weight> listed_weights() const { return model().all(); }
-  /// From and to the authors' files. Without authors, none is read, and the model's state dict is written.
-  virtual Checkpoint import_checkpoint(const std::filesystem::path& file) const;
-  virtual void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const;
-
-  /// Bare weights, with the settings as metadata. A recipe may put beside them what the authors' code needs.
-  virtual void export_safetensors(const std::filesystem::path& file) const;
-
-  /// For authors whose checkpoints are folders: the file to import from a checkpoint's or a run's, or else empty.
-  virtual std::filesystem::path authors_file_in(const std::filesystem::path& /*folder*/) const { return {}; }
-  virtual bool exports_a_folder() const { return false; }
-
   /// For `doctor`, which calls it in place of `build`.
   virtual std::vector<Prerequisite> prerequisites() { return {}; }
 
   /// A checkpoint of this recipe, ours or the authors', from whatever path a user gave. In a run folder, a damaged one
-  /// is named, and the one before it used.
+  /// is named, and the one before it used. Keys of the table [custom] that this recipe lacks are left out: they are
+  /// those
+  /// of a recipe that extends it.
   Checkpoint open_checkpoint(const std::filesystem::path& path, Prefer prefer) const;
 
   /// Before `build`, once the settings are applied: makes `holdout` keep the split of the checkpoint, if there is one.
@@ -211,6 +202,7 @@ class Recipe {
   const std::string name;
   Settings settings;
   LoopConfig loop;
+  Format format;
   /// A recipe whose items have names lets this split them, and its runs then keep the split.
   data::Holdout holdout;
   /// Filled by `build`: "model", and any others that a checkpoint must hold too.

@@ -272,6 +272,7 @@ void Settings::apply(const Assignments& assignments) {
            assignment.origin, ")");
     }
     key->origin_ = assignment.origin;
+    key->source_ = assignment.source;
   }
 }
 
@@ -287,7 +288,7 @@ const std::string& Settings::origin(std::string_view name) const {
 
 Assignments Settings::values() const {
   Assignments all;
-  for (const Key& key : keys_) all.push_back({key.name_, key.get_(), key.origin_});
+  for (const Key& key : keys_) all.push_back({key.name_, key.get_(), key.origin_, {}, key.source_});
   return all;
 }
 

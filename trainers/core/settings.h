@@ -13,11 +13,15 @@
 
 namespace kinema::trainers {
 
+/// `given` is by a configuration, a preset or table.key=value.
+enum class Source { given, flag, checkpoint };
+
 struct Assignment {
   std::string key;               ///< "table.key"
   io::Object value;              ///< text is parsed as the key's type
   std::string origin;            ///< for messages: "run.toml line 14", "--lr"
   std::filesystem::path folder;  ///< where else a relative path may lead from
+  Source source = Source::given;
 };
 
 using Assignments = std::vector<Assignment>;
@@ -47,6 +51,7 @@ class Settings {
     Dims checked_dims(const io::Object& list) const;
 
     std::string name_, help_, origin_;
+    Source source_ = Source::given;
     std::function<io::Object()> get_;
     std::function<void(const Assignment&)> set_;
     double low_ = -std::numeric_limits<double>::infinity(), high_ = std::numeric_limits<double>::infinity();
@@ -84,8 +89,12 @@ class Settings {
 
   bool has(std::string_view name) const { return find(name) != nullptr; }
   io::Object value(std::string_view name) const;
-  /// Where the key was last set; empty if it has its default.
+  /// For messages: where the key was last set. Empty if it has its default.
   const std::string& origin(std::string_view name) const;
+  bool is_set(std::string_view name) const { return !origin(name).empty(); }
+  bool is_set_by(Source source, std::string_view name) const { return is_set(name) && find(name)->source_ == source; }
+  /// By the user now, not by a checkpoint.
+  bool is_given(std::string_view name) const { return is_set(name) && !is_set_by(Source::checkpoint, name); }
 
   /// Every key's value now.
   Assignments values() const;

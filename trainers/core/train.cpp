@@ -117,7 +117,9 @@ void train(Recipe& recipe, const TrainRequest& request) {
 
   if (start) restore_routes(job.device, start->routes);
   recipe.recall_split(start ? &*start : nullptr, /*trains=*/true);
-  recipe.build({job.device, start ? &*start : nullptr, false, folder, true});
+  const Setup setup{.device = job.device, .checkpoint = start ? &*start : nullptr, .folder = folder, .trains = true};
+  recipe.prepare_run(setup);
+  recipe.build(setup);
   if (start) recipe.model().load(start->part("model"), start->source.string());
   Loop loop(recipe, folder, start ? &*start : nullptr);
   start.reset();  // its files are mapped, and will be pruned

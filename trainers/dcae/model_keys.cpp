@@ -106,7 +106,7 @@ void settle_dcae(Settings& settings, const StateDict& weights) {
   const size_t levels = settings.value("model.encoder_block_out_channels").size();
   std::string guesses;
   for (Assignment& a : values_of(weights.empty() ? dcae::Config() : config_of(weights))) {
-    if (!settings.origin(a.key).empty() || a.key == "model.scaling_factor") continue;
+    if (settings.is_set(a.key) || a.key == "model.scaling_factor") continue;
     if (weights.empty() && a.value.is_sequence() && a.value.size() > levels) {
       std::vector<io::Object> entries = a.value.elements();
       entries.resize(levels);

@@ -4,8 +4,9 @@
 #include "engine/io/yaml.h"
 #include "trainers/core/log.h"
 #include "trainers/core/spelling.h"
-#include "trainers/dcae/checkpoints.h"
+#include "trainers/dcae/authors_files.h"
 #include "trainers/dcae/model_keys.h"
+#include "trainers/interop/lookup.h"
 
 namespace kinema::trainers {
 namespace {
@@ -127,14 +128,7 @@ class OptionFile {
 
 /// From the working folder, as the authors' script takes it, or else from the nearest folder above the option file.
 fs::path find_model_file(const fs::path& named, const fs::path& options) {
-  const auto find = [&](const fs::path& file) {
-    for (fs::path above = fs::absolute(options); !fs::exists(file) && above.has_relative_path();) {
-      above = above.parent_path();
-      if (fs::exists(above / file)) return above / file;
-    }
-    return file;
-  };
-  if (fs::path found = find(named); fs::exists(found)) return found;
+  if (fs::path found = find_above(named, options); fs::exists(found)) return found;
   std::string published = named.filename();
   if (const size_t at = published.find("x_config.json"); at != std::string::npos) published.insert(at + 1, "_c32");
   fail(options, " names the model file ", named, ", which does not exist",

@@ -4,7 +4,7 @@
 
 #include "engine/io/weights.h"
 #include "trainers/core/prerequisites.h"
-#include "trainers/dcae/checkpoints.h"
+#include "trainers/dcae/authors_files.h"
 
 namespace kinema::trainers {
 namespace {

@@ -1,19 +1,17 @@
 #include "trainers/dcae/recipe.h"
 
 #include "data/media.h"
-#include "data/video.h"
 #include "engine/core/random.h"
-#include "engine/io/npy.h"
 #include "engine/ops/finite.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
 #include "models/metrics/frechet.h"
 #include "models/metrics/image.h"
+#include "trainers/core/artefacts.h"
 #include "trainers/core/log.h"
-#include "trainers/core/output_names.h"
 #include "trainers/core/prerequisites.h"
-#include "trainers/dcae/checkpoints.h"
+#include "trainers/dcae/authors_files.h"
 #include "trainers/dcae/model_keys.h"
 
 namespace kinema::trainers {
@@ -46,6 +44,7 @@ DcaeRecipe::DcaeRecipe() : Recipe("dcae") {
   OptimizerConfig& discriminator_optimizer = add_optimizer("discriminator");
   static_cast<OptimizerConfig&>(loop) = discriminator_optimizer = {.lr = 1e-4, .betas = {0.5, 0.9}};
   discriminator_optimizer.max_norm = 0;
+  format = far_format(*this);
   loop.batch_size = 16;
   loss.pools_adaptive_weight = true;
   loop.drop_last = loop.schedule.warms_from_zero = loop.validation_scores = true;
@@ -112,7 +111,7 @@ void DcaeRecipe::build_autoencoder(const Setup& setup) {
                             : setup.checkpoint != nullptr ? setup.checkpoint->part("model")
                                                           : StateDict();
   settle_dcae(settings, weights);
-  if (settings.origin("data.resolution").empty() && config_.levels() > 0)
+  if (!settings.is_set("data.resolution") && config_.levels() > 0)
     settings.apply({{"data.resolution", 8 * config_.compression(), "the published latents, which are 8x8"}});
 
   const auto trains = [names = trained_names_](const std::string& name) {
@@ -204,7 +203,7 @@ fs::path DcaeRecipe::sample(const SampleRequest& request) {
   constexpr int64_t kJoinedFrames = 8, kSheetFrames = 4, kSheetClips = 16;
   const bool is_one_file = request.events == nullptr && names_a_file(request.out, {".mp4", ".gif", ".png", ".npy"});
   const fs::path file = is_one_file ? request.out : request.out / "sample_gt.png";
-  const std::string type = data::extension_of(file);
+
   io::expect_output(file);
 
   // Clips of one frame would make no video, so a few neighbours are joined.
@@ -219,36 +218,17 @@ fs::path DcaeRecipe::sample(const SampleRequest& request) {
     if (!is_one_file) data::write_video(request.out / concat("sample_gt_", index, video_type()), pairs.back()[0], fps);
   }
 
-  const Tensor all = cat(pairs, 0), grid = data::tile_clips(all);
+  const Tensor all = cat(pairs, 0);
   std::vector<Tensor> rows;
   for (int64_t i : spread_over(all.size(0), kSheetClips))
     rows.push_back(all[i].narrow(0, 0, std::min(kSheetFrames, all.size(1))));
-  const Tensor sheet = data::tile_frames(stack(rows, 0));
-  if (request.events != nullptr) {
-    request.events->image("sample_gt/frames", sheet, request.step);
-    request.events->video("sample_gt/video", grid, request.step, fps);
-  }
-  if (type == ".npy") {
-    io::write_npy(file, all);
-  } else if (type == ".mp4" || type == ".gif") {
-    data::write_video(file, grid, fps);
-  } else {
-    data::write_png(file, sheet);
-  }
-  return file;
-}
-
-Checkpoint DcaeRecipe::import_checkpoint(const fs::path& file) const { return read_far_checkpoint(file); }
-
-fs::path DcaeRecipe::authors_file_in(const fs::path& folder) const { return far_weights_in(folder); }
-
-void DcaeRecipe::export_safetensors(const fs::path& file) const {
-  io::write_file_atomically(fs::path(file).replace_extension(".json"), to_model_file(config_));
-  Recipe::export_safetensors(file);
-}
-
-void DcaeRecipe::export_checkpoint(const Checkpoint& checkpoint, const fs::path& file) const {
-  write_far_checkpoint(*this, checkpoint, file);
+  const Artefacts made{.sheet = [&] { return data::tile_frames(stack(rows, 0)); },
+                       .video = [&] { return data::tile_clips(all); },
+                       .fps = fps,
+                       .sheet_tag = "sample_gt/frames",
+                       .video_tag = "sample_gt/video",
+                       .array = all};
+  return made.write(request, {file});
 }
 
 }  // namespace kinema::trainers

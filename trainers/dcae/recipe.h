@@ -22,11 +22,6 @@ class DcaeRecipe : public Recipe {
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
 
-  Checkpoint import_checkpoint(const std::filesystem::path& file) const override;
-  void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const override;
-  std::filesystem::path authors_file_in(const std::filesystem::path& folder) const override;
-  void export_safetensors(const std::filesystem::path& file) const override;
-  bool exports_a_folder() const override { return true; }
   std::vector<Prerequisite> prerequisites() override;
 
   const dcae::Autoencoder& autoencoder() const { return *autoencoder_; }

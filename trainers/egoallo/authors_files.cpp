@@ -1,15 +1,14 @@
-// The authors' run folder: model_config.yaml and run_config.yaml, and Accelerate's files in checkpoints_STEP/.
-#include <cinttypes>
+#include "trainers/egoallo/authors_files.h"
 
 #include "engine/io/file.h"
-#include "engine/io/safetensors.h"
 #include "engine/io/torch_file.h"
 #include "engine/io/weights.h"
 #include "engine/io/yaml.h"
 #include "trainers/core/log.h"
 #include "trainers/core/output_names.h"
-#include "trainers/core/torch_optimizer.h"
 #include "trainers/egoallo/recipe.h"
+#include "trainers/interop/accelerate.h"
+#include "trainers/interop/lookup.h"
 
 namespace kinema::trainers {
 namespace {
@@ -17,33 +16,14 @@ namespace {
 namespace fs = std::filesystem;
 using io::Object;
 
-constexpr const char* kWeightsFile = "model.safetensors";
+constexpr std::string_view kPrefix = "checkpoints_";
 constexpr const char* kModelTag = "!!python/object:egoallo.network.EgoDenoiserConfig";
-
-/// -1 if it is not named as a checkpoint.
-int64_t step_in_name(const fs::path& folder) {
-  int64_t step = -1;
-  return std::sscanf(folder.filename().c_str(), "checkpoints_%15" SCNd64, &step) == 1 ? step : -1;
-}
-
-/// The frozen ones too, which their optimiser is also given.
-std::vector<std::string> parameter_names(const nn::Weights& weights) {
-  std::vector<std::string> names;
-  for (const nn::Weight& weight : weights.all()) names.push_back(weight.name);
-  return names;
-}
-
-std::optional<Object> find_field(const Object& config, const std::string& field) {
-  const size_t dot = field.find('.');
-  const std::optional<Object> value = config.find(field.substr(0, dot));
-  return value && dot != std::string::npos ? find_field(*value, field.substr(dot + 1)) : value;
-}
 
 Assignments read_run_config(const fs::path& file) {
   const Object config = io::read_yaml(file);
   Assignments settings;
   for (const auto& [field, key] : authors_fields()) {
-    std::optional<Object> value = find_field(config, field);
+    std::optional<Object> value = find_path(config, field);
     if (!value || key.starts_with("model.") || key.starts_with("machine.")) continue;
     if (value->kind() == Object::Kind::instance) {
       fs::path path;
@@ -81,28 +61,24 @@ std::string yaml_fields(const Settings& settings, const std::string& prefix, con
   return text;
 }
 
-}  // namespace
-
-fs::path EgoAlloRecipe::authors_file_in(const fs::path& folder) const {
-  if (fs::exists(folder / kWeightsFile)) return folder / kWeightsFile;
-  fs::path newest;
-  for (const fs::path& entry : fs::directory_iterator(folder)) {
-    if (step_in_name(entry) > step_in_name(newest) && fs::exists(entry / kWeightsFile)) newest = entry;
-  }
-  return newest.empty() ? newest : newest / kWeightsFile;
+fs::path weights_in(const fs::path& folder) {
+  const fs::path own = AccelerateFiles(folder).model;
+  return fs::exists(own) ? own : newest_weights_in(folder, kPrefix);
 }
 
-Checkpoint EgoAlloRecipe::import_checkpoint(const fs::path& file) const {
+Checkpoint read_checkpoint(const fs::path& file) {
   const fs::path folder = fs::absolute(file).lexically_normal().parent_path();
   const fs::path run = fs::exists(folder / "model_config.yaml") ? folder : folder.parent_path(),
                  model_file = run / "model_config.yaml";
-  if (file.extension() == ".safetensors" && !fs::exists(model_file) && step_in_name(folder) < 0)
-    return {.source = file, .recipe = name, .parts = {{"model", io::read_weights(file)}, {"optimizer", {}}}};
+  if (file.extension() == ".safetensors" && !fs::exists(model_file) && step_in_name(folder, kPrefix) < 0)
+    return {.source = file, .recipe = "egoallo", .parts = {{"model", io::read_weights(file)}, {"optimizer", {}}}};
   require(
       file.extension() == ".safetensors" && fs::exists(model_file), file,
       " is not an EgoAllo checkpoint: expected checkpoints_N/model.safetensors, with model_config.yaml one folder up");
-  Checkpoint checkpoint{
-      file, name, {{"kinema.mask_self_attention", false, file}}, std::max<int64_t>(step_in_name(folder), 0)};
+  Checkpoint checkpoint{file,
+                        "egoallo",
+                        {{"kinema.mask_self_attention", false, file}},
+                        std::max<int64_t>(step_in_name(folder, kPrefix), 0)};
   checkpoint.parts = {{"model", io::read_weights(file)}, {"optimizer", {}}};
   const auto lines = io::yaml_key_lines(model_file);
   for (const auto& [field, value] : io::read_yaml(model_file).items()) {
@@ -114,49 +90,36 @@ Checkpoint EgoAlloRecipe::import_checkpoint(const fs::path& file) const {
     const Assignments more = read_run_config(run / "run_config.yaml");
     checkpoint.settings.insert(checkpoint.settings.end(), more.begin(), more.end());
   }
-  if (fs::exists(folder / "scheduler.bin"))
-    checkpoint.step = io::read_torch(folder / "scheduler.bin")["last_epoch"].as_int();
-  if (!fs::exists(folder / "optimizer.bin")) return checkpoint;
+  const AccelerateFiles files(folder);
+  if (fs::exists(files.scheduler)) checkpoint.step = io::read_torch(files.scheduler)["last_epoch"].as_int();
+  if (!fs::exists(files.optimizer)) return checkpoint;
 
   EgoAlloRecipe shapes;
   shapes.settings.apply(checkpoint.settings);
   shapes.build({.device = Device::meta(), .synthetic = true});
-  const Object optimizer = io::read_torch(folder / "optimizer.bin");
-  checkpoint.parts["optimizer"] = read_adam_state(optimizer, parameter_names(shapes.model()));
-  const Object group = optimizer["param_groups"][0];
-  for (const auto& [field, key] :
-       {std::pair("initial_lr", "lr"), {"betas", "betas"}, {"eps", "eps"}, {"weight_decay", "weight_decay"}}) {
-    if (const auto value = group.find(field))
-      checkpoint.settings.push_back({concat("optimizer.", key), *value, folder / "optimizer.bin"});
-  }
+  read_adam(checkpoint, "optimizer", io::read_torch(files.optimizer), parameter_names(shapes.model()));
   return checkpoint;
 }
 
-void EgoAlloRecipe::export_checkpoint(const Checkpoint& checkpoint, const fs::path& folder) const {
+void write_checkpoint(const EgoAlloRecipe& recipe, const Checkpoint& checkpoint, const fs::path& folder) {
+  const Settings& settings = recipe.settings;
   names_a_file(folder, {".safetensors"});  // or else it is refused
   const std::string model_yaml = concat(kModelTag, '\n', yaml_fields(settings, "model.", ""));
   const fs::path model_file = folder / "model_config.yaml";
   require(!fs::exists(model_file) || io::MappedFile(model_file).bytes() == model_yaml, folder,
           " holds the checkpoints of another model or of the authors' code; choose another --out");
-  if (config.generic_body) note("warning: this model was trained on the generic body, so its betas are not SMPL-H's");
+  if (recipe.config.generic_body)
+    note("warning: this model was trained on the generic body, so its betas are not SMPL-H's");
 
-  const double lr = loop.lr * loop.lr_factor(checkpoint.step);
-  const Object group = Object::dict({{"lr", lr},
-                                     {"initial_lr", loop.lr},
-                                     {"betas", Object::tuple({loop.betas[0], loop.betas[1]})},
-                                     {"eps", loop.eps},
-                                     {"weight_decay", loop.weight_decay}});
-  const Object scheduler = Object::dict({{"base_lrs", Object::list({loop.lr})},
-                                         {"last_epoch", checkpoint.step},
-                                         {"_step_count", checkpoint.step + 1},
-                                         {"_last_lr", Object::list({lr})},
-                                         {"lr_lambdas", Object::list({Object()})}});
+  const double factor = recipe.loop.lr_factor(checkpoint.step);
   io::expect_output(folder / "run_config.yaml");
-  io::write_folder_atomically(folder / concat("checkpoints_", checkpoint.step), [&](const fs::path& own) {
-    io::write_torch(own / "optimizer.bin",
-                    adam_state_dict(checkpoint.part("optimizer"), parameter_names(model()), group));
-    for (const char* file : {"scheduler.bin", "custom_checkpoint_0.pkl"}) io::write_torch(own / file, scheduler);
-    io::write_safetensors(own / kWeightsFile, model().state_dict(), {{"format", "pt"}});
+  io::write_folder_atomically(folder / concat(kPrefix, checkpoint.step), [&](const fs::path& own) {
+    const AccelerateFiles files(own);
+    files.write(recipe.model().state_dict(),
+                adam_state_dict(checkpoint.part("optimizer"), parameter_names(recipe.model()), recipe.loop, factor),
+                scheduler_state_dict(recipe.loop.lr, factor, checkpoint.step));
+    // They also register the scheduler for checkpointing.
+    io::write_file_atomically(own / "custom_checkpoint_0.pkl", io::MappedFile(files.scheduler).bytes());
   });
   if (!fs::exists(model_file)) io::write_file_atomically(model_file, model_yaml);
   io::write_file_atomically(
@@ -165,6 +128,16 @@ void EgoAlloRecipe::export_checkpoint(const Checkpoint& checkpoint, const fs::pa
              "loss: !!python/object:egoallo.training_loss.TrainingLossConfig\n", yaml_fields(settings, "loss.", "  "),
              "  loss_weights:\n", yaml_fields(settings, "loss.loss_weights.", "    "), "model: ", kModelTag, '\n',
              yaml_fields(settings, "model.", "  ")));
+}
+
+}  // namespace
+
+Format egoallo_format(const EgoAlloRecipe& recipe) {
+  return {
+      .read = read_checkpoint,
+      .write = [&](const Checkpoint& checkpoint, const fs::path& out) { write_checkpoint(recipe, checkpoint, out); },
+      .file_in = weights_in,
+      .is_folder = true};
 }
 
 }  // namespace kinema::trainers

@@ -15,6 +15,7 @@
 #include "trainers/core/loop.h"
 #include "trainers/core/output_names.h"
 #include "trainers/core/prerequisites.h"
+#include "trainers/egoallo/authors_files.h"
 
 namespace kinema::trainers {
 namespace {
@@ -51,6 +52,7 @@ Motion true_motion(const StateDict& arrays, const BodyModel& body) {
 
 EgoAlloRecipe::EgoAlloRecipe() : Recipe("egoallo") {
   config.declare(settings);
+  format = egoallo_format(*this);
   loop.lr = loop.weight_decay = 1e-4;
   loop.schedule.warmup_steps = 1000;
   loop.schedule.warms_from_zero = true;
@@ -69,18 +71,12 @@ void EgoAlloRecipe::build(const Setup& setup) {
   config.sampler.check();
   config.splits.scores = !setup.trains;
 
-  const auto is_given = [&](const char* key) {
-    const Assignment* stored = setup.checkpoint != nullptr ? find_assignment(setup.checkpoint->settings, key) : nullptr;
-    return !settings.origin(key).empty() && (stored == nullptr || stored->origin != settings.origin(key));
-  };
-  floor_is_given_ = is_given("sample.floor_z");
-  batch_limit_is_given_ = is_given("eval.max_batches");
   // A checkpoint's list is that of its own data.
-  if (is_given("data.path") && !is_given("data.files") && !fs::is_directory(config.data_path) &&
+  if (settings.is_given("data.path") && !settings.is_given("data.files") && !fs::is_directory(config.data_path) &&
       fs::exists(data::default_file_list(config.data_path)))
     config.data_files.clear();
   // So are its held-out clips.
-  if (setup.checkpoint != nullptr && is_given("data.path") && !is_given("data.held_out") &&
+  if (setup.checkpoint != nullptr && settings.is_given("data.path") && !settings.is_given("data.held_out") &&
       !config.splits.held_out.empty() &&
       std::ranges::all_of(config.splits.held_out, [find = data::NameIndex(motion().names())](
                                                       const std::string& pattern) { return find(pattern).empty(); }))

@@ -29,12 +29,6 @@ class EgoAlloRecipe : public Recipe {
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
 
-  // In authors_files.cpp.
-  Checkpoint import_checkpoint(const std::filesystem::path& file) const override;
-  void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& folder) const override;
-  std::filesystem::path authors_file_in(const std::filesystem::path& folder) const override;
-  bool exports_a_folder() const override { return true; }
-
   const egoallo::Denoiser& denoiser() const { return denoiser_.value(); }
   /// A guided state [paths, frames, width] on the CPU; see egoallo::sample.
   Tensor generate(const Paths& paths, double floor_z);
@@ -67,7 +61,6 @@ class EgoAlloRecipe : public Recipe {
   std::map<data::Split, std::shared_ptr<const data::Dataset>> windows_;
   std::optional<geometry::BodyModel> smplh_;
   Tensor mean_state_;
-  bool floor_is_given_ = false, batch_limit_is_given_ = false;  ///< by the user now, not by the checkpoint
 };
 
 /// The 22 body joints in each frame of a clip's or a window's arrays.

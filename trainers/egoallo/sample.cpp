@@ -1,18 +1,15 @@
 // From a head's path to files: the authors' .npz, BVH, a video and a sheet of frames.
 #include <algorithm>
-#include <numeric>
 
-#include "data/media.h"
 #include "data/motion/bvh.h"
 #include "data/motion/head_path.h"
-#include "data/motion/skeleton_video.h"
 #include "data/scan.h"
 #include "data/video.h"
 #include "engine/io/npy.h"
 #include "engine/ops/index.h"
 #include "models/geometry/tensors.h"
 #include "trainers/core/log.h"
-#include "trainers/core/output_names.h"
+#include "trainers/core/motion_pictures.h"
 #include "trainers/egoallo/recipe.h"
 
 namespace kinema::trainers {
@@ -29,7 +26,7 @@ struct EgoAlloRecipe::Subject {
 
 namespace {
 
-constexpr int64_t kMostShown = 4, kSheetColumns = 6;
+constexpr int64_t kMostShown = 4;
 
 fs::path find_trajectory(const fs::path& folder) {
   const std::vector<fs::path> found = data::find_files(folder, {[](const fs::path& file) {
@@ -49,56 +46,28 @@ void keep_range(std::vector<T>& values, int64_t first, int64_t count) {
 class Results {
  public:
   /// `path` and `truth` have one entry for each frame of the state.
-  Results(Tensor state, data::HeadPath path, Motion truth, double floor, const BodyModel& body,
+  Results(Tensor state, data::HeadPath path, Motion truth, double floor, double fps, const BodyModel& body,
           const EgoAlloConfig& config)
       : state_(std::move(state)),
         path_(std::move(path)),
         truth_(std::move(truth)),
         floor_(floor),
+        fps_(fps),
         body_(body),
         config_(config) {
     for (int64_t i = 0; i < state_.size(0); ++i)
       motions_.push_back(sequences_.emplace_back(state_[i]).under(path_.poses, body));
   }
 
-  void write(const fs::path& file, double fps) const {
-    const std::string type = data::extension_of(file);
-    if (type == ".npz") io::write_npz(file, arrays());
-    if (type == ".png") data::write_png(file, sheet());
-    if (type == ".mp4" || type == ".gif") data::write_video(file, video(), fps);
-    for (size_t i = 0; type == ".bvh" && i < sequences_.size(); ++i) {
-      // A BVH file has one skeleton, so it takes the mean shape.
-      const Skeleton skeleton = body_.skeleton(sequences_[i].mean_betas());
-      Motion motion;
-      for (const Pose& cpf : path_.poses)
-        motion.push_back(skeleton.pose_under(Pose{{}, {0, 0, -floor_}} * cpf, sequences_[i].rotations[motion.size()]));
-      data::write_bvh(i == 0 ? file : fs::path(concat(fs::path(file).replace_extension(), '_', i, type)), skeleton,
-                      motion, fps);
-    }
-  }
-
-  Tensor video() const {
-    std::vector<int64_t> frames(std::min(state_.size(1), config_.video_frames));
-    std::iota(frames.begin(), frames.end(), 0);
-    if (std::ssize(frames) < state_.size(1))
-      note(concat("the video shows the first ", frames.size(), " frames; see sample.video_frames"));
-    return data::tile_clips(draw(frames), 0, 0);
-  }
-
-  Tensor sheet() const {
-    std::vector<int64_t> frames(kSheetColumns);
-    for (int64_t i = 0; i < kSheetColumns; ++i) frames[i] = (2 * i + 1) * state_.size(1) / (2 * kSheetColumns);
-    const int64_t margin = config_.video_size / 6;
-    return data::tile_frames(draw(frames).narrow(3, margin, config_.video_size - 2 * margin), 0);
-  }
-
- private:
-  Tensor draw(const std::vector<int64_t>& frames) const {
-    std::vector<Tensor> clips;
+  /// It refers to this.
+  Artefacts artefacts() const {
+    std::vector<data::SkeletonScene> scenes;
     for (int64_t i = 0; i < std::min(state_.size(0), kMostShown); ++i)
-      clips.push_back(
-          data::draw_skeletons({&motions_[i], truth_.empty() ? nullptr : &truth_, floor_}, frames, config_.video_size));
-    return stack(clips, 0);
+      scenes.push_back({&motions_[i], truth_.empty() ? nullptr : &truth_, floor_});
+    Artefacts made = motion_pictures(scenes, fps_, config_.video_size, config_.video_frames);
+    made.others[".npz"] = [this](const fs::path& file) { io::write_npz(file, arrays()); };
+    made.others[".bvh"] = [this](const fs::path& file) { write_bvh(file); };
+    return made;
   }
 
   StateDict arrays() const {
@@ -123,10 +92,23 @@ class Results {
             {"timestamps_ns", from_vector(path_.timestamps_ns)}};
   }
 
+ private:
+  /// A file for each sample. It has one skeleton, so it takes the mean shape.
+  void write_bvh(const fs::path& file) const {
+    for (size_t i = 0; i < sequences_.size(); ++i) {
+      const Skeleton skeleton = body_.skeleton(sequences_[i].mean_betas());
+      Motion motion;
+      for (const Pose& cpf : path_.poses)
+        motion.push_back(skeleton.pose_under(Pose{{}, {0, 0, -floor_}} * cpf, sequences_[i].rotations[motion.size()]));
+      data::write_bvh(i == 0 ? file : fs::path(concat(fs::path(file).replace_extension(), '_', i, ".bvh")), skeleton,
+                      motion, fps_);
+    }
+  }
+
   Tensor state_;
   data::HeadPath path_;
   Motion truth_;
-  double floor_;
+  double floor_, fps_;
   const BodyModel& body_;
   const EgoAlloConfig& config_;
   std::vector<egoallo::Sequence> sequences_;
@@ -158,7 +140,7 @@ EgoAlloRecipe::Subject EgoAlloRecipe::subject_in_file() const {
     require(offset.empty(), "sample.T_device_cpf is for Aria's trajectory, and ", file, " holds the CPF's own poses");
     return {file, data::read_head_poses(file), {}, config.sampler.floor_z};
   }
-  require(offset.size() == 7 && floor_is_given_, file,
+  require(offset.size() == 7 && settings.is_given("sample.floor_z"), file,
           " has neither the device's calibration nor the floor: give --T-device-cpf QW QX QY QZ X Y Z and --floor-z "
           "METRES");
   const Pose device_from_cpf = unpack<Pose>(from_vector(offset))[0];
@@ -200,11 +182,9 @@ fs::path EgoAlloRecipe::sample(const SampleRequest& request) {
   keep_range(path.poses, 1, frames);
   keep_range(path.timestamps_ns, first + 1, frames);
   keep_range(truth, first + 1, frames);
-  const Results results(state, std::move(path), std::move(truth), floor, model_of_body, config);
-  const double rate = std::round(fps * 100) / 100;
-  if (request.events != nullptr) request.events->image("samples/frames", results.sheet(), request.step);
-  for (const fs::path& file : files) results.write(file, rate);
-  return files.back();
+  const Results results(state, std::move(path), std::move(truth), floor, std::round(fps * 100) / 100, model_of_body,
+                        config);
+  return results.artefacts().write(request, files);
 }
 
 }  // namespace kinema::trainers

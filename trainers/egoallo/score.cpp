@@ -75,7 +75,7 @@ Metrics EgoAlloRecipe::score(data::Split split) {
   if (mean_state_.defined()) mean_pose.emplace(mean_state_.expand({frames, -1}));
 
   const int64_t at_once = std::max<int64_t>(loop.batch_size / loop.accumulate / samples, 1);
-  const int64_t count = batch_limit_is_given_ && loop.eval_batches > 0
+  const int64_t count = settings.is_given("eval.max_batches") && loop.eval_batches > 0
                             ? std::min(windows.size(), loop.eval_batches * loop.batch_size)
                             : windows.size();
   egoallo::Figures figures;

@@ -1,10 +1,11 @@
-// The checkpoints of the authors' Lightning trainer.
+#include "trainers/genmo/authors_files.h"
+
 #include "engine/io/torch_file.h"
 #include "engine/io/weights.h"
 #include "engine/ops/index.h"
 #include "trainers/core/log.h"
-#include "trainers/core/torch_optimizer.h"
 #include "trainers/genmo/recipe.h"
+#include "trainers/interop/lightning.h"
 
 namespace kinema::trainers {
 
@@ -36,10 +37,6 @@ bool is_unused(std::string_view key) {
          !starts_with_any(key.substr(kDenoiser.size()),
                           {"blocks.", "embed_timestep.", "embed_text.", "text_encoder_layers.", "final_layer.",
                            "pred_cam_head.", "static_conf_head.", "add_cond_linear."});
-}
-
-bool is_buffer(std::string_view key) {
-  return key.find(".running_") != key.npos || key.ends_with(".num_batches_tracked");
 }
 
 /// The authors store no settings, so they are read off the tensors. What those do not show is as in the main branch.
@@ -92,22 +89,17 @@ Object::Items settings_of(const Object& weights) {
   return items;
 }
 
-}  // namespace
-
-const std::vector<std::string> kLegacyConventions{"endecoder.clip_std=false", "compat.local_vel_transpose=true",
-                                                  "compat.gv_y_up=false", "compat.incam_only_from=142",
-                                                  "compat.focal_rule=fullframe"};
-
-std::vector<nn::Weight> GenmoRecipe::authors_weights(Device tables) const {
-  const Dims shape{kTableRows, 1, options.model.latent_dim};
+/// With the denoiser's fixed tables, which are made on the device `tables`.
+std::vector<nn::Weight> authors_weights(const GenmoRecipe& recipe, Device tables) {
+  const Dims shape{kTableRows, 1, recipe.options.model.latent_dim};
   const Tensor table = tables == Device::meta()
                            ? empty(shape, DType::f32, tables)
-                           : network_->denoiser.position_code(arange(kTableRows, tables)).reshape(shape);
+                           : recipe.network().denoiser.position_code(arange(kTableRows, tables)).reshape(shape);
   std::vector<nn::Weight> weights;
   const auto add_table = [&](const std::string& scope) {
     weights.push_back({scope + "_pos_encoder.pe", table, nn::Role::frozen});
   };
-  for (const nn::Weight& weight : model().all()) {
+  for (const nn::Weight& weight : recipe.model().all()) {
     if (weight.name == kDenoiser + "embed_timestep.time_embed.0.weight") {
       add_table(kDenoiser + "sequence");
       add_table(kDenoiser + "embed_timestep.sequence");
@@ -119,21 +111,21 @@ std::vector<nn::Weight> GenmoRecipe::authors_weights(Device tables) const {
   return weights;
 }
 
-Checkpoint GenmoRecipe::import_checkpoint(const fs::path& path) const {
+Checkpoint read_checkpoint(const fs::path& path) {
   const Object file = io::read_torch(path);
   require(file.is_mapping() && file.contains("state_dict"), path,
           " is not a checkpoint of GENMO: it has no state_dict");
   StateDict stored = io::weights_of(file["state_dict"]), weights, moments;
   if (stored.under("model.").size() == stored.size()) stored = stored.under("model.");
-  std::vector<std::string> trained;
+  std::vector<std::string> trained = parameter_names(stored);
+  std::erase_if(trained, std::not_fn(belongs_to_network));
   for (const auto& [key, tensor] : stored) {
-    if (belongs_to_network(key) && !is_buffer(key)) trained.push_back(key);
     if (belongs_to_network(key) && !is_unused(key)) weights.set(key, tensor);
   }
   require(weights.contains(kDenoiser + "add_cond_linear.weight"), path, " is not a checkpoint of GENMO: it has no ",
           kDenoiserScope);
 
-  Checkpoint checkpoint{.source = path, .recipe = name, .step = file.find("global_step").value_or(0).as_int()};
+  Checkpoint checkpoint{.source = path, .recipe = "genmo"};
   const auto set = [&](const std::string& key, const Object& value) {
     checkpoint.settings.push_back({key, value, path});
   };
@@ -148,13 +140,9 @@ Checkpoint GenmoRecipe::import_checkpoint(const fs::path& path) const {
     }
     note(concat(path, " has the keys of the legacy branch, so it is read with", listed));
   }
-  if (const auto optimizers = file.find("optimizer_states"); optimizers && optimizers->size() > 0) {
-    const Object group = (*optimizers)[0]["param_groups"][0];
-    set("optimizer.lr", group.find("initial_lr").value_or(group["lr"]));
-    for (const char* key : {"betas", "eps", "weight_decay"}) set(concat("optimizer.", key), group[key]);
-    for (const auto& [key, tensor] : read_adam_state((*optimizers)[0], trained)) {
-      if (!is_unused(key)) moments.set(key, tensor);
-    }
+  read_lightning_state(checkpoint, file, trained);
+  for (const auto& [key, tensor] : checkpoint.part("optimizer")) {
+    if (!is_unused(key)) moments.set(key, tensor);
   }
   if (const auto schedulers = file.find("lr_schedulers");
       schedulers && schedulers->size() > 0 && (*schedulers)[0].contains("milestones")) {
@@ -171,40 +159,45 @@ Checkpoint GenmoRecipe::import_checkpoint(const fs::path& path) const {
   return checkpoint;
 }
 
-void GenmoRecipe::export_checkpoint(const Checkpoint& checkpoint, const fs::path& path) const {
+void write_checkpoint(const GenmoRecipe& recipe, const Checkpoint& checkpoint, const fs::path& path) {
   StateDict weights;
   std::vector<std::string> trained;
-  for (const auto& [key, tensor, role] : authors_weights(model().device())) {
+  for (const auto& [key, tensor, role] : authors_weights(recipe, recipe.model().device())) {
     weights.set(key, tensor.detach());
     if (role == nn::Role::trained) trained.push_back(key);
   }
   Object own = Object::dict();
-  for (const Assignment& setting : settings.values()) {
+  for (const Assignment& setting : recipe.settings.values()) {
     if (starts_with_any(setting.key, {"model.", "compat.", "endecoder.", "diffusion.", "schedule.", "body.model",
                                       "data.motion_frames"}))
       own.set(setting.key, setting.value);
   }
-  const Object group = Object::dict({{"lr", loop.lr * loop.lr_factor(checkpoint.step)},
-                                     {"initial_lr", loop.lr},
-                                     {"betas", Object::tuple({loop.betas[0], loop.betas[1]})},
-                                     {"eps", loop.eps},
-                                     {"weight_decay", loop.weight_decay}});
-  io::write_torch(
-      path,
-      Object::dict({{"epoch", 0},
-                    {"global_step", checkpoint.step},
-                    {"pytorch-lightning_version", "2.3.0"},
-                    {"state_dict", weights},
-                    {"optimizer_states", Object::list({adam_state_dict(checkpoint.part("optimizer"), trained, group)})},
-                    {"lr_schedulers", Object::list()},
-                    {kOwnSettings, own}}));
+  const Object optimizer =
+      adam_state_dict(checkpoint.part("optimizer"), trained, recipe.loop, recipe.loop.lr_factor(checkpoint.step));
+  io::write_torch(path, lightning_checkpoint("2.3.0", checkpoint.step, weights, optimizer)
+                            .set("lr_schedulers", Object::list())
+                            .set(kOwnSettings, own));
 }
 
-fs::path GenmoRecipe::authors_file_in(const fs::path& folder) const {
+fs::path last_checkpoint_in(const fs::path& folder) {
   for (const fs::path& file : {folder / "checkpoints/last.ckpt", folder / "last.ckpt"}) {
     if (fs::exists(file)) return file;
   }
   return {};
+}
+
+}  // namespace
+
+const std::vector<std::string> kLegacyConventions{"endecoder.clip_std=false", "compat.local_vel_transpose=true",
+                                                  "compat.gv_y_up=false", "compat.incam_only_from=142",
+                                                  "compat.focal_rule=fullframe"};
+
+Format genmo_format(const GenmoRecipe& recipe) {
+  return {
+      .read = read_checkpoint,
+      .write = [&](const Checkpoint& checkpoint, const fs::path& out) { write_checkpoint(recipe, checkpoint, out); },
+      .file_in = last_checkpoint_in,
+      .weights = [&] { return authors_weights(recipe, Device::meta()); }};
 }
 
 }  // namespace kinema::trainers

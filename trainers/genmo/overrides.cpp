@@ -1,4 +1,5 @@
 // The Hydra overrides of the authors' scripts/train.py.
+#include "trainers/genmo/authors_files.h"
 #include "trainers/genmo/recipe.h"
 
 namespace kinema::trainers {

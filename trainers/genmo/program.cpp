@@ -5,6 +5,7 @@
 #include "data/genmo/plain_layout.h"
 #include "engine/io/file.h"
 #include "trainers/core/job.h"
+#include "trainers/genmo/authors_files.h"
 #include "trainers/genmo/recipe.h"
 #include "trainers/genmo/text.h"
 

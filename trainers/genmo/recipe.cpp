@@ -4,6 +4,7 @@
 #include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
 #include "trainers/core/prerequisites.h"
+#include "trainers/genmo/authors_files.h"
 #include "trainers/genmo/text.h"
 
 namespace kinema::trainers {
@@ -68,6 +69,7 @@ GenmoRecipe::GenmoRecipe() : Recipe("genmo") {
   loop.checkpoint_every = 10000;
   loop.drop_last = loop.validation_scores = true;
   options.declare(settings);
+  format = genmo_format(*this);
 }
 
 void GenmoRecipe::build(const Setup& setup) {
@@ -183,7 +185,5 @@ Estimate GenmoRecipe::estimate(const StateDict& inputs) const {
   require_finite<NotFinite>(result.in_world.named(), "the sample");
   return result;
 }
-
-std::vector<nn::Weight> GenmoRecipe::listed_weights() const { return authors_weights(Device::meta()); }
 
 }  // namespace kinema::trainers

@@ -20,17 +20,11 @@ class GenmoRecipe : public Recipe {
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
 
-  std::vector<nn::Weight> listed_weights() const override;
-  Checkpoint import_checkpoint(const std::filesystem::path& file) const override;
-  void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const override;
-  std::filesystem::path authors_file_in(const std::filesystem::path& folder) const override;
   std::vector<Prerequisite> prerequisites() override;
 
   /// Makes the training step, on a body that is not one of the settings'.
   void use_body(geometry::Body body);
   const genmo::Network& network() const { return *network_; }
-  /// The denoiser's fixed tables, which the authors' files hold, are made on this device.
-  std::vector<nn::Weight> authors_weights(Device tables) const;
 
   genmo::Options options;
 
@@ -51,11 +45,5 @@ class GenmoRecipe : public Recipe {
   Tensor mean_pose_;
 };
 
-/// What the authors' legacy branch does otherwise than our defaults, as overrides.
-extern const std::vector<std::string> kLegacyConventions;
-
 void replay_genmo(const Invocation& invocation);
-/// From the overrides of the authors' scripts/train.py to our words. Other command lines stay as they are.
-std::vector<std::string> translate_genmo_overrides(std::vector<std::string> words);
-
 }  // namespace kinema::trainers

@@ -1,18 +1,14 @@
 // From any mix of conditions to files: SMPL-X's parameters, BVH, a video and a sheet of frames.
 #include <numbers>
-#include <numeric>
 
 #include "data/genmo/plain_layout.h"
-#include "data/media.h"
 #include "data/motion/bvh.h"
-#include "data/motion/skeleton_video.h"
-#include "data/video.h"
 #include "data/wav.h"
 #include "engine/io/npy.h"
 #include "engine/io/torch_file.h"
 #include "engine/ops/ops.h"
 #include "trainers/core/log.h"
-#include "trainers/core/output_names.h"
+#include "trainers/core/motion_pictures.h"
 #include "trainers/genmo/inputs.h"
 #include "trainers/genmo/recipe.h"
 #include "trainers/genmo/text.h"
@@ -107,60 +103,12 @@ Motion started_like(Motion motion, const Motion& other) {
   return motion;
 }
 
-class Results {
- public:
-  /// `truth` may be left out.
-  Results(const Estimate& estimate, bool has_box, const BodyParams& truth, const BodyModel& body,
-          const SampleOptions& options)
-      : options_(options),
-        world_(estimate.in_world.named()),
-        seen_(has_box ? estimate.in_camera.named() : StateDict()) {
-    // A BVH file has one skeleton, so it takes the mean shape.
-    BodyParams world = estimate.in_world;
-    world.betas = mean(world.betas, {0}, true).expand(world.betas.shape());
-    skeleton_ = body.skeleton(world.betas[0].to_vector<double>());
-    motion_ = upright(joints_of(world, body));
-    if (truth.transl.defined()) truth_ = started_like(upright(joints_of(truth, body)), motion_);
-  }
-
-  void write(const fs::path& file) const {
-    const std::string type = data::extension_of(file);
-    if (type == ".bvh") return data::write_bvh(file, skeleton_, motion_, kFps);
-    if (type == ".png") return data::write_png(file, sheet());
-    if (type == ".pt")
-      return io::write_torch(file, Object::dict({{"body_params_global", world_}, {"body_params_incam", seen_}}));
-    if (type != ".npz") return data::write_video(file, video(), kFps);
-    StateDict arrays = world_;
-    arrays.merge(seen_, "incam/");
-    write_plain_arrays(file, arrays);
-  }
-
-  Tensor sheet() const {
-    constexpr int64_t kColumns = 6;
-    std::vector<int64_t> frames;
-    for (int64_t i = 0; i < kColumns; ++i) frames.push_back((2 * i + 1) * std::ssize(motion_) / (2 * kColumns));
-    const int64_t margin = options_.video_size / 6;
-    return data::tile_frames(draw(frames).narrow(2, margin, options_.video_size - 2 * margin).unsqueeze(0), 0);
-  }
-
- private:
-  Tensor video() const {
-    std::vector<int64_t> frames(std::min(std::ssize(motion_), options_.video_frames));
-    std::iota(frames.begin(), frames.end(), 0);
-    if (frames.size() < motion_.size())
-      note(concat("the video shows the first ", frames.size(), " frames; see sample.video_frames"));
-    return draw(frames);
-  }
-
-  Tensor draw(const std::vector<int64_t>& frames) const {
-    return data::draw_skeletons({&motion_, truth_.empty() ? nullptr : &truth_}, frames, options_.video_size);
-  }
-
-  const SampleOptions& options_;
-  StateDict world_, seen_;
-  Skeleton skeleton_;
-  Motion motion_, truth_;
-};
+/// Those in the camera's frame mean something only if there was a box.
+StateDict arrays_of(const Estimate& estimate, const StateDict& inputs) {
+  StateDict arrays = estimate.in_world.named();
+  if (amax(inputs.at("bbx_xys")).item() > 1) arrays.merge(estimate.in_camera.named(), "incam/");
+  return arrays;
+}
 
 std::pair<Sequence, bool> find_sequence(const std::vector<TestSet>& sets, const std::string& wanted) {
   for (const TestSet& set : sets) {
@@ -193,12 +141,27 @@ fs::path GenmoRecipe::sample(const SampleRequest& request) {
     inputs = inputs_of(sequence.conditions, sequence.truth.frames(), options);
     if (is_own) truth = sequence.truth;
   }
-  const bool has_box = amax(inputs.at("bbx_xys")).item() > 1;
-  const Results results(estimate(inputs), has_box, truth, bodies_->skeletons(), asked);
+  const Estimate result = estimate(inputs);
+  const StateDict arrays = arrays_of(result, inputs);
 
-  if (request.events != nullptr) request.events->image("samples/frames", results.sheet(), request.step);
-  for (const fs::path& file : files) results.write(file);
-  return files.back();
+  // A BVH file has one skeleton, so it takes the mean shape.
+  const BodyModel& body = bodies_->skeletons();
+  BodyParams world = result.in_world;
+  world.betas = mean(world.betas, {0}, true).expand(world.betas.shape());
+  const Motion motion = upright(joints_of(world, body));
+  const Motion ghost = truth.transl.defined() ? started_like(upright(joints_of(truth, body)), motion) : Motion();
+
+  Artefacts made =
+      motion_pictures({{&motion, ghost.empty() ? nullptr : &ghost}}, kFps, asked.video_size, asked.video_frames);
+  made.others[".npz"] = [&](const fs::path& file) { write_plain_arrays(file, arrays); };
+  made.others[".bvh"] = [&](const fs::path& file) {
+    data::write_bvh(file, body.skeleton(world.betas[0].to_vector<double>()), motion, kFps);
+  };
+  made.others[".pt"] = [&](const fs::path& file) {
+    io::write_torch(file, Object::dict({{"body_params_global", result.in_world.named()},
+                                        {"body_params_incam", arrays.under("incam/")}}));
+  };
+  return made.write(request, files);
 }
 
 }  // namespace kinema::trainers

@@ -6,7 +6,9 @@
 #include "engine/io/weights.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
-#include "trainers/core/torch_optimizer.h"
+#include "trainers/core/log.h"
+#include "trainers/interop/lightning.h"
+#include "trainers/interop/lookup.h"
 #include "trainers/videogpt/prior_recipe.h"
 #include "trainers/videogpt/vqvae_recipe.h"
 
@@ -50,12 +52,8 @@ Assignments renamed(Assignments fields, const std::string& table, Renames names)
 
 /// The names by which PyTorch's optimiser numbers its state.
 std::vector<std::string> trained_names(const StateDict& weights) {
-  std::vector<std::string> names;
-  for (const auto& [name, tensor] : weights) {
-    if (!name.starts_with("codebook.") && name.find(".running_") == std::string::npos &&
-        !name.ends_with(".num_batches_tracked"))
-      names.push_back(name);
-  }
+  std::vector<std::string> names = parameter_names(weights);
+  std::erase_if(names, [](const std::string& name) { return name.starts_with("codebook."); });
   return names;
 }
 
@@ -68,6 +66,9 @@ class Importer {
                 (file_.contains("hp") || file_.contains("hyper_parameters")),
             path, " is not a VideoGPT checkpoint: expected a dictionary with state_dict, and hp or hyper_parameters");
     file_.contains("hp") ? read_paper() : read_sibling();
+    const Assignment* decay = find_assignment(result_.settings, "optimizer.weight_decay");
+    require(decay == nullptr || decay->value.as_double() == 0, path,
+            ": Adam with weight decay is not something that these trainers wrote");
     if (result_.recipe == "vqvae") set("model.reset_on_restart", false);
     for (const auto& [key, value] : file_.find(kOwnSettings).value_or(Object::dict()).items())
       set(key.as_string(), value);
@@ -86,26 +87,11 @@ class Importer {
     for (const char* name : names) set(concat(table, ".", name), from[name]);
   }
 
-  /// `frozen_first`: the optimiser was also given that many parameters that come before ours.
-  void read_optimizer(const Object& optimizer, size_t frozen_first) {
-    const Object group = optimizer["param_groups"][0];
-    set("optimizer.lr", group.find("initial_lr").value_or(group["lr"]));
-    copy(group, "optimizer", {"betas", "eps"});
-    require(group["weight_decay"].as_double() == 0, group.where(),
-            ": Adam with weight decay is not something that these trainers wrote");
-    std::vector<std::string> names = trained_names(result_.part("model"));
-    names.insert(names.begin(), frozen_first, "");
-    result_.parts["optimizer"] = read_adam_state(optimizer, names);
-  }
-
-  /// The stored path is relative to wherever the script ran, which is usually above the checkpoint.
+  /// The stored path is relative to wherever the script ran.
   std::string find_vqvae(const fs::path& stored) const {
-    for (fs::path above = fs::absolute(result_.source); !fs::exists(stored) && above.has_relative_path();) {
-      above = above.parent_path();
-      if (fs::exists(above / stored)) return above / stored;
-    }
+    if (const fs::path found = find_above(stored, result_.source); fs::exists(found)) return found;
     const fs::path beside = result_.source.parent_path() / stored.filename();
-    return !fs::exists(stored) && fs::exists(beside) && !fs::equivalent(beside, result_.source) ? beside : stored;
+    return fs::exists(beside) && !fs::equivalent(beside, result_.source) ? beside : stored;
   }
 
   void read_paper() {
@@ -114,7 +100,8 @@ class Importer {
     result_.step = result_.best_step = file_["iteration"].as_int();
     if (const double best = file_["best_loss"].as_double(); std::isfinite(best)) result_.best_loss = best;
     copy(file_["dset_configs"], "data", kDataFields);
-    if (const auto optimizer = file_.find("optimizer")) read_optimizer(*optimizer, 0);
+    if (const auto optimizer = file_.find("optimizer"))
+      read_adam(result_, "optimizer", *optimizer, trained_names(weights));
     if (hp["model_cls"].as_string() == "VQVAE") {
       result_.recipe = "vqvae";
       return copy(hp, "model", kVqvaeFields);
@@ -163,7 +150,7 @@ class Importer {
     const Object hyper = file_["hyper_parameters"], args = hyper.find("args").value_or(hyper),
                  state = Object(io::weights_of(file_["state_dict"])).from(file_["state_dict"].where());
     const Dims clip{args["sequence_length"].as_int(), args["resolution"].as_int(), args["resolution"].as_int()};
-    result_.step = file_.find("global_step").value_or(0).as_int();
+
     set("data.n_frames", clip[0]);
     set("data.resolution", clip[1]);
     for (const auto& [name, tensor] : state.as_state_dict()) {
@@ -191,9 +178,10 @@ class Importer {
     for (const auto& [theirs, ours] : Renames{{"max_steps", "train.steps"}, {"batch_size", "train.batch_size"}}) {
       if (const auto value = args.find(theirs); value && !value->is_none() && value->as_int() > 0) set(ours, *value);
     }
-    if (const auto optimizers = file_.find("optimizer_states"); optimizers && optimizers->size() > 0) {
-      read_optimizer((*optimizers)[0], is_prior ? trained_names(result_.part("vqvae")).size() : 0);
-    }
+    // A prior's optimiser is also given its VQ-VAE's parameters, which come first.
+    std::vector<std::string> names = trained_names(result_.parts["model"]);
+    if (is_prior) names.insert(names.begin(), trained_names(result_.part("vqvae")).size(), "");
+    read_lightning_state(result_, file_, names);
   }
 
   Object file_;
@@ -215,8 +203,8 @@ class Exporter {
       require(config.use_attn && config.attn_n_heads == 2 && config.num_residual_hiddens == config.num_hiddens / 2,
               "the sibling's code has attention with 2 heads and num_residual_hiddens = num_hiddens / 2, so it cannot "
               "load this VQ-VAE");
-      Object file = lightning(sibling_args(table, kSiblingVqvaeFields), weights);
-      return trained ? file.set("optimizer_states", Object::list({optimizer(0)})) : file;
+      return lightning(sibling_args(table, kSiblingVqvaeFields), weights,
+                       trained ? std::optional(optimizer(0)) : std::nullopt);
     }
     Object file = paper(
         fields(table, kVqvaeFields).set("input_shape", tuple(config.input_shape)).set("model_cls", "VQVAE"), weights);
@@ -255,12 +243,9 @@ class Exporter {
     }
     return paper(hp.set("model_cls", "ImageGPT"), recipe_.model().state_dict())
         .set("optimizer", optimizer(0))
-        .set("scheduler", Object::dict({{"T_max", schedule().total_steps},
-                                        {"eta_min", 0.0},
-                                        {"base_lrs", Object::list({recipe_.loop.lr})},
-                                        {"last_epoch", checkpoint_.step},
-                                        {"_step_count", checkpoint_.step + 1},
-                                        {"_last_lr", Object::list({lr()})}}))
+        .set("scheduler", scheduler_state_dict(recipe_.loop.lr, lr_factor(), checkpoint_.step)
+                              .set("T_max", recipe_.loop.full_schedule().total_steps)
+                              .set("eta_min", 0.0))
         .set("scaler", scaler)
         .set("n_obs", checkpoint_.step * recipe_.loop.batch_size)
         .set("cond_hp", fields("cond", {"n_cond_frames", "class_cond"}).set("cond_init_configs", resnet))
@@ -289,17 +274,14 @@ class Exporter {
     return dict;
   }
 
-  optim::Schedule schedule() const { return recipe_.loop.full_schedule(); }
-  double lr() const { return recipe_.loop.lr * schedule()(checkpoint_.step); }
+  double lr_factor() const { return recipe_.loop.lr_factor(checkpoint_.step); }
 
   Object optimizer(int64_t frozen_first) const {
     std::vector<std::string> names(frozen_first);
     for (const auto& [name, parameter] : recipe_.model().trained()) names.push_back(name);
-    return adam_state_dict(checkpoint_.part("optimizer"), names,
-                           fields("optimizer", {"betas", "eps"})
-                               .set("lr", lr())
-                               .set("initial_lr", recipe_.loop.lr)
-                               .set("weight_decay", 0));
+    OptimizerConfig adam = recipe_.loop;
+    adam.weight_decay = 0;  // their Adam would take it for an L2 penalty
+    return adam_state_dict(checkpoint_.part("optimizer"), names, adam, lr_factor());
   }
 
   Object paper(const Object& hp, const StateDict& weights) const {
@@ -320,14 +302,10 @@ class Exporter {
     return args;
   }
 
-  Object lightning(const Object& args, const StateDict& weights) const {
-    return Object::dict(
-        {{"epoch", 0},
-         {"global_step", checkpoint_.step},
-         {"pytorch-lightning_version", "1.1.4"},
-         {"state_dict", weights},
-         {"hparams_name", "kwargs"},
-         {"hyper_parameters", Object::dict({{"args", Object::instance("argparse.Namespace", {}, args)}})}});
+  Object lightning(const Object& args, const StateDict& weights, const std::optional<Object>& adam) const {
+    return lightning_checkpoint("1.1.4", checkpoint_.step, weights, adam)
+        .set("hparams_name", "kwargs")
+        .set("hyper_parameters", Object::dict({{"args", Object::instance("argparse.Namespace", {}, args)}}));
   }
 
   Object sibling_prior(const videogpt::VqvaeConfig& first_stage, const fs::path& vqvae_file, bool sparse) const {
@@ -354,13 +332,14 @@ class Exporter {
         .set("n_cond_frames", value("cond.n_cond_frames"))
         .set("class_cond", value("cond.class_cond"));
     args.set("class_cond_dim", value("cond.class_cond").as_bool() ? value("cond.n_classes") : Object());
-    return lightning(args, weights)
-        .set("optimizer_states", Object::list({optimizer(std::ssize(trained_names(frozen)))}));
+    return lightning(args, weights, optimizer(std::ssize(trained_names(frozen))));
   }
 
   const Recipe& recipe_;
   const Checkpoint& checkpoint_;
 };
+
+Checkpoint read_checkpoint(const fs::path& file) { return Importer(file).take(); }
 
 }  // namespace
 
@@ -381,21 +360,25 @@ Assignments from_sibling_prior(const Assignments& fields) {
   return settings;
 }
 
-Checkpoint read_authors_checkpoint(const fs::path& file) { return Importer(file).take(); }
-
-void write_authors_vqvae(const fs::path& file, const VqvaeRecipe& recipe, const Checkpoint& checkpoint) {
-  const Exporter exporter(recipe, checkpoint);
-  io::write_torch(file,
-                  exporter.with_setting(exporter.vqvae(recipe.vqvae().config(), "model"), "model.reset_on_restart"));
+Format vqvae_format(const VqvaeRecipe& recipe) {
+  const auto write = [&](const Checkpoint& checkpoint, const fs::path& file) {
+    const Exporter exporter(recipe, checkpoint);
+    io::write_torch(file,
+                    exporter.with_setting(exporter.vqvae(recipe.vqvae().config(), "model"), "model.reset_on_restart"));
+  };
+  return {.read = read_checkpoint, .write = write};
 }
 
-fs::path write_authors_prior(const fs::path& file, const PriorRecipe& recipe, const Checkpoint& checkpoint) {
-  fs::path vqvae_file = fs::absolute(file).parent_path() / concat("vqvae-", file.filename());
-  const Exporter exporter(recipe, checkpoint);
-  const Object prior = exporter.prior(recipe.vqvae().config(), vqvae_file);
-  io::write_torch(vqvae_file, exporter.with_split(exporter.vqvae(recipe.vqvae().config(), "vqvae")));
-  io::write_torch(file, exporter.with_setting(prior, "frozen.digests"));
-  return vqvae_file;
+Format prior_format(const PriorRecipe& recipe) {
+  const auto write = [&](const Checkpoint& checkpoint, const fs::path& file) {
+    const fs::path vqvae_file = fs::absolute(file).parent_path() / concat("vqvae-", file.filename());
+    const Exporter exporter(recipe, checkpoint);
+    const Object prior = exporter.prior(recipe.vqvae().config(), vqvae_file);
+    io::write_torch(vqvae_file, exporter.with_split(exporter.vqvae(recipe.vqvae().config(), "vqvae")));
+    io::write_torch(file, exporter.with_setting(prior, "frozen.digests"));
+    note(concat("its VQ-VAE is ", vqvae_file));
+  };
+  return {.read = read_checkpoint, .write = write};
 }
 
 }  // namespace kinema::trainers

@@ -25,6 +25,7 @@ constexpr int64_t kSamplingGroup = 32;
 }  // namespace
 
 PriorRecipe::PriorRecipe() : VideoRecipe("videogpt") {
+  format = prior_format(*this);
   loop.steps = 200000;
   loop.schedule.shape = optim::Schedule::Shape::cosine;
 
@@ -70,32 +71,47 @@ PriorRecipe::PriorRecipe() : VideoRecipe("videogpt") {
 }
 
 void PriorRecipe::adopt(const Settings& first_stage, const std::string& source) {
-  const auto is_set = [&](const std::string& key) { return !settings.origin(key).empty(); };
   const auto take = [&](const std::string& key, const io::Object& value) { settings.apply({{key, value, source}}); };
   const auto clash = [&](const std::string& key, const io::Object& value) {
     return concat(key, " is ", to_toml(settings.value(key)), " (", settings.origin(key), "), but ", source, " has ",
                   to_toml(value));
   };
-  for (const auto& [key, value, origin, folder] : first_stage.values()) {
+  for (const auto& [key, value, origin, folder, set_by] : first_stage.values()) {
     if (key.starts_with("model.")) {
       const std::string own = "vqvae" + key.substr(key.find('.'));
-      if (is_set(own) && settings.value(own) != value) note(clash(own, value) + ", which is used");
+      if (settings.is_set(own) && settings.value(own) != value) note(clash(own, value) + ", which is used");
       take(own, value);
     } else if (key == "data.frame_interval") {
-      if (!is_set(key)) take(key, value);
+      if (!settings.is_set(key)) take(key, value);
     } else if (key == "data.resolution" || key == "data.width" || key == "data.n_frames") {
-      require(!is_set(key) || settings.value(key) == value, clash(key, value),
+      require(!settings.is_set(key) || settings.value(key) == value, clash(key, value),
               ". Set it to that, or use another VQ-VAE");
       take(key, value);
     }
   }
   // Unless told otherwise, the prior learns from the same videos, and holds the same ones out.
-  if (!is_set("data.path") && !is_set("data.generate") && !is_set("data.dataset")) {
+  if (!settings.is_set("data.path") && !settings.is_set("data.generate") && !settings.is_set("data.dataset")) {
     for (const char* key : {"data.path", "data.generate", "data.dataset"}) take(key, first_stage.value(key));
   }
-  if (!is_set("data.held_out") && settings.value("data.path") == first_stage.value("data.path")) {
+  if (!settings.is_set("data.held_out") && settings.value("data.path") == first_stage.value("data.path")) {
     take("data.held_out", first_stage.value("data.held_out"));
   }
+}
+
+Assignments PriorRecipe::first_stage_settings() const {
+  Assignments shared = read_toml(vqvae_recipe_);
+  for (const Assignment& a : settings.values()) {
+    const bool passes = a.key.starts_with("data.") || a.key.starts_with("machine.") || a.key == "train.seed";
+    if (passes && settings.is_set(a.key)) shared.push_back(a);
+  }
+  return shared;
+}
+
+void PriorRecipe::prepare_run(const Setup& setup) {
+  if (!trains_first_stage() || (setup.checkpoint != nullptr && setup.checkpoint->parts.contains("vqvae"))) return;
+  VqvaeRecipe first_stage;
+  vqvae_checkpoint_ = fs::absolute(setup.folder / "vqvae");
+  train(first_stage, {.settings = first_stage_settings(), .folder = [&] { return vqvae_checkpoint_; }, .resume = true});
 }
 
 std::optional<StateDict> PriorRecipe::find_vqvae(const Setup& setup) {
@@ -106,20 +122,9 @@ std::optional<StateDict> PriorRecipe::find_vqvae(const Setup& setup) {
       return own->part("vqvae");
   }
   VqvaeRecipe first_stage;
-  if (vqvae_checkpoint_.empty() && !vqvae_recipe_.empty()) {
-    Assignments shared = read_toml(vqvae_recipe_);
-    for (const Assignment& a : settings.values()) {
-      const bool passes = a.key.starts_with("data.") || a.key.starts_with("machine.") || a.key == "train.seed";
-      if (passes && !a.origin.empty()) shared.push_back(a);
-    }
-    if (setup.synthetic) {
-      first_stage.settings.apply(shared);
-      adopt(first_stage.settings, vqvae_recipe_);
-      return std::nullopt;
-    }
-    VqvaeRecipe trainee;
-    vqvae_checkpoint_ = fs::absolute(setup.folder / "vqvae");
-    train(trainee, {shared, [&] { return vqvae_checkpoint_; }, true});
+  if (trains_first_stage() && setup.synthetic) {
+    first_stage.settings.apply(first_stage_settings());
+    adopt(first_stage.settings, vqvae_recipe_);
   }
   if (vqvae_checkpoint_.empty()) {
     require(setup.synthetic,
@@ -148,7 +153,7 @@ nn::Weights PriorRecipe::build_vqvae(const Setup& setup) {
 
 std::vector<Prerequisite> PriorRecipe::prerequisites() {
   std::vector<Prerequisite> all = VideoRecipe::prerequisites();
-  if (vqvae_checkpoint_.empty() && !vqvae_recipe_.empty()) return all;
+  if (trains_first_stage()) return all;
   all.push_back({"the VQ-VAE",
                  {by_hand(vqvae_checkpoint_, "train it with kinema-vqvae, and pass its run as --vqvae_ckpt")},
                  [this] { build_vqvae({.device = Device::meta(), .synthetic = true}); }});
@@ -157,7 +162,7 @@ std::vector<Prerequisite> PriorRecipe::prerequisites() {
 
 void PriorRecipe::build(const Setup& setup) {
   const bool goes_on = setup.checkpoint != nullptr && setup.checkpoint->step > 0;
-  if (goes_on && settings.origin("vqvae.tf32").empty()) vqvae_in_tf32_ = false;  // a run from before that key
+  if (goes_on && !settings.is_set("vqvae.tf32")) vqvae_in_tf32_ = false;  // a run from before that key
   const nn::Weights frozen = build_vqvae(setup);
   prepare(setup);
   const Dims clip = clip_shape();
@@ -322,12 +327,6 @@ Metrics PriorRecipe::score(data::Split split) {
     metrics.emplace_back("count_baseline_loss",
                          training_counts_->loss_on(count_codes(split, 1), training_counts_->tuned_strength()));
   return metrics;
-}
-
-Checkpoint PriorRecipe::import_checkpoint(const fs::path& file) const { return read_authors_checkpoint(file); }
-
-void PriorRecipe::export_checkpoint(const Checkpoint& checkpoint, const fs::path& file) const {
-  note(concat("its VQ-VAE is ", write_authors_prior(file, *this, checkpoint)));
 }
 
 }  // namespace kinema::trainers

@@ -12,6 +12,8 @@ class PriorRecipe : public VideoRecipe {
  public:
   PriorRecipe();
 
+  /// Trains the VQ-VAE of vqvae.train_from, if there is no other.
+  void prepare_run(const Setup& setup) override;
   void build(const Setup& setup) override;
   std::shared_ptr<const data::Dataset> dataset(data::Split split) override;
   StateDict random_batch(int64_t size) const override;
@@ -22,8 +24,6 @@ class PriorRecipe : public VideoRecipe {
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
   int64_t generate_like(const StateDict& batch) override;
-  Checkpoint import_checkpoint(const std::filesystem::path& file) const override;
-  void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const override;
   std::vector<Prerequisite> prerequisites() override;
 
   Tensor encode(const Tensor& video) const;
@@ -35,6 +35,8 @@ class PriorRecipe : public VideoRecipe {
   const videogpt::Vqvae& vqvae() const { return *vqvae_; }
 
  private:
+  bool trains_first_stage() const { return vqvae_checkpoint_.empty() && !vqvae_recipe_.empty(); }
+  Assignments first_stage_settings() const;
   /// Settles the VQ-VAE's settings, and returns its weights, if there are any to load.
   std::optional<StateDict> find_vqvae(const Setup& setup);
   nn::Weights build_vqvae(const Setup& setup);

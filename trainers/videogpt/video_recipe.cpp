@@ -8,15 +8,14 @@
 #include "data/media.h"
 #include "data/video.h"
 #include "engine/core/random.h"
-#include "engine/io/npy.h"
 #include "engine/io/weights.h"
 #include "engine/ops/finite.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "models/metrics/image.h"
+#include "trainers/core/artefacts.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
-#include "trainers/core/output_names.h"
 #include "trainers/core/prerequisites.h"
 #include "trainers/core/run_folder.h"
 
@@ -92,8 +91,8 @@ I3d VideoRecipe::load_i3d(Device device) const {
 fs::path VideoRecipe::data_path() {
   // The authors' flag must not lose in silence to what a run or a configuration holds.
   const std::string winner = !video_.path.empty() ? "data.path" : generate_ ? "data.generate" : "";
-  if (settings.origin("data.dataset") == "--dataset" && !winner.empty()) {
-    require(settings.origin(winner) == "--data", "--dataset would have no effect, because ", winner, " is set (",
+  if (settings.is_set_by(Source::flag, "data.dataset") && !winner.empty()) {
+    require(settings.is_set_by(Source::flag, winner), "--dataset would have no effect, because ", winner, " is set (",
             settings.origin(winner), "). Pass --data $DATA_DIR/", dataset_name_);
   }
   if (!video_.path.empty()) return video_.path;
@@ -179,14 +178,6 @@ fs::path VideoRecipe::show(const SampleRequest& request, const std::string& tag,
                            const Tensor& originals) const {
   const Tensor own = to_bytes(require_finite<NotFinite>(clips, "what the model made")).movedim(1, -1);
   const std::vector<fs::path> files = files_for(request);
-  const bool is_folder = request.events == nullptr && files[0] != request.out;
-  // The clips themselves come first, so that no picture can cost them.
-  for (const fs::path& file : files) {
-    if (data::extension_of(file) == ".npy") io::write_npy(file, own);
-  }
-  for (int64_t i = 0; is_folder && i < std::min<int64_t>(own.size(0), 32); ++i)
-    data::write_video(request.out / concat("samples_", i, video_type()), own[i], fps_);
-
   const int64_t count = files[0] == request.out ? own.size(0) : std::min(own.size(0), previewed());
   const auto shown = [&] {
     const Tensor first = own.narrow(0, 0, count);
@@ -199,16 +190,17 @@ fs::path VideoRecipe::show(const SampleRequest& request, const std::string& tag,
     while (columns * columns < tiles.size(0) || (originals.defined() && columns % 2 != 0)) ++columns;
     return data::tile_clips(tiles, columns);
   };
-  if (request.events != nullptr) {
-    request.events->image(tag + "/frames", data::tile_frames(shown()), request.step);
-    request.events->video(tag + "/video", grid(), request.step, fps_);
-  }
-  for (const fs::path& file : files) {
-    const std::string type = data::extension_of(file);
-    if (type == ".png") data::write_png(file, data::tile_frames(shown()));
-    if (type == ".mp4" || type == ".gif") data::write_video(file, grid(), fps_);
-  }
-  return files.back();
+  const Artefacts made{.sheet = [&] { return data::tile_frames(shown()); },
+                       .video = grid,
+                       .fps = fps_,
+                       .sheet_tag = tag + "/frames",
+                       .video_tag = tag + "/video",
+                       .array = own};
+  const bool is_folder = request.events == nullptr && files[0] != request.out;
+  fs::path first = made.write(request, files);
+  for (int64_t i = 0; is_folder && i < std::min<int64_t>(own.size(0), 32); ++i)
+    data::write_video(request.out / concat("samples_", i, video_type()), own[i], fps_);
+  return first;
 }
 
 int64_t VideoRecipe::fvd_count(data::Split split) {

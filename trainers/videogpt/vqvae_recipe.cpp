@@ -43,7 +43,10 @@ Tensor checked_clips(const videogpt::Vqvae& vqvae, const Tensor& codes) {
   return require_finite<NotFinite>(vqvae.decode(codes).to(DType::f32), "what the VQ-VAE decoded");
 }
 
-VqvaeRecipe::VqvaeRecipe() : VideoRecipe("vqvae") { declare_vqvae(settings, "model", config_); }
+VqvaeRecipe::VqvaeRecipe() : VideoRecipe("vqvae") {
+  declare_vqvae(settings, "model", config_);
+  format = vqvae_format(*this);
+}
 
 void VqvaeRecipe::build(const Setup& setup) {
   prepare(setup);
@@ -105,14 +108,6 @@ std::filesystem::path VqvaeRecipe::sample(const SampleRequest& request) {
       request.split, std::min(begin_sampling(request, /*shows_originals=*/true), dataset(request.split)->size()),
       loop.seed);
   return show(request, "reconstruction", reconstruct(clips), clips.at("video") + 0.5);
-}
-
-Checkpoint VqvaeRecipe::import_checkpoint(const std::filesystem::path& file) const {
-  return read_authors_checkpoint(file);
-}
-
-void VqvaeRecipe::export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const {
-  write_authors_vqvae(file, *this, checkpoint);
 }
 
 }  // namespace kinema::trainers

@@ -25,8 +25,6 @@ class VqvaeRecipe : public VideoRecipe {
   Metrics figures_of(const StateDict& means) const override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
-  Checkpoint import_checkpoint(const std::filesystem::path& file) const override;
-  void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const override;
 
   const videogpt::Vqvae& vqvae() const { return *vqvae_; }
   /// Of clips as long as data.n_frames. Convolutions would run on any length, but have learnt where a clip ends.

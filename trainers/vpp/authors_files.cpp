@@ -6,7 +6,9 @@
 #include "engine/io/yaml.h"
 #include "trainers/core/log.h"
 #include "trainers/core/spelling.h"
+#include "trainers/interop/lookup.h"
 #include "trainers/vpp/pretrained.h"
+#include "trainers/vpp/recipe.h"
 
 namespace kinema::trainers {
 namespace {
@@ -60,19 +62,6 @@ constexpr std::pair<std::string_view, const char*> kPaths[] = {
 
 /// An export keeps all of our settings under this key of `args`.
 constexpr const char* kOwnSettings = "kinema";
-
-std::optional<Object> find_path(const Object& tree, std::string_view path) {
-  const size_t dot = path.find('.');
-  const auto found = tree.is_mapping() ? tree.find(path.substr(0, dot)) : std::nullopt;
-  return !found || dot == path.npos ? found : find_path(*found, path.substr(dot + 1));
-}
-
-Object with_path(Object tree, std::string_view path, const Object& value) {
-  const size_t dot = path.find('.');
-  if (dot == path.npos) return tree.set(path, value);
-  return tree.set(path.substr(0, dot),
-                  with_path(tree.find(path.substr(0, dot)).value_or(Object::dict()), path.substr(dot + 1), value));
-}
 
 /// From the list of what their loader does to a training image.
 void add_transforms(Assignments& settings, const Object& transforms, const fs::path& file) {
@@ -157,6 +146,46 @@ void add_sizes(Assignments& settings, const StateDict& weights, const fs::path& 
   settings.push_back({"model.n_dec_layers", count_layers(weights, policy + "decoder.blocks."), file});
 }
 
+std::vector<nn::Weight> listed_weights(const VppRecipe& recipe) {
+  const nn::Weights clip({.device = Device::meta(), .frozen = true});
+  const auto under = [&](const std::string& prefix) { return clip.root() / prefix.substr(0, prefix.size() - 1); };
+  const vpp::ContextEncoder context(under(kContextPrefix), recipe.config.context, false);
+  const vpp::GoalEncoder goal(under(kGoalPrefix), recipe.config.goal);
+  vpp::declare_unread_clip_weights(under(kContextPrefix), under(kGoalPrefix), recipe.config.goal);
+  std::vector<nn::Weight> all = recipe.model().all();
+  all.insert(all.end(), clip.all().begin(), clip.all().end());
+  return all;
+}
+
+/// The planner's weights, and both text encoders' if there are any.
+void write_checkpoint(const VppRecipe& recipe, const fs::path& file) {
+  StateDict weights = recipe.model().state_dict();
+  const StateDict text_encoders = read_text_encoders(recipe.config.pretrained);
+  if (!text_encoders.empty()) recipe.check_frozen("text_encoders", text_encoders, "CLIP");
+  weights.merge(text_encoders);
+
+  const Settings& settings = recipe.settings;
+  for (const auto& [key, theirs] :
+       std::initializer_list<std::pair<const char*, Object>>{{"model.causal_cross_attention", true},
+                                                             {"model.fps", 4},
+                                                             {"loss.sigma_data", 0.5},
+                                                             {"model.embed_dim", 384},
+                                                             {"model.n_heads", 8},
+                                                             {"model.n_enc_layers", 4},
+                                                             {"model.n_dec_layers", 4}}) {
+    if (settings.value(key) == theirs) continue;
+    note(concat("warning: ", key, " is ", to_toml(settings.value(key)), ", but the authors' code has ", to_toml(theirs),
+                " built in, so it will not run this policy as it was trained"));
+  }
+
+  Object args = Object::dict(), own = Object::dict();
+  for (const auto& keys : {std::span<const std::pair<std::string_view, const char*>>(kKeys), {kPaths}}) {
+    for (const auto& [theirs, ours] : keys) args = with_path(args, theirs, settings.value(ours));
+  }
+  for (const Assignment& setting : settings.values()) own.set(setting.key, setting.value);
+  io::write_torch(file, Object::dict({{"model", weights}, {"args", args.set(kOwnSettings, own)}}));
+}
+
 }  // namespace
 
 Assignments read_vpp_yaml(const fs::path& file) {
@@ -193,26 +222,10 @@ Checkpoint read_vpp_checkpoint(const fs::path& file) {
   return checkpoint;
 }
 
-void write_vpp_checkpoint(const fs::path& file, const StateDict& weights, const Settings& settings) {
-  for (const auto& [key, theirs] :
-       std::initializer_list<std::pair<const char*, Object>>{{"model.causal_cross_attention", true},
-                                                             {"model.fps", 4},
-                                                             {"loss.sigma_data", 0.5},
-                                                             {"model.embed_dim", 384},
-                                                             {"model.n_heads", 8},
-                                                             {"model.n_enc_layers", 4},
-                                                             {"model.n_dec_layers", 4}}) {
-    if (settings.value(key) == theirs) continue;
-    note(concat("warning: ", key, " is ", to_toml(settings.value(key)), ", but the authors' code has ", to_toml(theirs),
-                " built in, so it will not run this policy as it was trained"));
-  }
-
-  Object args = Object::dict(), own = Object::dict();
-  for (const auto& keys : {std::span<const std::pair<std::string_view, const char*>>(kKeys), {kPaths}}) {
-    for (const auto& [theirs, ours] : keys) args = with_path(args, theirs, settings.value(ours));
-  }
-  for (const Assignment& setting : settings.values()) own.set(setting.key, setting.value);
-  io::write_torch(file, Object::dict({{"model", weights}, {"args", args.set(kOwnSettings, own)}}));
+Format vpp_format(const VppRecipe& recipe) {
+  return {.read = read_vpp_checkpoint,
+          .write = [&](const Checkpoint&, const fs::path& file) { write_checkpoint(recipe, file); },
+          .weights = [&] { return listed_weights(recipe); }};
 }
 
 }  // namespace kinema::trainers

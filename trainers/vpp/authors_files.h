@@ -1,10 +1,12 @@
 // The authors' checkpoints, and their Hydra configuration.
 #pragma once
 
-#include "trainers/core/checkpoint.h"
+#include "trainers/core/format.h"
 #include "trainers/vpp/config.h"
 
 namespace kinema::trainers {
+
+class VppRecipe;
 
 /// What their script would do with such a file as VPP_Calvinabc_train.yaml.
 Assignments read_vpp_yaml(const std::filesystem::path& file);
@@ -12,7 +14,6 @@ Assignments read_vpp_yaml(const std::filesystem::path& file);
 /// It holds weights alone, so it is at step 0. The text encoders stay in the file, which the settings name.
 Checkpoint read_vpp_checkpoint(const std::filesystem::path& file);
 
-/// `weights` are the planner's, and both text encoders' if there are any.
-void write_vpp_checkpoint(const std::filesystem::path& file, const StateDict& weights, const Settings& settings);
+Format vpp_format(const VppRecipe& recipe);
 
 }  // namespace kinema::trainers

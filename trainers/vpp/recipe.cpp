@@ -43,6 +43,7 @@ Tensor some_actions(const data::CalvinSplit& split) {
 
 VppRecipe::VppRecipe() : Recipe("vpp") {
   config.declare(settings);
+  format = vpp_format(*this);
   loop.seed = 242;
   loop.batch_size = 28;
   loop.steps = 1'000'000'000;
@@ -199,7 +200,7 @@ fs::path VppRecipe::folder_of(data::Split split) {
 
 void VppRecipe::settle_by_length() {
   // An average that forgets more slowly would still hold a part of the first, random weights at the end.
-  if (settings.origin("ema.decay").empty())
+  if (!settings.is_set("ema.decay"))
     loop.ema_decay = std::min(loop.ema_decay, 1 - 10.0 / static_cast<double>(std::max<int64_t>(loop.last_step(), 20)));
   if (config.lr_schedule == VppConfig::LrSchedule::tri_stage && loop.last_step() > loop.full_schedule().total_steps)
     note(concat(
@@ -307,27 +308,6 @@ Metrics VppRecipe::score(data::Split split) {
     figures.emplace_back(concat("shuffled_", name, "_mse"), metric(shuffled, "action_mse"));
   }
   return figures;
-}
-
-std::vector<nn::Weight> VppRecipe::listed_weights() const {
-  const nn::Weights clip({.device = Device::meta(), .frozen = true});
-  const auto under = [&](const std::string& prefix) { return clip.root() / prefix.substr(0, prefix.size() - 1); };
-  const vpp::ContextEncoder context(under(kContextPrefix), config.context, false);
-  const vpp::GoalEncoder goal(under(kGoalPrefix), config.goal);
-  vpp::declare_unread_clip_weights(under(kContextPrefix), under(kGoalPrefix), config.goal);
-  std::vector<nn::Weight> all = model().all();
-  all.insert(all.end(), clip.all().begin(), clip.all().end());
-  return all;
-}
-
-Checkpoint VppRecipe::import_checkpoint(const fs::path& file) const { return read_vpp_checkpoint(file); }
-
-void VppRecipe::export_checkpoint(const Checkpoint& /*checkpoint*/, const fs::path& file) const {
-  StateDict weights = model().state_dict();
-  const StateDict text_encoders = read_text_encoders(config.pretrained);
-  if (!text_encoders.empty()) check_frozen("text_encoders", text_encoders, "CLIP");
-  weights.merge(text_encoders);
-  write_vpp_checkpoint(file, weights, settings);
 }
 
 }  // namespace kinema::trainers

@@ -21,9 +21,6 @@ class VppRecipe : public Recipe {
   void fit_baselines(const std::function<Recipe&()>& run) override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
-  std::vector<nn::Weight> listed_weights() const override;
-  Checkpoint import_checkpoint(const std::filesystem::path& file) const override;
-  void export_checkpoint(const Checkpoint& checkpoint, const std::filesystem::path& file) const override;
   std::vector<Prerequisite> prerequisites() override;
 
   /// Makes the frozen networks, if that has not been done. `build` leaves it for later unless it must know their sizes

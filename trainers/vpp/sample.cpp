@@ -5,13 +5,12 @@
 
 #include "data/media.h"
 #include "data/tsv.h"
-#include "data/video.h"
 #include "engine/core/random.h"
-#include "engine/io/npy.h"
+#include "engine/io/file.h"
 #include "engine/ops/ops.h"
+#include "trainers/core/artefacts.h"
 #include "trainers/core/log.h"
 #include "trainers/core/loop.h"
-#include "trainers/core/output_names.h"
 #include "trainers/vpp/recipe.h"
 
 namespace kinema::trainers {
@@ -84,12 +83,10 @@ fs::path VppRecipe::sample(const SampleRequest& request) {
   note(fmt::format("latency: {:.1f} ms from images to a plan, which lasts {} actions (median of {})",
                    1e3 * seconds[(count - 1) / 2], multistep(), count));
 
-  const Tensor sheet = data::tile_frames(stack(rows, 0));
-  if (request.events != nullptr) request.events->image("actions", sheet, request.step);
   if (files.size() > 1) io::write_file_atomically(request.out / "instructions.tsv", table);
-  for (const fs::path& file : files)
-    data::extension_of(file) == ".png" ? data::write_png(file, sheet) : io::write_npy(file, stack(plans, 0));
-  return files.back();
+  const Artefacts made{
+      .sheet = [&] { return data::tile_frames(stack(rows, 0)); }, .sheet_tag = "actions", .array = stack(plans, 0)};
+  return made.write(request, files);
 }
 
 }  // namespace kinema::trainers
