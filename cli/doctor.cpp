@@ -9,11 +9,7 @@
 #include "engine/core/device_state.h"
 #include "trainers/core/config_file.h"
 #include "trainers/core/provenance.h"
-#include "trainers/dcae/program.h"
-#include "trainers/egoallo/recipe.h"
-#include "trainers/genmo/program.h"
-#include "trainers/videogpt/programs.h"
-#include "trainers/vpp/program.h"
+#include "trainers/registry.h"
 
 namespace kinema::cli {
 namespace {
@@ -81,11 +77,11 @@ bool knows_every_key(const Program& program, const Recipe& recipe, const fs::pat
 Program trainer_of(const fs::path& config) {
   std::vector<Program> fitting;
   std::optional<Program> named;
-  for (const auto make : {vqvae_program, videogpt_program, dcae_program, egoallo_program, genmo_program, vpp_program}) {
+  for (const auto& [name, make] : shipped_models()) {
     const Program program = make();
     const std::unique_ptr<Recipe> recipe = program.make_recipe();
     if (knows_every_key(program, *recipe, config)) fitting.push_back(program);
-    if (fs::absolute(config).lexically_normal().parent_path().filename() == recipe->name) named = program;
+    if (fs::absolute(config).lexically_normal().parent_path().filename() == name) named = program;
   }
   if (fitting.size() == 1) return fitting[0];
   if (named) return *named;

@@ -23,6 +23,12 @@ target_link_libraries(fit PRIVATE kinema::engine)
 add_executable(spirals recipe.cpp)
 target_link_libraries(spirals PRIVATE kinema::trainers)
 
+add_executable(six_models six_models.cpp)
+target_link_libraries(six_models PRIVATE kinema::trainers)
+
+add_executable(steady_vqvae steady_vqvae.cpp)
+target_link_libraries(steady_vqvae PRIVATE kinema::trainers)
+
 add_executable(snake custom_op/main.cpp custom_op/snake.cpp)
 target_link_libraries(snake PRIVATE kinema::engine)
 if(CMAKE_CUDA_COMPILER_LOADED)

@@ -4,7 +4,7 @@ find_package(toml11 REQUIRED)
 find_package(ZLIB REQUIRED)
 
 kinema_glob(sources *.cpp)
-list(FILTER sources EXCLUDE REGEX "_main\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "(_main|/replay)\\.cpp$")
 set(commit_file ${CMAKE_CURRENT_BINARY_DIR}/commit.cpp)
 add_custom_target(kinema_commit BYPRODUCTS ${commit_file} COMMENT "Noting the commit"
                   COMMAND ${CMAKE_COMMAND} -DOUT=${commit_file} -DSOURCE=${PROJECT_SOURCE_DIR} -P ${PROJECT_SOURCE_DIR}/cmake/commit.cmake)
@@ -14,12 +14,18 @@ target_link_libraries(kinema_trainers PUBLIC kinema::models kinema::data PRIVATE
 set_source_files_properties(core/program.cpp core/toml_file.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(core/program.cpp PROPERTIES COMPILE_DEFINITIONS KINEMA_VERSION="${PROJECT_VERSION}")
 
+# The adapters of the reference cases, for the programs and the tests. They are not installed as a library.
+kinema_glob(adapters replay.cpp)
+add_library(kinema_replay STATIC ${adapters})
+target_link_libraries(kinema_replay PUBLIC kinema::trainers)
+
 # MODEL_main.cpp becomes kinema-MODEL.
 add_custom_target(programs)
 kinema_glob(mains *_main.cpp)
 foreach(main ${mains})
   string(REGEX REPLACE ".*/(.*)_main\\.cpp" "kinema-\\1" program ${main})
   kinema_program(${program} ${main})
+  target_link_libraries(${program} PRIVATE kinema_replay)
 endforeach()
 
 # Built programs find the configurations where installed ones do.

@@ -40,18 +40,30 @@ io::Object read_plain_arrays(const std::filesystem::path& file) {
     require(version.item() == kVersion, file, " is in format ", version.item(), ", and this Kinema reads only format ",
             kVersion);
   }
-  io::Object arrays = io::Object::dict();
+  StateDict arrays;
   for (const char* name : kNames) {
     // A copy, since a process may map only so many files.
     if (npz.contains(name)) arrays.set(name, npz[name].clone());
   }
-  require(arrays.size() > 0, file, " has none of the arrays that docs/genmo.md lists, such as kp2d or body_pose");
-  return arrays.from(file);
+  return plain_arrays(arrays, file);
 }
 
-void write_plain_arrays(const std::filesystem::path& file, StateDict arrays) {
-  arrays.merge({{kVersionName, full({}, kVersion, DType::i32)}});
-  io::write_npz(file, arrays);
+io::Object plain_arrays(const StateDict& given, const std::string& source) {
+  io::Object arrays = io::Object::dict();
+  for (const char* name : kNames) {
+    if (given.contains(name)) arrays.set(name, given.at(name));
+  }
+  require(arrays.size() > 0, source, " has none of the arrays that docs/genmo.md lists, such as kp2d or body_pose");
+  return arrays.from(source);
+}
+
+StateDict with_version(StateDict arrays) {
+  arrays.set(kVersionName, full({}, kVersion, DType::i32));
+  return arrays;
+}
+
+void write_plain_arrays(const std::filesystem::path& file, const StateDict& arrays) {
+  io::write_npz(file, with_version(arrays));
 }
 
 }  // namespace kinema::genmo

@@ -10,9 +10,12 @@ namespace kinema::genmo {
 /// In clips whose betas are those of the simple body.
 inline constexpr const char* kSimpleMark = "simple_body";
 
-/// Leaves out the arrays that are no part of the layout.
+/// These leave out the arrays that are no part of the layout. `source` is for messages.
+io::Object plain_arrays(const StateDict& given, const std::string& source);
 io::Object read_plain_arrays(const std::filesystem::path& file);
-/// Adds the layout's version.
-void write_plain_arrays(const std::filesystem::path& file, StateDict arrays);
+
+/// These add the layout's version.
+StateDict with_version(StateDict arrays);
+void write_plain_arrays(const std::filesystem::path& file, const StateDict& arrays);
 
 }  // namespace kinema::genmo

@@ -71,6 +71,17 @@ void HeadPath::require_unbroken(int64_t first, int64_t count, const std::string&
        " --traj-length ", longest - 1);
 }
 
+HeadPath HeadPath::of(const Tensor& poses, const std::string& source) {
+  require(poses.rank() == 2 && poses.size(0) > 1 && poses.size(1) == 7, source,
+          ": expected at least 2 poses, each qw, qx, qy, qz, x, y, z, got an array ", poses.shape());
+  require_finite(poses, source);
+  HeadPath head = of(geometry::unpack<Pose>(poses));
+  const auto bad = std::ranges::find_if_not(head.poses, is_unit);
+  require(bad == head.poses.end(), source, ": row ", bad - head.poses.begin(),
+          " does not start with a unit quaternion; expected qw, qx, qy, qz, x, y, z");
+  return head;
+}
+
 HeadPath read_head_poses(const std::filesystem::path& path) {
   Tensor poses, times;
   if (extension_of(path) == ".npy") {
@@ -80,13 +91,7 @@ HeadPath read_head_poses(const std::filesystem::path& path) {
     poses = file[file.contains("T_world_cpf") ? "T_world_cpf" : "Ts_world_cpf"];
     if (file.contains("timestamps_ns")) times = file["timestamps_ns"];
   }
-  require(poses.rank() == 2 && poses.size(0) > 1 && poses.size(1) == 7, path,
-          ": expected at least 2 poses, each qw, qx, qy, qz, x, y, z, got an array ", poses.shape());
-  require_finite(poses, path);
-  HeadPath head = HeadPath::of(geometry::unpack<Pose>(poses));
-  const auto bad = std::ranges::find_if_not(head.poses, is_unit);
-  require(bad == head.poses.end(), path, ": row ", bad - head.poses.begin(),
-          " does not start with a unit quaternion; expected qw, qx, qy, qz, x, y, z");
+  HeadPath head = HeadPath::of(poses, path);
   if (!times.defined()) return head;
   require(times.shape() == Dims{poses.size(0)}, path, ": timestamps_ns is ", times.shape(), " for ", poses.size(0),
           " poses");

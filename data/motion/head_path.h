@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "engine/core/tensor.h"
 #include "models/geometry/pose.h"
 
 namespace kinema::data {
@@ -20,6 +21,8 @@ struct HeadPath {
 
   /// Evenly timed, from 0.
   static HeadPath of(std::vector<geometry::Pose> poses);
+  /// The same from [frames, 7], which is checked. `source` is for messages.
+  static HeadPath of(const Tensor& poses, const std::string& source);
   /// Not counting the time that is lost in breaks.
   double fps() const;
   /// Refuses the poses [first, first + count) if they span a break, and names the longest stretch that has none.

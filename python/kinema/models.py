@@ -5,23 +5,18 @@ as {"machine.device": "cpu"}. Inputs may be arrays of any library, on any device
 """
 
 import os
-import tempfile
 import threading
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 
 from . import _engine
-from ._arguments import FLOATING, require
-from ._engine import DType
+from ._arguments import require
 from ._exchange import shared, tensor
-from ._indexing import as_int64
 from ._tensor import Tensor
 
-__all__ = ["DCAE", "GENMO", "VPP", "VQVAE", "EgoAllo", "VideoGPT"]
+__all__ = ["DCAE", "GENMO", "VPP", "VQVAE", "EgoAllo", "Model", "VideoGPT"]
 
 _Path = str | os.PathLike[str]
 
@@ -42,50 +37,52 @@ def _input(array: Any) -> Tensor:
     return shared(array.detach() if hasattr(array, "detach") else array)
 
 
-def _on_host(array: Any) -> npt.NDArray[Any]:
-    values = _input(array).cpu()
-    return (values.to(DType.float32) if values.dtype == DType.bfloat16 else values).numpy()
+class Model:
+    """Any shipped model, by the name that follows "kinema-". The classes below name their functions' arguments."""
 
-
-class _Trained:
-    _recipe: str
-
-    def __init__(self, checkpoint: _Path, settings: Mapping[str, object] | None = None) -> None:
-        self._model = _engine.Trained(self._recipe, checkpoint, _overrides(settings))
+    def __init__(self, name: str, checkpoint: _Path, settings: Mapping[str, object] | None = None) -> None:
+        self._model = _engine.Model.load(name, checkpoint, _overrides(settings))
         self._lock = threading.Lock()
         self.device = self._model.device()
 
-    def _floats(self, array: Any) -> Tensor:
-        values = _input(array)
-        require(values.dtype in FLOATING, f"{type(self).__name__} takes floating-point values, got {values.dtype.name}")
-        return values.to(self.device, DType.float32)
-
-    def _sampled(self, folder: str, settings: Mapping[str, object]) -> dict[str, Tensor]:
-        """The arrays that the command `sample` writes."""
-        out = Path(folder, "sample.npz")
+    def call(
+        self, function: str, inputs: Mapping[str, Any] | None = None, settings: Mapping[str, object] | None = None
+    ) -> dict[str, Tensor]:
+        """One of its functions. A text is passed as its UTF-8, and `settings` hold for this call."""
+        tensors = [
+            (name, _input(np.array(bytearray(value.encode()), np.uint8) if isinstance(value, str) else value))
+            for name, value in (inputs or {}).items()
+            if value is not None
+        ]
         with self._lock:
-            self._model.set(_overrides(settings))
-            self._model.sample(out)
-        with np.load(out) as arrays:
-            return {name: tensor(arrays[name]) for name in arrays}
+            return dict(self._model.call(function, tensors, _overrides(settings)))
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The trained network's weights, not copied."""
+        return dict(self._model.state_dict())
 
 
-class VQVAE(_Trained):
+class _Named(Model):
+    _name: str
+
+    def __init__(self, checkpoint: _Path, settings: Mapping[str, object] | None = None) -> None:
+        super().__init__(self._name, checkpoint, settings)
+
+
+class VQVAE(_Named):
     """VideoGPT's first stage. Clips are [batch, 3, frames, H, W] in [-0.5, 0.5], and codes [batch, t, h, w, books]."""
 
-    _recipe = "vqvae"
+    _name = "vqvae"
 
     def encode(self, video: Any) -> Tensor:
-        with self._lock:
-            return self._model.encode_clips(self._floats(video))
+        return self.call("encode", {"video": video})["codes"]
 
     def decode(self, codes: Any) -> Tensor:
-        with self._lock:
-            return self._model.decode_codes(as_int64(_input(codes)).to(self.device))
+        return self.call("decode", {"codes": codes})["video"]
 
 
-class VideoGPT(_Trained):
-    _recipe = "videogpt"
+class VideoGPT(_Named):
+    _name = "videogpt"
 
     def sample(
         self, count: int, *, video: Any = None, label: Any = None, temperature: float = 1.0, seed: int = 0
@@ -95,53 +92,41 @@ class VideoGPT(_Trained):
         A conditioned model needs the first frames as `video`, in [-0.5, 0.5], or a class for each clip as `label`.
         """
         require(count > 0, f"sample: the count must be positive, got {count}")
-        conditions = [] if video is None else [("video", self._floats(video))]
-        conditions += [] if label is None else [("label", as_int64(_input(label)).to(self.device))]
-        with self._lock:
-            self._model.set(_overrides({"sample.temperature": temperature, "train.seed": seed}))
-            return self._model.generate_clips(count, conditions)
+        asked = {"sample.count": count, "sample.temperature": temperature, "train.seed": seed}
+        return self.call("sample", {"video": video, "label": label}, asked)["video"]
 
 
-class DCAE(_Trained):
+class DCAE(_Named):
     """Images are [batch, 3, H, W] in [-1, 1]. Latents are not multiplied by the scaling factor."""
 
-    _recipe = "dcae"
+    _name = "dcae"
 
     def encode(self, images: Any) -> Tensor:
-        with self._lock:
-            return self._model.encode_images(self._floats(images))
+        return self.call("encode", {"images": images})["latents"]
 
     def decode(self, latents: Any) -> Tensor:
-        with self._lock:
-            return self._model.decode_latents(self._floats(latents))
+        return self.call("decode", {"latents": latents})["images"]
 
 
-class EgoAllo(_Trained):
-    _recipe = "egoallo"
+class EgoAllo(_Named):
+    _name = "egoallo"
 
     def sample(self, head: Any, count: int = 1, *, floor_z: float = 0.0, seed: int = 0) -> dict[str, Tensor]:
         """Bodies under a head's poses [frames + 1, 7], each qw, qx, qy, qz, x, y, z, as the authors' arrays."""
-        with tempfile.TemporaryDirectory() as folder:
-            poses = Path(folder, "head.npy")
-            np.save(poses, _on_host(head))
-            asked = {"sample.head": poses, "sample.clip": "", "sample.num_samples": count, "sample.floor_z": floor_z}
-            return self._sampled(folder, asked | {"train.seed": seed})
+        asked = {"sample.num_samples": count, "sample.floor_z": floor_z, "train.seed": seed}
+        return self.call("sample", {"head": head}, asked)
 
 
-class GENMO(_Trained):
-    _recipe = "genmo"
+class GENMO(_Named):
+    _name = "genmo"
 
     def sample(
         self, conditions: Mapping[str, Any] | None = None, *, prompt: str = "", frames: int = 0, seed: int = 0
     ) -> dict[str, Tensor]:
         """SMPL-X's parameters, from the arrays that docs/genmo.md lists, a prompt, or only a number of frames."""
         require(bool(conditions or prompt or frames), "sample needs conditions, a prompt or a number of frames")
-        with tempfile.TemporaryDirectory() as folder:
-            given = Path(folder, "conditions.npz")
-            arrays: dict[str, Any] = {name: _on_host(array) for name, array in (conditions or {}).items()}
-            np.savez(given, **arrays)
-            asked = {"sample.input": given if arrays else "", "sample.prompt": f'"{prompt}"', "sample.frames": frames}
-            return self._sampled(folder, asked | {"sample.clip": "", "train.seed": seed})
+        asked = {"sample.prompt": f'"{prompt}"', "sample.frames": frames, "train.seed": seed}
+        return self.call("sample", conditions, asked)
 
 
 class VPP:

@@ -7,9 +7,6 @@ namespace kinema::testing {
 
 inline const fs::path kEgoCases = "tests/cases/egoallo", kEgoSample = kEgoCases / "sample";
 
-class EgoAllo : public Harness {
- protected:
-  trainers::Program program(const std::string&) const override { return trainers::egoallo_program(); }
-};
+class EgoAllo : public Harness {};
 
 }  // namespace kinema::testing

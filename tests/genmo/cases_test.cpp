@@ -4,14 +4,11 @@
 #include "engine/ops/ops.h"
 #include "models/genmo/band.h"
 #include "tests/trainers/harness.h"
-#include "trainers/genmo/program.h"
 
 namespace kinema::testing {
 namespace {
 
-class GenmoOnDevice : public Harness {
-  trainers::Program program(const std::string&) const override { return trainers::genmo_program(); }
-};
+class GenmoOnDevice : public Harness {};
 
 class GenmoCase : public GenmoOnDevice, public ::testing::WithParamInterface<std::string> {};
 
@@ -31,7 +28,7 @@ TEST_F(GenmoOnDevice, T5MatchesTransformers) {
         out.c_str(),    "--device",
         device.c_str(), "model.max_text_len=30",
         "--prompt",     "a person walks | someone turns around and then sits down on the floor and waves"};
-    ASSERT_EQ(trainers::run_program(trainers::genmo_program(), std::size(words), words), 0);
+    ASSERT_EQ(trainers::run_program(trainers::program_named("genmo"), std::size(words), words), 0);
     const io::Npz got(out), want(model + "/expected.npz");
     EXPECT_EQ(got["tokens"].to_vector<int64_t>(), want["tokens"].to_vector<int64_t>());
     EXPECT_LE(relative_error(got["text_embed"], want["text_embed"]), 1e-5) << model;

@@ -1,14 +1,11 @@
 #pragma once
 
 #include "tests/trainers/harness.h"
-#include "trainers/genmo/program.h"
 
 namespace kinema::testing {
 
 class Genmo : public Harness {
  protected:
-  trainers::Program program(const std::string&) const override { return trainers::genmo_program(); }
-
   /// Makes @/inputs, with every set and body model. The genders share their bodies.
   fs::path make_inputs() const {
     const fs::path inputs = folder / "inputs", bodies = inputs / "checkpoints/body_models";

@@ -80,13 +80,13 @@ class Headers(OutsideTest):
 
     def test_each_is_reached_from_one_that_users_name(self):
         includes = self.includes()
-        reached = [f"kinema/{name}.h" for name in ("kernels", "engine", "models", "data", "trainers")]
+        reached = [f"kinema/{header.name}" for header in (ROOT / "include/kinema").iterdir()]
         for header in reached:
             reached += [name[1:-1] for name in includes[header] if name[1:-1] in includes and name[1:-1] not in reached]
         self.assertEqual(set(reached), set(includes))
 
     def test_a_plain_compiler_takes_them(self):
-        """The examples do the same for engine.h and trainers.h."""
+        """The examples do the same for the others."""
         for name in ("kernels", "models", "data"):
             (self.folder / "user.cpp").write_text(f"#include <kinema/{name}.h>\n")
             flags = ("-std=c++20", "-Wall", "-Wextra", "-Werror", "-fsyntax-only")

@@ -113,6 +113,16 @@ class Models(Test, TrainerTest):
         self.assertEqual(second_action(10, False), second_action(240, False))
         self.assertNotEqual(second_action(10, True), second_action(240, True))
 
+    def test_any_model_by_its_name(self):
+        vpp = models.Model("vpp", self.first_run(VPP), CPU)
+        seen = dict.fromkeys(["rgb_static", "rgb_gripper"], np.zeros((20, 20, 3), np.uint8))
+        push, lift = (vpp.call("plan", seen | {"instruction": text})["actions"] for text in ("push", "lift it"))
+        self.assertEqual(push.shape[1], 7)
+        self.assertNotEqual(push.tolist(), lift.tolist())
+        self.assertIn("Video_Former.latents", vpp.state_dict())
+        with self.refused("expected one of dcae, egoallo"):
+            models.Model("gpt", self.first_run(VPP), CPU)
+
     def test_a_signal_ends_a_sampler_and_the_model_is_still_good(self):
         class Rang(Exception):
             pass

@@ -1,5 +1,5 @@
 add_library(kinema_harness STATIC harness.cpp)
-target_link_libraries(kinema_harness PUBLIC kinema::trainers kinema_test_support GTest::gmock)
+target_link_libraries(kinema_harness PUBLIC kinema_replay kinema_test_support GTest::gmock)
 target_compile_options(kinema_harness PRIVATE -O0)
 
 kinema_test(cases_test SOURCES cases_test.cpp LIBRARIES kinema_harness)
@@ -7,6 +7,9 @@ kinema_test_on_each_device(cases_test)
 
 kinema_test(programs_test SOURCES programs_test.cpp LIBRARIES kinema_harness)
 add_test(NAME programs_test COMMAND programs_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
+kinema_test(model_test SOURCES model_test.cpp LIBRARIES kinema_harness)
+add_test(NAME model_test COMMAND model_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
 kinema_test(core_test SOURCES settings_test.cpp threads_test.cpp LIBRARIES kinema::trainers)
 add_test(NAME trainers_core COMMAND core_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
@@ -81,6 +84,7 @@ if(KINEMA_FFMPEG)
   process_test(caches OnDisk many_processes)
 endif()
 process_test(caches Videos)
+process_test(embedding Examples)
 process_test(recovery Signalled)
 process_test(recovery Damaged)
 process_test(recovery Slurm)

@@ -4,6 +4,11 @@
 
 #include "engine/io/safetensors.h"
 #include "engine/ops/ops.h"
+#include "trainers/dcae/replay.h"
+#include "trainers/egoallo/replay.h"
+#include "trainers/genmo/replay.h"
+#include "trainers/videogpt/replay.h"
+#include "trainers/vpp/replay.h"
 
 namespace kinema::testing {
 namespace {
@@ -11,6 +16,14 @@ namespace {
 double norm_of(const Tensor& x) { return std::sqrt(sum_of_squares(x.to(DType::f64)).item()); }
 
 }  // namespace
+
+trainers::Program Harness::program(const std::string& trainer) {
+  using namespace trainers;
+  const std::map<std::string, void (*)(const Invocation&)> adapters{
+      {"vqvae", replay_videogpt},  {"videogpt", replay_videogpt}, {"dcae", replay_dcae},
+      {"egoallo", replay_egoallo}, {"genmo", replay_genmo},       {"vpp", replay_vpp}};
+  return with_replay(program_named(trainer), adapters.at(trainer));
+}
 
 void Harness::expect_refused(const std::string& line, const std::string& message) const {
   const Result result = attempt(line);

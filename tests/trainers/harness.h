@@ -8,7 +8,7 @@
 
 #include "engine/io/file.h"
 #include "tests/support/compare.h"
-#include "trainers/videogpt/programs.h"
+#include "trainers/registry.h"
 
 namespace kinema::testing {
 
@@ -39,9 +39,7 @@ class Harness : public ::testing::Test {
   void TearDown() override { fs::remove_all(folder); }
 
   /// The program that a command line's first word stands for.
-  virtual trainers::Program program(const std::string& trainer) const {
-    return trainer == "vqvae" ? trainers::vqvae_program() : trainers::videogpt_program();
-  }
+  static trainers::Program program(const std::string& trainer);
 
   /// "vqvae train ...", split at spaces, with @ standing for the folder.
   Result attempt(const std::string& line) const {

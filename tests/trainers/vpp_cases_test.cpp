@@ -1,13 +1,10 @@
 // Video Prediction Policy's reference cases, on the test device.
 #include "tests/trainers/harness.h"
-#include "trainers/vpp/program.h"
 
 namespace kinema::testing {
 namespace {
 
-class VppCase : public Harness, public ::testing::WithParamInterface<std::string> {
-  trainers::Program program(const std::string&) const override { return trainers::vpp_program(); }
-};
+class VppCase : public Harness, public ::testing::WithParamInterface<std::string> {};
 
 TEST_P(VppCase, MatchesTheAuthorsCode) { expect_case_to_match("vpp", fs::path("tests/cases/vpp") / GetParam()); }
 

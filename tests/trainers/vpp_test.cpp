@@ -13,7 +13,6 @@
 #include "trainers/vpp/authors_files.h"
 #include "trainers/vpp/policy.h"
 #include "trainers/vpp/pretrained.h"
-#include "trainers/vpp/program.h"
 
 namespace kinema::testing {
 namespace {
@@ -25,8 +24,6 @@ const fs::path kVpp = "tests/cases/vpp";
 
 class Vpp : public Harness {
  protected:
-  trainers::Program program(const std::string&) const override { return trainers::vpp_program(); }
-
   /// Pretrained folders as they are downloaded, but tiny, and a task. Returns the command that trains on them.
   std::string prepare() const {
     const StateDict rollout = io::read_safetensors(kVpp / "rollout.safetensors").tensors.under("weight/");

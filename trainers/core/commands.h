@@ -1,4 +1,4 @@
-// The commands that every trainer has, apart from `train` and `replay`. Each prints its result.
+// The commands that every trainer has, apart from `train`. Each prints its result.
 #pragma once
 
 #include "trainers/core/invocation.h"

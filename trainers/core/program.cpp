@@ -24,8 +24,8 @@ namespace fs = std::filesystem;
 
 constexpr int kRunning = Alias::kConfigured | Alias::eval | Alias::sample;
 const Alias kCommonFlags[] = {
-    {kRunning | Alias::replay, "--device", "machine.device"},
-    {kRunning | Alias::replay | Alias::own, "--threads", "machine.threads"},
+    {kRunning, "--device", "machine.device"},
+    {kRunning | Alias::own, "--threads", "machine.threads"},
     {kRunning, "--precision", "train.precision"},
     {kRunning, "--data", "data.path"},
     {kRunning, "--batch", "train.batch_size"},
@@ -34,7 +34,7 @@ const Alias kCommonFlags[] = {
     {Alias::kConfigured, "--profile", "debug.profile", "true"},
     {Alias::train, "--from", Alias::kCheckpoint},
     {Alias::train, "--init", Alias::kWeights},
-    {Alias::train | Alias::sample | Alias::exporting | Alias::replay | Alias::own, "--out", Alias::kOut},
+    {Alias::train | Alias::sample | Alias::exporting | Alias::own, "--out", Alias::kOut},
 };
 
 struct Command {
@@ -52,12 +52,10 @@ constexpr Command kCommands[] = {
     {Alias::bench, "bench", "CONFIG.toml", "Time whole steps on random data"},
     {Alias::describe, "describe", "CONFIG.toml", "List weights, FLOPs and memory, allocating nothing"},
     {Alias::doctor, "doctor", "CONFIG.toml", "Check the pretrained files, and say how to get those that are missing"},
-    {Alias::replay, "replay", "CASE.toml", "Run a reference case"},
 };
 
 std::vector<Command> commands_of(const Program& program) {
   std::vector<Command> commands(std::begin(kCommands), std::end(kCommands));
-  std::erase_if(commands, [&](const Command& command) { return command.id == Alias::replay && !program.replay; });
   for (const OwnCommand& own : program.own_commands)
     commands.push_back({Alias::own, own.name, own.argument, own.help, &own});
   return commands;
@@ -195,9 +193,9 @@ Invocation invocation_of(const Arguments& arguments, const Program& program, con
   } else {
     const std::string flagged = arguments.target(Alias::kCheckpoint);
     require(invocation.source.empty() != flagged.empty(), "expected one ",
-            arguments.own != nullptr             ? arguments.own->argument
-            : arguments.command == Alias::replay ? "case"
-                                                 : "run or checkpoint",
+            arguments.own != nullptr ? arguments.own->argument
+
+                                     : "run or checkpoint",
             "; see --help");
     if (!flagged.empty()) invocation.source = flagged;
   }
@@ -264,8 +262,7 @@ void describe_other(const Program& program, const Recipe& recipe, const std::str
 
 void dispatch(const Program& program, Recipe& recipe, const Arguments& arguments) {
   const Invocation invocation = invocation_of(arguments, program, recipe);
-  require(!invocation.out.empty() || (arguments.command & (Alias::exporting | Alias::replay)) == 0,
-          "this command needs --out FILE");
+  require(!invocation.out.empty() || arguments.command != Alias::exporting, "this command needs --out FILE");
   require(arguments.bench_steps >= 0, "--steps must be at least 0, got ", arguments.bench_steps);
   std::optional<OutputGuard> guard;  // a run has its RunFolder instead
   if (arguments.command != Alias::train) guard.emplace(invocation.out);
@@ -277,7 +274,6 @@ void dispatch(const Program& program, Recipe& recipe, const Arguments& arguments
     case Alias::bench:
       return (arguments.sampler ? run_bench_sampler : run_bench)(recipe, invocation, arguments.bench_steps);
     case Alias::doctor: return check_prerequisites(recipe, invocation);
-    case Alias::replay: return program.replay(invocation);
     case Alias::own: return arguments.own->run(recipe, invocation);
     case Alias::describe:
       if (!arguments.network.empty()) return describe_other(program, recipe, arguments.network);

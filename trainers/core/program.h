@@ -15,7 +15,7 @@ struct Alias {
     exporting = 8,
     bench = 16,
     describe = 32,
-    replay = 64,
+
     own = 128,
     doctor = 256
   };
@@ -58,8 +58,7 @@ struct Program {
   std::map<std::string, std::vector<std::string>> presets;
   /// Other networks, such as a metric's or a discriminator, that `describe --network` lists.
   std::map<std::string, std::function<void(const nn::Scope&)>> other_networks;
-  /// Runs a reference case. Without it there is no such command.
-  std::function<void(const Invocation&)> replay;
+
   std::vector<OwnCommand> own_commands;
   /// Turns the authors' YAML file, given in place of a TOML file, into settings.
   std::function<Assignments(const std::filesystem::path&)> read_authors_config;

@@ -9,6 +9,7 @@
 #include "engine/nn/scope.h"
 #include "engine/optim/schedule.h"
 #include "trainers/core/format.h"
+#include "trainers/core/function.h"
 
 namespace kinema::data {
 class EventWriter;
@@ -203,6 +204,8 @@ class Recipe {
   Settings settings;
   LoopConfig loop;
   Format format;
+  /// What Model offers, by name. The constructor declares them, and they run once the recipe is built.
+  std::map<std::string, Function> functions;
   /// A recipe whose items have names lets this split them, and its runs then keep the split.
   data::Holdout holdout;
   /// Filled by `build`: "model", and any others that a checkpoint must hold too.

@@ -8,6 +8,16 @@
 
 namespace kinema::trainers {
 
+Program with_replay(Program program, void (*adapter)(const Invocation&)) {
+  const auto run = [adapter](Recipe&, const Invocation& invocation) {
+    require(!invocation.out.empty(), "this command needs --out FILE");
+    adapter(invocation);
+  };
+  program.own_commands.push_back(
+      {"replay", "CASE.toml", "Run a reference case", run, {{Alias::own, "--device", "machine.device"}}});
+  return program;
+}
+
 Case::Case(const Invocation& invocation)
     : settings(read_toml(invocation.source)), path_(invocation.source), out_(invocation.out) {
   require_file_name(out_, {".safetensors"});

@@ -3,8 +3,12 @@
 #pragma once
 
 #include "trainers/core/commands.h"
+#include "trainers/core/program.h"
 
 namespace kinema::trainers {
+
+/// Adds the command `replay`. The shipped programs have it, and the installed library does not.
+Program with_replay(Program program, void (*adapter)(const Invocation&));
 
 class Case {
  public:

@@ -1,3 +1,6 @@
-#include "trainers/dcae/program.h"
+#include "trainers/dcae/recipe.h"
+#include "trainers/dcae/replay.h"
 
-int main(int argc, char** argv) { return kinema::trainers::run_program(kinema::trainers::dcae_program(), argc, argv); }
+using namespace kinema::trainers;
+
+int main(int argc, char** argv) { return run_program(with_replay(dcae_program(), replay_dcae), argc, argv); }

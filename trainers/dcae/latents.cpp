@@ -17,7 +17,7 @@
 #include "trainers/core/log.h"
 #include "trainers/core/output_names.h"
 #include "trainers/core/restored.h"
-#include "trainers/dcae/program.h"
+#include "trainers/dcae/latents.h"
 #include "trainers/dcae/recipe.h"
 
 namespace kinema::trainers {

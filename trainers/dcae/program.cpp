@@ -1,5 +1,5 @@
-#include "trainers/dcae/program.h"
 
+#include "trainers/dcae/latents.h"
 #include "trainers/dcae/option_files.h"
 #include "trainers/dcae/recipe.h"
 
@@ -23,7 +23,6 @@ Program dcae_program() {
                   {Alias::sample, "-n", "sample.count"}},
       .other_networks = {{"discriminator", [](const nn::Scope& s) { const dcae::Discriminator network(s, 3, {}); }},
                          {"lpips", [](const nn::Scope& s) { const Lpips network(s, Lpips::Trunk::vgg); }}},
-      .replay = replay_dcae,
       .own_commands = {{"encode", "RUN|CHECKPOINT",
                         "Turn the videos of --data into latents, and measure scaling_factor", encode_videos,
                         own_flags("--data")},

@@ -45,6 +45,12 @@ DcaeRecipe::DcaeRecipe() : Recipe("dcae") {
   static_cast<OptimizerConfig&>(loop) = discriminator_optimizer = {.lr = 1e-4, .betas = {0.5, 0.9}};
   discriminator_optimizer.max_norm = 0;
   format = far_format(*this);
+  functions["encode"] = {{{"images"}}, [this](const StateDict& in) {
+                           return StateDict{{"latents", encode(in.at("images"))}};
+                         }};
+  functions["decode"] = {{{"latents"}}, [this](const StateDict& in) {
+                           return StateDict{{"images", decode(in.at("latents"))}};
+                         }};
   loop.batch_size = 16;
   loss.pools_adaptive_weight = true;
   loop.drop_last = loop.schedule.warms_from_zero = loop.validation_scores = true;

@@ -1,12 +1,15 @@
 #pragma once
 
 #include "models/dcae/loss.h"
+#include "trainers/core/program.h"
 #include "trainers/dcae/frames.h"
 #include "trainers/dcae/validator.h"
 
 namespace kinema::trainers {
 
 /// A batch has `video`, [clips, frames, 3, H, W] in [0, 1], and each frame is coded on its own.
+///
+/// Its functions are "encode", from images [batch, 3, H, W] in [-1, 1] to unscaled latents, and "decode".
 class DcaeRecipe : public Recipe {
  public:
   DcaeRecipe();
@@ -54,5 +57,8 @@ class DcaeRecipe : public Recipe {
 
   bool rounds_targets_ = false;
 };
+
+/// The command line of kinema-dcae.
+Program dcae_program();
 
 }  // namespace kinema::trainers

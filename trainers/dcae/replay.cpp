@@ -1,12 +1,11 @@
 // From the names of the reference cases to the recipe's.
-#include "trainers/core/replay.h"
+#include "trainers/dcae/replay.h"
 
 #include "engine/autograd/autograd.h"
 #include "engine/ops/reduce.h"
 #include "models/metrics/frechet.h"
 #include "trainers/core/evaluate.h"
 #include "trainers/dcae/option_files.h"
-#include "trainers/dcae/program.h"
 #include "trainers/dcae/recipe.h"
 
 namespace kinema::trainers {

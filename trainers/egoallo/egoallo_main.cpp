@@ -1,5 +1,6 @@
 #include "trainers/egoallo/recipe.h"
+#include "trainers/egoallo/replay.h"
 
-int main(int argc, char** argv) {
-  return kinema::trainers::run_program(kinema::trainers::egoallo_program(), argc, argv);
-}
+using namespace kinema::trainers;
+
+int main(int argc, char** argv) { return run_program(with_replay(egoallo_program(), replay_egoallo), argc, argv); }

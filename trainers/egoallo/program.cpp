@@ -59,7 +59,6 @@ Program egoallo_program() {
           .aliases = std::move(aliases),
           // They train on the validation split too, and the test split must not choose the checkpoint.
           .presets = {{"published", {"data.train_splits=train,val", "eval.every=0", "train.precision=pytorch"}}},
-          .replay = replay_egoallo,
           .own_commands = {preparing},
           .script_preset = "published"};
 }

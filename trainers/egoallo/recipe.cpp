@@ -53,6 +53,8 @@ Motion true_motion(const StateDict& arrays, const BodyModel& body) {
 EgoAlloRecipe::EgoAlloRecipe() : Recipe("egoallo") {
   config.declare(settings);
   format = egoallo_format(*this);
+  functions["sample"] = {{{"head", Function::Input::host}},
+                         [this](const StateDict& in) { return sample_under(in.at("head")); }};
   loop.lr = loop.weight_decay = 1e-4;
   loop.schedule.warmup_steps = 1000;
   loop.schedule.warms_from_zero = true;

@@ -5,9 +5,8 @@
 
 namespace kinema::trainers {
 
-Program egoallo_program();
-void replay_egoallo(const Invocation& invocation);
-
+/// Its function "sample" takes a head's poses [frames + 1, 7], each qw, qx, qy, qz, x, y, z, and gives
+/// sample.num_samples bodies as the authors' arrays, on the CPU.
 class EgoAlloRecipe : public Recipe {
  public:
   using Paths = std::vector<std::vector<geometry::Pose>>;
@@ -40,6 +39,7 @@ class EgoAlloRecipe : public Recipe {
  private:
   /// A head's path to follow, and what is known of the body under it.
   struct Subject;
+  class Results;
 
   const data::MotionSet& motion();
   data::Items items();
@@ -54,6 +54,9 @@ class EgoAlloRecipe : public Recipe {
   Tensor mean_state();
   Subject subject_in_data(data::Split split);
   Subject subject_in_file() const;
+  /// A preview, during training, is short.
+  Results follow(Subject subject, bool is_preview);
+  StateDict sample_under(const Tensor& head);
 
   std::optional<egoallo::Denoiser> denoiser_;
   std::optional<egoallo::Loss> loss_;
@@ -65,5 +68,8 @@ class EgoAlloRecipe : public Recipe {
 
 /// The 22 body joints in each frame of a clip's or a window's arrays.
 geometry::Motion true_motion(const StateDict& arrays, const geometry::BodyModel& body);
+
+/// The command line of kinema-egoallo.
+Program egoallo_program();
 
 }  // namespace kinema::trainers

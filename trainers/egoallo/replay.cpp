@@ -1,5 +1,5 @@
 // From the names of the reference cases to the recipe's.
-#include "trainers/core/replay.h"
+#include "trainers/egoallo/replay.h"
 
 #include <algorithm>
 

@@ -42,8 +42,10 @@ void keep_range(std::vector<T>& values, int64_t first, int64_t count) {
   if (!values.empty()) values = {values.begin() + first, values.begin() + first + count};
 }
 
+}  // namespace
+
 /// The samples for one path, in each form.
-class Results {
+class EgoAlloRecipe::Results {
  public:
   /// `path` and `truth` have one entry for each frame of the state.
   Results(Tensor state, data::HeadPath path, Motion truth, double floor, double fps, const BodyModel& body,
@@ -115,8 +117,6 @@ class Results {
   std::vector<Motion> motions_;
 };
 
-}  // namespace
-
 EgoAlloRecipe::Subject EgoAlloRecipe::subject_in_data(data::Split split) {
   require(config.sampler.floor_z == 0 && config.device_from_cpf.empty(),
           "sample.floor_z and sample.T_device_cpf are for a file given as --head; a clip has its own");
@@ -151,15 +151,12 @@ EgoAlloRecipe::Subject EgoAlloRecipe::subject_in_file() const {
           config.sampler.floor_z};
 }
 
-fs::path EgoAlloRecipe::sample(const SampleRequest& request) {
-  const std::vector<fs::path> files = sample_files(request, {".npz", ".bvh", ".mp4", ".gif", ".png"}, "samples",
-                                                   {".npz", ".bvh", ".png", video_type()});
+EgoAlloRecipe::Results EgoAlloRecipe::follow(Subject subject, bool is_preview) {
   const BodyModel& model_of_body = body();
-  auto [source, path, truth, floor] = config.head.empty() ? subject_in_data(request.split) : subject_in_file();
-
+  auto& [source, path, truth, floor] = subject;
   const int64_t first = config.start_index, available = std::ssize(path.poses) - first - 1;
   int64_t frames = config.traj_length > 0 ? config.traj_length : available;
-  if (request.events != nullptr) frames = std::min({frames, available, int64_t{128}});
+  if (is_preview) frames = std::min({frames, available, int64_t{128}});
   require(frames > 0 && frames <= available, source, " has ", path.poses.size(), " poses, too few for ",
           std::max<int64_t>(frames, 1), " frames after pose ", first,
           ". Lower sample.traj_length or sample.start_index");
@@ -176,14 +173,24 @@ fs::path EgoAlloRecipe::sample(const SampleRequest& request) {
   if (height < 0.2 || height > 2.3)
     note(concat("warning: the head is ", std::lround(100 * height),
                 " cm above the floor on average; check --floor-z, and that +Z is up"));
-  if (request.events == nullptr) note(concat("sampling ", frames, " frames of ", source));
+  if (!is_preview) note(concat("sampling ", frames, " frames of ", source));
   const Tensor state = generate(Paths(config.num_samples, path.poses), floor);
 
   keep_range(path.poses, 1, frames);
   keep_range(path.timestamps_ns, first + 1, frames);
   keep_range(truth, first + 1, frames);
-  const Results results(state, std::move(path), std::move(truth), floor, std::round(fps * 100) / 100, model_of_body,
-                        config);
+  return {state, std::move(path), std::move(truth), floor, std::round(fps * 100) / 100, model_of_body, config};
+}
+
+StateDict EgoAlloRecipe::sample_under(const Tensor& head) {
+  return follow({"head", data::HeadPath::of(head, "head"), {}, config.sampler.floor_z}, /*is_preview=*/false).arrays();
+}
+
+fs::path EgoAlloRecipe::sample(const SampleRequest& request) {
+  const std::vector<fs::path> files = sample_files(request, {".npz", ".bvh", ".mp4", ".gif", ".png"}, "samples",
+                                                   {".npz", ".bvh", ".png", video_type()});
+  const Results results =
+      follow(config.head.empty() ? subject_in_data(request.split) : subject_in_file(), request.events != nullptr);
   return results.artefacts().write(request, files);
 }
 

@@ -1,3 +1,6 @@
-#include "trainers/genmo/program.h"
+#include "trainers/genmo/recipe.h"
+#include "trainers/genmo/replay.h"
 
-int main(int argc, char** argv) { return kinema::trainers::run_program(kinema::trainers::genmo_program(), argc, argv); }
+using namespace kinema::trainers;
+
+int main(int argc, char** argv) { return run_program(with_replay(genmo_program(), replay_genmo), argc, argv); }

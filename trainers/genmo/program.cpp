@@ -1,4 +1,3 @@
-#include "trainers/genmo/program.h"
 
 #include <fmt/core.h>
 
@@ -72,7 +71,6 @@ Program genmo_program() {
                     "model.regression_only=true", "schedule.milestones=200,350",
                     "data.train_sets=amass,bedlam,h36m,3dpw", "data.test_sets=emdb1,emdb2,3dpw"}},
                   {"genmo_lg", legacy}},
-      .replay = replay_genmo,
       .own_commands = {{"prepare", "FOLDER", "Turn BVH files into clips to train on", prepare},
                        {"embed",
                         "T5_FOLDER",

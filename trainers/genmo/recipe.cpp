@@ -70,6 +70,7 @@ GenmoRecipe::GenmoRecipe() : Recipe("genmo") {
   loop.drop_last = loop.validation_scores = true;
   options.declare(settings);
   format = genmo_format(*this);
+  functions["sample"] = {.run = [this](const StateDict& in) { return sample_given(in); }, .takes_others = true};
 }
 
 void GenmoRecipe::build(const Setup& setup) {

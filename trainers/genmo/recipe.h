@@ -8,6 +8,8 @@
 
 namespace kinema::trainers {
 
+/// Its function "sample" takes any of the arrays that docs/genmo.md lists, sample.prompt and sample.frames, and gives
+/// SMPL-X's parameters on the CPU.
 class GenmoRecipe : public Recipe {
  public:
   GenmoRecipe();
@@ -34,6 +36,9 @@ class GenmoRecipe : public Recipe {
   const genmo::OwnSet& own_set();
   const std::vector<genmo::TestSet>& test_sets(data::Split split);
   genmo::Estimate estimate(const StateDict& inputs) const;
+  /// From arrays in the plain layout, and the prompts and sound of [sample].
+  StateDict requested_inputs(const io::Object& arrays) const;
+  StateDict sample_given(const StateDict& conditions);
 
   std::optional<genmo::Network> network_;
   std::optional<genmo::Bodies> bodies_;
@@ -45,5 +50,7 @@ class GenmoRecipe : public Recipe {
   Tensor mean_pose_;
 };
 
-void replay_genmo(const Invocation& invocation);
+/// The command line of kinema-genmo.
+Program genmo_program();
+
 }  // namespace kinema::trainers

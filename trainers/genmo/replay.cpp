@@ -1,12 +1,11 @@
 // GENMO's reference cases.
-#include "trainers/core/replay.h"
+#include "trainers/genmo/replay.h"
 
 #include "engine/core/random.h"
 #include "engine/ops/ops.h"
 #include "models/genmo/world.h"
 #include "models/metrics/pose.h"
 #include "trainers/genmo/recipe.h"
-#include "trainers/genmo/replay.h"
 
 namespace kinema::trainers {
 namespace {

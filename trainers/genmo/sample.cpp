@@ -22,13 +22,15 @@ using io::Object;
 
 namespace {
 
-/// What the user gave, in the plain layout. One that the model cannot take is an error.
-Object given_conditions(const Options& options) {
+Object holding_a_condition(Object arrays) {
+  require(frames_in_conditions(arrays) > 0 || arrays.contains("text_embed") || arrays.contains("T_w2c"), arrays.where(),
+          " holds no condition, such as kp2d or text_embed");
+  return arrays;
+}
+
+/// Adds the sound that the settings name. A condition that the model cannot take is an error.
+Object given_conditions(Object conditions, const Options& options) {
   const SampleOptions& sample = options.sample;
-  Object conditions = sample.input.empty() ? Object::dict() : read_plain_arrays(sample.input);
-  require(sample.input.empty() || frames_in_conditions(conditions) > 0 || conditions.contains("text_embed") ||
-              conditions.contains("T_w2c"),
-          sample.input, " holds no condition, such as kp2d or text_embed");
   if (!sample.audio.empty()) conditions.set("audio_array", data::read_wav(sample.audio, kAudioRate));
   if (!sample.music.empty()) {
     const Object music = Object(io::read_npy(sample.music)).from(sample.music);
@@ -48,16 +50,17 @@ Object given_conditions(const Options& options) {
 }
 
 /// The inputs for the user's conditions and prompts. Prompts that end after the other conditions lengthen the sequence.
-StateDict requested_inputs(const Options& options, Device device) {
+StateDict inputs_with_prompts(const Object& arrays, const Options& options, Device device) {
   const SampleOptions& sample = options.sample;
-  Object conditions = given_conditions(options);
+  Object conditions = given_conditions(arrays, options);
   const std::vector<Prompt> prompts = parse_prompts(sample.prompt);
   if (prompts.empty()) return inputs_of(conditions, sample.frames, options);
   require(!sample.text_model.empty(),
           "a prompt needs a text encoder: give --text-model with the Hugging Face folder of the T5 model that the "
           "weights were "
           "trained with, which is google-t5/t5-3b for the published ones");
-  require(!conditions.contains("text_embed"), sample.input, " has its own text_embed, so it cannot take a prompt too");
+  require(!conditions.contains("text_embed"), arrays.where(),
+          " has its own text_embed, so it cannot take a prompt too");
 
   int64_t frames = sample.frames > 0 ? sample.frames : frames_in_conditions(conditions);
   for (const Prompt& prompt : prompts) {
@@ -121,6 +124,21 @@ std::pair<Sequence, bool> find_sequence(const std::vector<TestSet>& sets, const 
 
 }  // namespace
 
+StateDict GenmoRecipe::requested_inputs(const Object& arrays) const {
+  StateDict inputs = inputs_with_prompts(arrays, options, model().device());
+  require(!options.model.regression_only ||
+              amax(flag(inputs.at("mask/has_2d_mask")) + inputs.at("mask/has_img_mask")).item() > 0,
+          "this model only estimates (model.regression_only), so it needs keypoints or image features: give --input");
+  return inputs;
+}
+
+StateDict GenmoRecipe::sample_given(const StateDict& conditions) {
+  options.sampling.postproc = options.postproc.value_or(true);
+  const StateDict inputs = requested_inputs(
+      conditions.empty() ? Object::dict() : holding_a_condition(plain_arrays(conditions, "the input")));
+  return with_version(arrays_of(estimate(inputs), inputs));
+}
+
 fs::path GenmoRecipe::sample(const SampleRequest& request) {
   const std::vector<fs::path> files = sample_files(request, {".npz", ".pt", ".bvh", ".mp4", ".gif", ".png"}, "motion",
                                                    {".npz", ".bvh", ".png", video_type()});
@@ -132,10 +150,8 @@ fs::path GenmoRecipe::sample(const SampleRequest& request) {
   StateDict inputs;
   BodyParams truth;
   if (is_free) {
-    inputs = requested_inputs(options, model().device());
-    require(!options.model.regression_only ||
-                amax(flag(inputs.at("mask/has_2d_mask")) + inputs.at("mask/has_img_mask")).item() > 0,
-            "this model only estimates (model.regression_only), so it needs keypoints or image features: give --input");
+    inputs =
+        requested_inputs(asked.input.empty() ? Object::dict() : holding_a_condition(read_plain_arrays(asked.input)));
   } else {
     const auto [sequence, is_own] = find_sequence(test_sets(request.split), asked.clip);
     inputs = inputs_of(sequence.conditions, sequence.truth.frames(), options);

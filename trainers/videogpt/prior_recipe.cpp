@@ -26,6 +26,9 @@ constexpr int64_t kSamplingGroup = 32;
 
 PriorRecipe::PriorRecipe() : VideoRecipe("videogpt") {
   format = prior_format(*this);
+  functions["sample"] = {
+      {{.name = "video", .optional = true}, {.name = "label", .kind = Function::Input::indices, .optional = true}},
+      [this](const StateDict& given) { return sample_given(given); }};
   loop.steps = 200000;
   loop.schedule.shape = optim::Schedule::Shape::cosine;
 
@@ -255,6 +258,17 @@ StateDict PriorRecipe::generate(int64_t count, const StateDict& given, bool keep
   StateDict results{{"encodings", codes}, {"samples", clamp(checked_clips(vqvae(), codes) + 0.5, 0, 1)}};
   if (keep_logits) results.set("logits", logits);
   return results;
+}
+
+StateDict PriorRecipe::sample_given(StateDict given) const {
+  for (const auto& [condition, value] : given) require_takes(condition);
+  if (sample_label_ >= 0 && !given.contains("label")) {
+    require(sample_label_ < config_.n_classes, "sample.label is ", sample_label_, ", but the prior has ",
+            config_.n_classes, " classes");
+    given.set("label", full({sample_count()}, static_cast<double>(sample_label_), DType::i64, model().device()));
+  }
+  const StateDict made = generate(sample_count(), given);
+  return {{"video", made.at("samples")}, {"codes", made.at("encodings")}};
 }
 
 Tensor PriorRecipe::generate_all(const StateDict& given) const {

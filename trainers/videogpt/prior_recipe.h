@@ -2,12 +2,16 @@
 
 #include "models/videogpt/count_baseline.h"
 #include "models/videogpt/prior.h"
+#include "trainers/core/program.h"
 #include "trainers/videogpt/code_cache.h"
 #include "trainers/videogpt/video_recipe.h"
 
 namespace kinema::trainers {
 
 /// VideoGPT's second stage. Its checkpoints hold the frozen VQ-VAE too, as the part "vqvae".
+///
+/// Its function "sample" gives sample.count clips as video in [0, 1], and their codes. A conditioned prior takes their
+/// first frames as video in [-0.5, 0.5], or each one's label.
 class PriorRecipe : public VideoRecipe {
  public:
   PriorRecipe();
@@ -33,6 +37,7 @@ class PriorRecipe : public VideoRecipe {
   StateDict generate(int64_t count, const StateDict& given, bool keep_logits = false) const;
 
   const videogpt::Vqvae& vqvae() const { return *vqvae_; }
+  const videogpt::Prior& prior() const { return *prior_; }
 
  private:
   bool trains_first_stage() const { return vqvae_checkpoint_.empty() && !vqvae_recipe_.empty(); }
@@ -43,6 +48,7 @@ class PriorRecipe : public VideoRecipe {
   void adopt(const Settings& first_stage, const std::string& source);
   Precision encoding_precision() const;
   videogpt::TransitionCounts count_codes(data::Split split, int64_t epochs);
+  StateDict sample_given(StateDict given) const;
   Tensor generate_all(const StateDict& given) const;
   Metrics score_fvd(data::Split split);
 
@@ -61,5 +67,8 @@ class PriorRecipe : public VideoRecipe {
   std::optional<videogpt::Prior> prior_;
   std::optional<videogpt::TransitionCounts> training_counts_;
 };
+
+/// The command line of kinema-videogpt.
+Program videogpt_program();
 
 }  // namespace kinema::trainers

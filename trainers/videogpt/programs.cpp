@@ -1,5 +1,4 @@
 // The authors' flags and named configurations.
-#include "trainers/videogpt/programs.h"
 
 #include "trainers/videogpt/prior_recipe.h"
 #include "trainers/videogpt/vqvae_recipe.h"
@@ -36,7 +35,7 @@ Program video_program(std::string summary, std::function<std::unique_ptr<Recipe>
           std::move(aliases),
           {},
           {{"i3d", [](const nn::Scope& s) { const I3d network(s); }}},
-          replay_videogpt,
+
           {cache_filling_command()}};
 }
 

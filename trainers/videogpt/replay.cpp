@@ -1,5 +1,5 @@
 // From the names of the reference cases to the recipes'.
-#include "trainers/core/replay.h"
+#include "trainers/videogpt/replay.h"
 
 #include <cmath>
 
@@ -8,7 +8,6 @@
 #include "models/metrics/frechet.h"
 #include "trainers/videogpt/authors_files.h"
 #include "trainers/videogpt/prior_recipe.h"
-#include "trainers/videogpt/programs.h"
 #include "trainers/videogpt/vqvae_recipe.h"
 
 namespace kinema::trainers {

@@ -35,6 +35,8 @@ class VideoRecipe : public Recipe {
   /// How many clips to make. It refuses a destination that `show` could not write, before the work is done.
   int64_t begin_sampling(const SampleRequest& request, bool shows_originals) const;
 
+  int64_t sample_count() const { return sample_count_; }
+
   bool wants_fvd() const { return !fvd_weights_.empty(); }
   /// How many clips FVD compares: fvd.clips, or all of a smaller split.
   int64_t fvd_count(data::Split split);

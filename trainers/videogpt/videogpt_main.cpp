@@ -1,5 +1,6 @@
-#include "trainers/videogpt/programs.h"
+#include "trainers/videogpt/prior_recipe.h"
+#include "trainers/videogpt/replay.h"
 
-int main(int argc, char** argv) {
-  return kinema::trainers::run_program(kinema::trainers::videogpt_program(), argc, argv);
-}
+using namespace kinema::trainers;
+
+int main(int argc, char** argv) { return run_program(with_replay(videogpt_program(), replay_videogpt), argc, argv); }

@@ -1,3 +1,6 @@
-#include "trainers/videogpt/programs.h"
+#include "trainers/videogpt/replay.h"
+#include "trainers/videogpt/vqvae_recipe.h"
 
-int main(int argc, char** argv) { return kinema::trainers::run_program(kinema::trainers::vqvae_program(), argc, argv); }
+using namespace kinema::trainers;
+
+int main(int argc, char** argv) { return run_program(with_replay(vqvae_program(), replay_videogpt), argc, argv); }

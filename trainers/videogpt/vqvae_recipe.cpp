@@ -46,6 +46,12 @@ Tensor checked_clips(const videogpt::Vqvae& vqvae, const Tensor& codes) {
 VqvaeRecipe::VqvaeRecipe() : VideoRecipe("vqvae") {
   declare_vqvae(settings, "model", config_);
   format = vqvae_format(*this);
+  functions["encode"] = {{{"video"}}, [this](const StateDict& in) {
+                           return StateDict{{"codes", encode(in.at("video"))}};
+                         }};
+  functions["decode"] = {{{"codes", Function::Input::indices}}, [this](const StateDict& in) {
+                           return StateDict{{"video", decode(in.at("codes"))}};
+                         }};
 }
 
 void VqvaeRecipe::build(const Setup& setup) {
@@ -56,8 +62,10 @@ void VqvaeRecipe::build(const Setup& setup) {
 }
 
 StateDict VqvaeRecipe::forward(const StateDict& batch) const {
-  const Tensor& video = batch.at("video");
-  const auto out = vqvae()(video);
+  return results_of(vqvae()(batch.at("video")), batch.at("video"));
+}
+
+StateDict VqvaeRecipe::results_of(const videogpt::Vqvae::Output& out, const Tensor& video) const {
   StateDict results{{"loss", out.loss},
                     {"recon", out.recon},
                     {"commitment", out.commitment},

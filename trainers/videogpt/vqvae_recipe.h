@@ -1,6 +1,7 @@
 #pragma once
 
 #include "models/videogpt/vqvae.h"
+#include "trainers/core/program.h"
 #include "trainers/videogpt/video_recipe.h"
 
 namespace kinema::trainers {
@@ -14,7 +15,8 @@ Tensor are_sound(const videogpt::Vqvae& vqvae, const Tensor& latents);
 Tensor checked_codes(const videogpt::Vqvae& vqvae, const Tensor& video);
 Tensor checked_clips(const videogpt::Vqvae& vqvae, const Tensor& codes);
 
-/// VideoGPT's first stage.
+/// VideoGPT's first stage. Its functions are "encode", from video [batch, 3, frames, H, W] in [-0.5, 0.5] to codes
+/// [batch, t, h, w, books], and "decode".
 class VqvaeRecipe : public VideoRecipe {
  public:
   VqvaeRecipe();
@@ -31,6 +33,10 @@ class VqvaeRecipe : public VideoRecipe {
   Tensor encode(const Tensor& video) const;
   Tensor decode(const Tensor& codes) const;
 
+ protected:
+  /// What `forward` returns, for a recipe that adds to it.
+  StateDict results_of(const videogpt::Vqvae::Output& out, const Tensor& video) const;
+
  private:
   Tensor reconstruct(const StateDict& clips) const;
   void require_trained_length(int64_t frames) const;
@@ -38,5 +44,8 @@ class VqvaeRecipe : public VideoRecipe {
   videogpt::VqvaeConfig config_;
   std::optional<videogpt::Vqvae> vqvae_;
 };
+
+/// The command line of kinema-vqvae.
+Program vqvae_program();
 
 }  // namespace kinema::trainers

@@ -1,4 +1,3 @@
-#include "trainers/vpp/program.h"
 
 #include "trainers/vpp/authors_files.h"
 #include "trainers/vpp/recipe.h"
@@ -12,8 +11,7 @@ Program vpp_program() {
                   .aliases = {{kAll, "--video_model_path", "pretrained.video_model"},
                               {kAll, "--text_encoder_path,--clip_model_path", "pretrained.text_encoder"},
                               {kAll, "--root_data_dir,--calvin_abc_dir", "data.path"},
-                              {Alias::sample, "-n,--n_samples", "sample.count"}},
-                  .replay = replay_vpp};
+                              {Alias::sample, "-n,--n_samples", "sample.count"}}};
   program.other_networks["unet"] = [](const nn::Scope& s) { vpp::VideoUnet::declare_whole(s, {}); };
   program.other_networks["vae"] = [](const nn::Scope& s) { const vpp::VaeEncoder vae(s, {}); };
   program.read_authors_config = read_vpp_yaml;

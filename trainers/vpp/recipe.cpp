@@ -30,6 +30,16 @@ void settle(int64_t& size, const char* key, int64_t given) {
   size = given;
 }
 
+Tensor prepared(const Tensor& given, const data::ImageTransform& transform, const char* name) {
+  require(given.defined(), name, " is undefined");
+  const Tensor image = given.dtype() == DType::u8 ? transform(given) : given;
+  const Dims shape{3, transform.size, transform.size};
+  require(is_floating(image.dtype()) && image.rank() >= 3 && image.numel() == shape.product() &&
+              image.shape().slice(image.rank() - 3, image.rank()) == shape,
+          name, ": expected one square image of u8[side, side, 3], or floats ", shape, ", got ", given);
+  return image.reshape(shape).to(DType::f32);
+}
+
 /// [actions, action_dim], of a few thousand windows at most.
 Tensor some_actions(const data::CalvinSplit& split) {
   constexpr int64_t kMostWindows = 4096;
@@ -44,6 +54,14 @@ Tensor some_actions(const data::CalvinSplit& split) {
 VppRecipe::VppRecipe() : Recipe("vpp") {
   config.declare(settings);
   format = vpp_format(*this);
+  using enum Function::Input::Kind;
+  functions["plan"] = {{{"rgb_static", host}, {"rgb_gripper", host}, {"instruction", host}},
+                       [this](const StateDict& in) {
+                         require(in.at("instruction").dtype() == DType::u8, "the instruction must be UTF-8 as u8, got ",
+                                 in.at("instruction"));
+                         const std::string instruction(io::HostBytes(in.at("instruction")));
+                         return StateDict{{"actions", plan(in.at("rgb_static"), in.at("rgb_gripper"), instruction)}};
+                       }};
   loop.seed = 242;
   loop.batch_size = 28;
   loop.steps = 1'000'000'000;
@@ -287,6 +305,21 @@ Tensor VppRecipe::plan_for_control(const StateDict& batch) const {
   diffusion::Solver sampler = config.sampler;
   sampler.sigma_min = config.rollout_sigma_min;
   return require_finite<NotFinite>(planner().plan(memory(batch), sampler), "the plan");
+}
+
+Tensor VppRecipe::plan(const Tensor& rgb_static, const Tensor& rgb_gripper, const std::string& instruction) {
+  check_settings();
+  load_frozen();
+  if (embedded_.empty() || instruction != instruction_) {
+    embedded_ = embed(instruction);
+    instruction_ = instruction;
+  }
+  const auto image = [&](const Tensor& given, const char* name) {
+    return prepared(given, config.calvin.transform, name).to(model().device());
+  };
+  StateDict seen = embedded_;
+  seen.set("images", stack({image(rgb_static, "rgb_static"), image(rgb_gripper, "rgb_gripper")}, 0).unsqueeze(0));
+  return plan_for_control(seen)[0];
 }
 
 void VppRecipe::fit_baselines(const std::function<Recipe&()>& run) {

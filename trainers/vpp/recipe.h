@@ -1,12 +1,13 @@
 // Video Prediction Policy's second stage: the planner learns from a frozen video model's features.
 #pragma once
 
-#include "trainers/core/recipe.h"
+#include "trainers/core/program.h"
 #include "trainers/vpp/instructions.h"
 #include "trainers/vpp/windows.h"
 
 namespace kinema::trainers {
 
+/// Its function "plan" gives actions from rgb_static, rgb_gripper and the `utf8` of an instruction.
 class VppRecipe : public Recipe {
  public:
   VppRecipe();
@@ -37,6 +38,8 @@ class VppRecipe : public Recipe {
   }
   /// [batch, action_seq_len, action_dim], as closed-loop control plans them. The batch is as for `forward`.
   Tensor plan_for_control(const StateDict& batch) const;
+  /// [action_seq_len, action_dim], from what Policy::step takes.
+  Tensor plan(const Tensor& rgb_static, const Tensor& rgb_gripper, const std::string& instruction);
   int64_t multistep() const { return config.multistep > 0 ? config.multistep : config.planner.actions.action_seq_len; }
 
   const vpp::Planner& planner() const { return planner_.value(); }
@@ -64,6 +67,11 @@ class VppRecipe : public Recipe {
   std::shared_ptr<data::DiskCache> cache_;
   std::map<data::Split, std::shared_ptr<const Windows>> splits_;
   Tensor mean_action_;
+  std::string instruction_;  ///< the latest that `plan` was given
+  StateDict embedded_;
 };
+
+/// The command line of kinema-vpp.
+Program vpp_program();
 
 }  // namespace kinema::trainers

@@ -1,10 +1,9 @@
 // The reference cases. They put the cameras' clips one whole batch after the other, and ours are together by sample.
-#include "trainers/core/replay.h"
+#include "trainers/vpp/replay.h"
 
 #include "engine/autograd/autograd.h"
 #include "engine/core/random.h"
 #include "engine/ops/ops.h"
-#include "trainers/vpp/program.h"
 #include "trainers/vpp/recipe.h"
 
 namespace kinema::trainers {

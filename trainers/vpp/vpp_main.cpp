@@ -1,3 +1,6 @@
-#include "trainers/vpp/program.h"
+#include "trainers/vpp/recipe.h"
+#include "trainers/vpp/replay.h"
 
-int main(int argc, char** argv) { return kinema::trainers::run_program(kinema::trainers::vpp_program(), argc, argv); }
+using namespace kinema::trainers;
+
+int main(int argc, char** argv) { return run_program(with_replay(vpp_program(), replay_vpp), argc, argv); }

@@ -1,10 +1,8 @@
 #pragma once
 
-#include "trainers/core/program.h"
+#include "trainers/core/replay.h"
 
 namespace kinema::trainers {
-
-Program vpp_program();
 
 void replay_vpp(const Invocation& invocation);
 

@@ -1,11 +1,8 @@
 #pragma once
 
-#include "trainers/core/program.h"
+#include "trainers/core/replay.h"
 
 namespace kinema::trainers {
-
-Program vqvae_program();
-Program videogpt_program();
 
 /// Runs a reference case of either stage, of I3D or of the Frechet distance.
 void replay_videogpt(const Invocation& invocation);

@@ -4,10 +4,6 @@
 
 namespace kinema::trainers {
 
-Program dcae_program();
-
-void replay_dcae(const Invocation& invocation);
-
 /// Each video of data.path to a file of latents, and back. The recipe is DC-AE's.
 void encode_videos(Recipe& recipe, const Invocation& invocation);
 void decode_latents(Recipe& recipe, const Invocation& invocation);
