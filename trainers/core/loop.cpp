@@ -53,7 +53,7 @@ Loop::Loop(Recipe& recipe, fs::path folder, const Checkpoint* start)
   if (start != nullptr) {
     stepper_.resume(*start);
     first_step_ = start->step;
-if (validation_.is_pending()) saved_step_ = first_step_;
+    if (validation_.is_pending()) saved_step_ = first_step_;
     for (const auto& [name, sum] : start->parts.contains("log") ? start->part("log") : StateDict())
       meter_.sums.set(name, sum.to(device).clone());
   }

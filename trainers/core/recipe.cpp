@@ -15,8 +15,8 @@ namespace {
 void declare_optimizer(Settings& s, const std::string& table, OptimizerConfig& c) {
   s.add(table + ".lr", c.lr, "the learning rate, before the schedule").at_least(0);
   s.add(table + ".betas", c.betas, "the decay of Adam's two moments").length(2).at_least(0).below(1);
-  s.add(table + ".eps", c.eps, "added to the root of the second moment").above(0);
-  s.add(table + ".weight_decay", c.weight_decay, "decoupled, as in AdamW").at_least(0);
+  s.add(table + ".eps", c.eps, "Adam adds this to the root of the second moment").above(0);
+  s.add(table + ".weight_decay", c.weight_decay, "the decoupled weight decay of AdamW").at_least(0);
   s.add(table + ".max_norm", c.max_norm, "gradients are clipped to this joint norm; 0: never").at_least(0);
 }
 
@@ -82,12 +82,12 @@ optim::Schedule LoopConfig::full_schedule() const {
 
 Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   Settings& s = settings;
-  s.add("machine.device", loop.device, "auto, cpu, cuda or cuda:N");
-  s.add("machine.threads", loop.threads, "for the CPU's kernels; 0: one a core").at_least(0).below(4096);
+  s.add("machine.device", loop.device, "where to compute: auto, cpu, cuda or cuda:N");
+  s.add("machine.threads", loop.threads, "threads for the CPU's kernels; 0: one for each core").at_least(0).below(4096);
   s.add("machine.workers", loop.workers, "threads that load data; -1: one a core").at_least(-1).below(4096);
   s.add("machine.cache_dir", loop.cache_dir,
-        "for decoded videos, codes and latents; none: $KINEMA_CACHE_DIR, or ~/.cache/kinema");
-  s.add("machine.cache_limit_gib", loop.cache_limit_gib, "the most that it may hold; 0: no cache on disk")
+        "the folder that caches decoded videos, codes and latents; none: $KINEMA_CACHE_DIR, or ~/.cache/kinema");
+  s.add("machine.cache_limit_gib", loop.cache_limit_gib, "the most that the cache on disk may hold; 0: no such cache")
       .at_least(0)
       .below(1e9);
   s.add("machine.graphs", loop.graphs, "on a GPU, launch each step as one CUDA graph");
@@ -100,38 +100,48 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
       .at_least(0)
       .below(1e9);
   s.add("train.minutes", loop.minutes, "validate, save and stop after this long; 0: no limit").at_least(0);
-  s.add("train.batch_size", loop.batch_size, "samples an update, over all ranks").at_least(1);
+  s.add("train.batch_size", loop.batch_size, "the samples of one update, over all ranks").at_least(1);
   s.add("train.accumulate", loop.accumulate, "parts in which a rank takes its samples, to save memory").at_least(1);
   s.add_choice("train.precision", loop.precision,
                {"fp32", "tf32", "bf16", "fp16", "tf32_conv", "auto", "default", "pytorch"},
                "auto is bf16 where that is faster; on a GPU, default is bf16 and pytorch is tf32_conv");
-  s.add("train.seed", loop.seed, "of the first weights, the order of the data and every draw");
+  s.add("train.seed", loop.seed, "the random seed of the first weights, the order of the data, dropout and noise");
   s.add("train.max_skipped", loop.max_skipped, "updates in a row that may be not finite before the run stops")
       .at_least(1);
   s.add("train.use_wandb", loop.use_wandb, "print the command that sends the logs to Weights & Biases");
   s.add("train.log_every", loop.log_every, "steps between log lines").at_least(1);
 
   declare_optimizer(s, "optimizer", loop);
-  s.add_choice("schedule.shape", loop.schedule.shape, {"constant", "cosine", "linear"}, "after the warm-up");
-  s.add("schedule.warmup_steps", loop.schedule.warmup_steps, "of linear rise").at_least(0);
-  s.add("schedule.total_steps", loop.schedule.total_steps, "where a decay reaches zero; 0: the last step").at_least(0);
-  s.add("schedule.milestones", loop.schedule.milestones, "where the learning rate drops").at_least(0);
+  s.add_choice("schedule.shape", loop.schedule.shape, {"constant", "cosine", "linear"},
+               "what the learning rate does after the warm-up");
+  s.add("schedule.warmup_steps", loop.schedule.warmup_steps, "the steps over which the learning rate rises linearly")
+      .at_least(0);
+  s.add("schedule.total_steps", loop.schedule.total_steps,
+        "the step at which the learning rate's decay ends; 0: the last step")
+      .at_least(0);
+  s.add("schedule.milestones", loop.schedule.milestones, "the steps or epochs at which the learning rate drops")
+      .at_least(0);
   s.add("schedule.gamma", loop.schedule.gamma, "what each milestone multiplies the learning rate by").at_least(0);
   s.add_choice("schedule.interval", loop.milestone_interval, {"epoch", "step"}, "what the milestones count");
 
-  s.add("ema.decay", loop.ema_decay, "of a moving average of the weights; 0: none is kept").at_least(0).below(1);
+  s.add("ema.decay", loop.ema_decay, "the decay of a moving average of the weights; 0: none is kept")
+      .at_least(0)
+      .below(1);
   s.add("ema.use", loop.use_ema, "the average, if there is one, ranks checkpoints and makes samples and exports");
 
   s.add("eval.every", loop.eval_every, "steps between validations, with one at the end; 0: none at all").at_least(0);
   s.add("eval.each_epoch", loop.eval_each_epoch, "also validate at the end of each epoch");
-  s.add("eval.max_batches", loop.eval_batches, "of a validation during training; 0: all").at_least(0);
-  s.add("sample.every", loop.sample_every, "steps between pictures, with one at the end; 0: none at all").at_least(0);
+  s.add("eval.max_batches", loop.eval_batches, "the most batches of a validation during training; 0: all").at_least(0);
+  s.add("sample.every", loop.sample_every, "steps between samples during training, with one at the end; 0: none at all")
+      .at_least(0);
   s.add("checkpoint.every", loop.checkpoint_every, "steps between saves, besides those at validations and the end")
       .at_least(0);
-  s.add("checkpoint.keep", loop.retention.newest, "how many of the newest stay, besides the best").at_least(1);
-  s.add("checkpoint.keep_every", loop.retention.every, "those at multiples of this step stay too; 0: none").at_least(0);
+  s.add("checkpoint.keep", loop.retention.newest, "how many of the newest checkpoints stay, besides the best")
+      .at_least(1);
+  s.add("checkpoint.keep_every", loop.retention.every, "checkpoints at multiples of this step stay too; 0: none")
+      .at_least(0);
 
-  s.add("frozen.digests", loop.frozen_digests, "the frozen networks that the run was trained with; it fills this in");
+  s.add("frozen.digests", loop.frozen_digests, "the digests of the run's frozen networks; training fills this in");
   s.add("accept.weights", loop.accepts_other_weights,
         "go on with frozen networks that are not those of frozen.digests");
   s.add("accept.data", loop.accepts_other_data, "split the data again, in place of the split that the run has stored");

@@ -34,7 +34,8 @@ FrameSource::FrameSource(Recipe& recipe)
   s.add("data.generate", generate_, "without a path, make up clips of moving shapes");
   s.add("data.held_out", folder_options_.held_out,
         "the test videos of a folder, as names or globs; none: its test/ or val/, or a tenth");
-  s.add("data.augment", folder_options_.augment, "of a folder: crop at random and mirror; auto: as its layout does");
+  s.add("data.augment", folder_options_.augment,
+        "crop a folder's clips at random and mirror them; auto: as its layout's authors do");
   s.add("data.cache_gib", cache_gib_, "memory for the decoded frames of each split").at_least(0).below(1e6);
   s.add("test_data.path", test_.path, "the list to validate on, where data.path is a list");
   for (const auto& [name, own] : {std::pair("data.", &train_), {"test_data.", &test_}}) {
@@ -42,7 +43,7 @@ FrameSource::FrameSource(Recipe& recipe)
     const char* unset = inherits ? "; 0: as in data" : "";
     const double least = inherits ? 0 : 1;
     s.add(concat(name, "n_frames"), own->n_frames, concat("the frames of a clip", unset)).at_least(least).below(65536);
-    s.add(concat(name, "frame_interval"), own->frame_interval, concat("between those frames", unset))
+    s.add(concat(name, "frame_interval"), own->frame_interval, concat("the step between a clip's frames", unset))
         .at_least(least)
         .below(65536);
     s.add(concat(name, "resolution"), own->resolution,
@@ -50,16 +51,17 @@ FrameSource::FrameSource(Recipe& recipe)
         .at_least(least)
         .below(16384);
     s.add(concat(name, "width"), own->width,
-          inherits ? "its width; 0: as in data, or else its height" : "its width; 0: its height")
+          inherits ? "the width of a frame; 0: as in data, or else its height" : "the width of a frame; 0: its height")
         .at_least(0)
         .below(16384);
     s.add(concat(name, "type"), own->type,
-          inherits ? "none: as in data" : "of a list: UCFDataset, BairDataset, DMLabDataset or MinecraftDataset");
-    s.add(concat(name, "split"), own->split, "of a list: with training, starts and crops are random");
-    s.add(concat(name, "num_sample"), own->num_sample, "of a list: the entries to keep; 0: all").at_least(0);
-    s.add(concat(name, "use_flip"), own->use_flip, "of UCFDataset: mirror half of the clips");
+          inherits ? "the list's loader; none: as in data"
+                   : "the list's loader: UCFDataset, BairDataset, DMLabDataset or MinecraftDataset");
+    s.add(concat(name, "split"), own->split, "the list's split; if it is training, starts and crops are random");
+    s.add(concat(name, "num_sample"), own->num_sample, "how many of the list's entries to keep; 0: all").at_least(0);
+    s.add(concat(name, "use_flip"), own->use_flip, "mirror half of UCFDataset's clips");
     s.add_choice(concat(name, "evaluation_type"), own->evaluation, {"all", "MCVD", "Latte"},
-                 "of UCFDataset outside training: every entry, every tenth, or as many of each label");
+                 "outside training, UCFDataset takes every entry, every tenth, or as many of each label");
   }
 }
 

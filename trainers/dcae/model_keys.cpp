@@ -53,8 +53,8 @@ dcae::Config::Side side_of(const StateDict& weights, std::vector<std::pair<int64
 
 void declare_dcae(Settings& s, dcae::Config& c) {
   constexpr double kWidest = 1 << 20;
-  s.add("model.in_channels", c.in_channels, "of an image").at_least(1).below(kWidest);
-  s.add("model.latent_channels", c.latent_channels, "of a latent").at_least(1).below(kWidest);
+  s.add("model.in_channels", c.in_channels, "the channels of an image").at_least(1).below(kWidest);
+  s.add("model.latent_channels", c.latent_channels, "the channels of a latent").at_least(1).below(kWidest);
   s.add("model.attention_head_dim", c.attention_head_dim, "the channels of an attention head").at_least(1);
   for (const auto& [name, side] : {std::pair("model.encoder_", &c.encoder), {"model.decoder_", &c.decoder}}) {
     s.add(concat(name, "block_out_channels"), side->block_out_channels, "the width of each level, from the finest")
@@ -68,9 +68,13 @@ void declare_dcae(Settings& s, dcae::Config& c) {
   }
   s.add("model.decoder_norm_types", c.decoder.norm_types, "rms_norm or batch_norm, for each level or for all");
   s.add("model.decoder_act_fns", c.decoder.act_fns, "relu, silu, gelu or mish, for each level or for all");
-  s.add("model.downsample_block_type", c.downsample_block_type, "pixel_unshuffle, or Conv for a stride");
-  s.add("model.upsample_block_type", c.upsample_block_type, "pixel_shuffle or interpolate");
-  s.add("model.scaling_factor", c.scaling_factor, "for those who use the latents; `encode` measures it").above(0);
+  s.add("model.downsample_block_type", c.downsample_block_type,
+        "how the encoder halves an image: pixel_unshuffle, or Conv for a stride");
+  s.add("model.upsample_block_type", c.upsample_block_type,
+        "how the decoder doubles an image: pixel_shuffle or interpolate");
+  s.add("model.scaling_factor", c.scaling_factor,
+        "what a generative model should multiply the latents by; `encode` measures it")
+      .above(0);
 }
 
 dcae::Config config_of(const StateDict& weights) {

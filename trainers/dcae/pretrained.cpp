@@ -60,9 +60,10 @@ PretrainedFiles::PretrainedFiles(Recipe& recipe)
       i3d_{"pretrained.i3d", "i3d_torchscript.pt",
            "https://www.dropbox.com/s/ge9e5ujwgetktms/i3d_torchscript.pt?dl=1"} {
   Settings& settings = recipe.settings;
-  settings.add("pretrained.folder", folder_, "where the files below are, unless given; none: PyTorch's downloads");
+  settings.add("pretrained.folder", folder_,
+               "the folder of the pretrained files that are not named; none: PyTorch's downloads");
   for (File* file : {&vgg_, &vgg_heads_, &alexnet_, &alexnet_heads_, &i3d_})
-    settings.add(file->key, file->given, file->name);
+    settings.add(file->key, file->given, concat("the path of ", file->name, "; none: in pretrained.folder"));
 }
 
 fs::path PretrainedFiles::locate(const File& file) const {

@@ -58,19 +58,24 @@ DcaeRecipe::DcaeRecipe() : Recipe("dcae") {
   Settings& s = settings;
   declare_dcae(s, config_);
   s.add("model.pretrained", first_weights_, "a state dict or a diffusers folder, whose weights a new run starts from");
-  s.add("train.param_names_to_optimize", trained_names_, "train only parameters whose names contain one; none: all");
-  s.add("loss.perceptual_weight", loss.perceptual_weight, "of LPIPS on VGG16; 0: no such term").at_least(0);
-  s.add("loss.disc_weight", loss.disc_weight, "of the adversarial term; 0: no such phase").at_least(0);
+  s.add("train.param_names_to_optimize", trained_names_,
+        "train only the parameters whose names contain one of these; none: all");
+  s.add("loss.perceptual_weight", loss.perceptual_weight, "the weight of LPIPS on VGG16; 0: no such term").at_least(0);
+  s.add("loss.disc_weight", loss.disc_weight, "the weight of the adversarial term; 0: no such phase").at_least(0);
   s.add("loss.disc_start_iter", disc_start_iter_, "steps before the adversarial phase").at_least(0);
   s.add("loss.pool_adaptive_weight", loss.pools_adaptive_weight,
         "one adaptive weight for all ranks; the authors: false");
-  s.add("discriminator.ndf", discriminator_.ndf, "the channels of its first layer").at_least(1).below(1 << 16);
-  s.add("discriminator.n_layers", discriminator_.n_layers, "how often it halves an image").at_least(1).below(16);
-  s.add("sample.count", sample_count_, "clips to write").at_least(1);
-  s.add("sample.fps", fps, "of the videos written").above(0);
+  s.add("discriminator.ndf", discriminator_.ndf, "the channels of the discriminator's first layer")
+      .at_least(1)
+      .below(1 << 16);
+  s.add("discriminator.n_layers", discriminator_.n_layers, "how often the discriminator halves an image")
+      .at_least(1)
+      .below(16);
+  s.add("sample.count", sample_count_, "the clips that `sample` writes").at_least(1);
+  s.add("sample.fps", fps, "the frame rate of the videos that are written").above(0);
   s.add("compat.ema_skips_frozen", loop.ema_skips_idle, "the encoder's average stops when the encoder does");
   s.add("compat.schedule_ticks_per_step", loop.schedule.ticks_per_step,
-        "the authors' schedule runs once a process a step")
+        "how far a step advances the schedule; the authors: the number of processes")
       .at_least(1)
       .below(1 << 20);
   s.add("compat.bf16_targets", rounds_targets_, "in 16-bit training, round the true frames too");

@@ -35,39 +35,47 @@ PriorRecipe::PriorRecipe() : VideoRecipe("videogpt") {
   Settings& s = settings;
   s.add_choice("model.variant", config_.variant, {"paper", "sibling"}, "which of the authors' two code bases");
   s.add("model.out_features", config_.out_features, "the transformer's width").at_least(1);
-  s.add("model.n_layer", config_.n_layer, "its depth").at_least(1).below(4096);
+  s.add("model.n_layer", config_.n_layer, "the transformer's layers").at_least(1).below(4096);
   s.add("model.n_head", config_.n_head, "attention heads").at_least(1);
   s.add("model.proj_dim", config_.proj_dim, "the size of a head; the sibling's is out_features / n_head").at_least(1);
   s.add("model.ff_mult", config_.ff_mult, "the feed-forward layers' width over the transformer's").at_least(1);
-  s.add("model.dropout", config_.dropout, "on each branch").at_least(0).below(1);
+  s.add("model.dropout", config_.dropout, "the probability of dropout on each residual branch").at_least(0).below(1);
   s.add("model.checkpoint", config_.checkpoint, "recompute activations in backward, to save memory");
   s.add_choice("model.attn_type", config_.attn_type, {"sparse", "full"},
-               "two different models, not two ways to run one");
-  s.add("model.attn_dropout", config_.attn_dropout, "on the probabilities of full attention").at_least(0).below(1);
+               "the pattern of self-attention; weights that were trained with one do not suit the other");
+  s.add("model.attn_dropout", config_.attn_dropout, "the probability of dropout on the weights of full attention")
+      .at_least(0)
+      .below(1);
   s.add("model.block", config_.block, "tokens in a block of sparse attention").at_least(1);
   s.add("model.num_local_blocks", config_.num_local_blocks, "earlier blocks that each block sees").at_least(0);
 
-  s.add("cond.n_cond_frames", config_.n_cond_frames, "given frames").at_least(0);
-  s.add("cond.resnet_depth", config_.frame_encoder.resnet_depth, "of the network that encodes them: 18 or 34");
-  s.add("cond.resnet_dim", config_.frame_encoder.resnet_dim, "the width of its output").at_least(1);
+  s.add("cond.n_cond_frames", config_.n_cond_frames, "the first frames of a clip that the prior is given").at_least(0);
+  s.add("cond.resnet_depth", config_.frame_encoder.resnet_depth,
+        "the depth of the ResNet that encodes the given frames: 18 or 34");
+  s.add("cond.resnet_dim", config_.frame_encoder.resnet_dim, "the width of the ResNet's output").at_least(1);
   s.add("cond.resnet_output_shape", config_.frame_encoder.resnet_output_shape,
-        "its grid; the sibling's follows from the clip")
+        "the grid of the ResNet's output; the sibling's follows from the clip")
       .length(3)
       .at_least(1);
-  s.add("cond.width_multiplier", config_.frame_encoder.width_multiplier, "its first width over 64").above(0);
+  s.add("cond.width_multiplier", config_.frame_encoder.width_multiplier,
+        "the ResNet's first layer has 64 times this many channels")
+      .above(0);
   s.add("cond.class_cond", class_cond_, "condition on the class");
-  s.add("cond.n_classes", n_classes_, "0: as many as the data has").at_least(0);
+  s.add("cond.n_classes", n_classes_, "the number of classes; 0: as many as the data has").at_least(0);
 
   s.add("vqvae.checkpoint", vqvae_checkpoint_, "the trained first stage, which sets the rest of this table");
-  s.add("vqvae.train_from", vqvae_recipe_, "without one, a configuration from which to train it first");
+  s.add("vqvae.train_from", vqvae_recipe_,
+        "without vqvae.checkpoint, a configuration from which to train the VQ-VAE first");
   s.add("vqvae.fp32", vqvae_in_fp32_, "encode in fp32, whatever train.precision is");
-  s.add("vqvae.tf32", vqvae_in_tf32_, "in a 16-bit step, that fp32 has TF32 convolutions on a GPU, as PyTorch's has");
+  s.add("vqvae.tf32", vqvae_in_tf32_,
+        "with vqvae.fp32 in a 16-bit step, a GPU encodes with TF32 convolutions, as PyTorch does");
   s.add("vqvae.cache_codes", caches_codes_, "in training, encode each clip once, unless clips are augmented");
   declare_vqvae(s, "vqvae", vqvae_config_);
 
-  s.add("sample.temperature", temperature_, "divides the logits").above(0);
+  s.add("sample.temperature", temperature_, "the logits are divided by this before a code is sampled").above(0);
   s.add("sample.label", sample_label_, "the class to sample; -1: a mix").at_least(-1);
-  s.add("fvd.trials", fvd_trials_, "repetitions, each with other clips and draws").at_least(1);
+  s.add("fvd.trials", fvd_trials_, "how often FVD is measured, each time with other clips and random numbers")
+      .at_least(1);
   s.add("eval.baseline_epochs", baseline_epochs_,
         "`eval` also fits a table of counts on this many epochs, and scores it")
       .at_least(0);

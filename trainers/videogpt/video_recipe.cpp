@@ -46,21 +46,22 @@ VideoRecipe::VideoRecipe(std::string recipe_name) : Recipe(std::move(recipe_name
   Settings& s = settings;
   s.add("data.path", video_.path, "a folder of videos, BAIR, UCF-101 or an HDF5 file");
   s.add("data.generate", generate_, "without a path, make up clips of moving shapes");
-  s.add("data.dataset", dataset_name_, "without either, the folder of this name in $DATA_DIR");
+  s.add("data.dataset", dataset_name_,
+        "without data.path or data.generate, the data is the folder of this name in $DATA_DIR");
   s.add("data.resolution", video_.resolution, "the height of a clip").at_least(1).below(16384);
-  s.add("data.width", video_.width, "its width; 0: the same").at_least(0).below(16384);
+  s.add("data.width", video_.width, "the width of a clip; 0: its height").at_least(0).below(16384);
   s.add("data.n_frames", video_.n_frames, "the frames of a clip").at_least(1).below(65536);
-  s.add("data.frame_interval", video_.frame_interval, "between those frames").at_least(1).below(65536);
+  s.add("data.frame_interval", video_.frame_interval, "the step between a clip's frames").at_least(1).below(65536);
   s.add("data.held_out", video_.held_out,
         "the test videos of a folder, as names or globs; none: its test/ or val/, or a tenth");
   s.add("data.test_clip_stride", video_.test_clip_stride, "frames between the starts of test clips").at_least(1);
   s.add("data.augment", video_.augment, "crop at random and mirror in training; auto: as the layout's authors do");
   s.add("data.cache_gib", cache_gib_, "memory for each split's decoded frames").at_least(0).below(1e6);
   s.add("sample.count", sample_count_, "clips that `sample` writes").at_least(1);
-  s.add("sample.logged", logged_count_, "clips in the pictures made during training").at_least(1);
-  s.add("sample.fps", fps_, "of the videos written").above(0);
+  s.add("sample.logged", logged_count_, "the clips in each sample that is made during training").at_least(1);
+  s.add("sample.fps", fps_, "the frame rate of the videos that are written").above(0);
   s.add("fvd.weights", fvd_weights_, "i3d_pretrained_400.pt; with it, `eval` also gives FVD");
-  s.add("fvd.clips", fvd_clips_, "on each side of the comparison").at_least(2);
+  s.add("fvd.clips", fvd_clips_, "the real clips, and the made ones, that FVD compares").at_least(2);
   s.add("fvd.truncate", fvd_truncate_, "truncate pixels instead of rounding, as the published figures did");
 }
 

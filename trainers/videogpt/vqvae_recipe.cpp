@@ -15,15 +15,17 @@ void declare_vqvae(Settings& s, const std::string& table, videogpt::VqvaeConfig&
       .at_least(1);
   s.add(table + ".num_hiddens", c.num_hiddens, "channels of the encoder and decoder").at_least(1);
   s.add(table + ".num_residual_hiddens", c.num_residual_hiddens, "channels inside a residual block").at_least(1);
-  s.add(table + ".num_residual_layers", c.num_residual_layers, "blocks in each of the two").at_least(0).below(4096);
+  s.add(table + ".num_residual_layers", c.num_residual_layers, "residual blocks in the encoder, and in the decoder")
+      .at_least(0)
+      .below(4096);
   s.add(table + ".use_attn", c.use_attn, "end each block with axial attention");
-  s.add(table + ".attn_n_heads", c.attn_n_heads, "of that attention").at_least(1);
+  s.add(table + ".attn_n_heads", c.attn_n_heads, "the heads of axial attention").at_least(1);
   s.add(table + ".embedding_dim", c.embedding_dim, "the width of a code's vector").at_least(1);
   s.add(table + ".n_codebooks", c.n_codebooks, "codes at each latent position").at_least(1);
   s.add(table + ".codes_per_book", c.codes_per_book, "the size of each codebook").at_least(1);
   s.add(table + ".commitment_cost", c.commitment_cost, "the weight of the pull of latents toward their codes")
       .at_least(0);
-  s.add(table + ".decay", c.decay, "of the codebook's moving averages").at_least(0).below(1);
+  s.add(table + ".decay", c.decay, "the decay of the codebook's moving averages").at_least(0).below(1);
   c.reset_on_restart = true;
   s.add(table + ".reset_on_restart", c.reset_on_restart,
         "restarting a dead code also resets its averages; the authors: false");
