@@ -47,6 +47,7 @@ class Examples(TrainerTest):
         self.assertIn("custom.flicker_weight belongs to the program that wrote", output)
         self.assertEqual(weights(prior, "vqvae"), weights(steady))
         self.assertIn("psnr", self.scores(VQVAE, str(steady)))
+        self.refuse(self.command(VQVAE, steady, "--resume --steps 6"), "Go on with that program")
 
 
 if __name__ == "__main__":

@@ -25,6 +25,8 @@ struct Checkpoint {
   std::vector<double> best_basis;  ///< a fingerprint of what `best_loss` was measured on
   std::string split;               ///< data::Holdout's record
   std::string routes;              ///< what decided which kernels a GPU ran
+  /// Keys of [custom] that the recipe which opened it lacks. They are not in `settings`.
+  std::vector<std::string> foreign_keys;
 
   /// An error if it is not there.
   const StateDict& part(const std::string& name) const;

@@ -58,13 +58,18 @@ StateDict checked_inputs(const std::string& name, const Function& function, cons
   return inputs;
 }
 
+struct Evaluating {
+  explicit Evaluating(const nn::Weights& weights) : scope(weights.evaluating()) {}
+  Scoped<bool> scope;
+};
+
 }  // namespace
 
 struct Model::State {
   std::unique_ptr<Recipe> recipe;
   std::optional<io::ScratchFolder> scratch;  ///< for a model from a configuration
   std::optional<Restored> restored;
-  std::unique_ptr<Scoped<bool>> evaluating;
+  std::optional<Evaluating> evaluating;
 };
 
 Model::Model(std::unique_ptr<Recipe> recipe, const std::filesystem::path& source, const Overrides& overrides)
@@ -92,7 +97,7 @@ Precision Model::precision() const { return recipe().loop.precision_on(device())
 
 void Model::set_training(bool training) {
   state_->evaluating.reset();
-  if (!training) state_->evaluating.reset(new Scoped<bool>(recipe().model().evaluating()));  // which cannot be moved
+  if (!training) state_->evaluating.emplace(recipe().model());
 }
 
 StateDict Model::operator()(const std::string& function, const StateDict& inputs, const Overrides& overrides) const {

@@ -42,10 +42,11 @@ Checkpoint adopted(const Recipe& recipe, Checkpoint checkpoint) {
           ", expected one of kinema-", recipe.name);
   std::erase_if(checkpoint.settings, [&](const Assignment& a) {
     const bool is_foreign = a.key.starts_with("custom.") && !recipe.settings.has(a.key);
-    if (is_foreign)
-      note_once(concat(a.key, " belongs to the program that wrote ", checkpoint.source, ", and has no effect here"));
+    if (is_foreign) checkpoint.foreign_keys.push_back(a.key);
     return is_foreign || lasts_one_attempt(a.key);
   });
+  for (const std::string& key : checkpoint.foreign_keys)
+    note_once(concat(key, " belongs to the program that wrote ", checkpoint.source, ", and has no effect here"));
   for (Assignment& a : checkpoint.settings) a.source = Source::checkpoint;
   return checkpoint;
 }

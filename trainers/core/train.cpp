@@ -99,6 +99,10 @@ void train(Recipe& recipe, const TrainRequest& request) {
     start->owes_validation = start->failed_validation = false;
     start->parts.erase("log");
   }
+  if (start && start->step > 0 && !start->foreign_keys.empty()) {
+    fail(start->source, " was trained by a program that has ", start->foreign_keys[0],
+         ". Go on with that program, or take only the weights with --init");
+  }
   if (!start) settle_precision(recipe, nullptr, job.device);
   const auto differences =
       start ? apply_over(recipe, *start, request.settings, job.device) : std::vector<std::string>();

@@ -12,7 +12,6 @@ namespace kinema::trainers {
 namespace {
 
 namespace fs = std::filesystem;
-using io::Object;
 
 constexpr std::string_view kPrefix = "checkpoint-";
 
