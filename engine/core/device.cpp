@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <memory>
 
+#include "engine/compiler/trace.h"
 #include "engine/core/graph.h"
 #include "engine/core/stream.h"
 
@@ -120,6 +121,7 @@ const std::string& why_no_cuda() { return cuda_library().why_not; }
 int cuda_device_count() { return why_no_cuda().empty() ? cuda_library().backend->runtime->device_count() : 0; }
 
 void synchronize(Device device) {
+  const compiler::Untraced now;
   if (device.kind != Device::Kind::cuda) return;
   note_host_contact();
   activate(device).runtime().synchronize(Stream::current(device).handle());

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "engine/compiler/trace.h"
 #include "engine/core/graph.h"
 #include "engine/core/precision.h"
 #include "engine/core/profile.h"
@@ -41,7 +42,8 @@ bool Graphed::on_every_rank(bool own) const {
 
 StateDict Graphed::operator()(const Function& function, const StateDict& inputs, int64_t variant) {
   has_replayed_ = false;
-  if (device_.kind != Device::Kind::cuda || !graphs_are_on || Graph::recording() != nullptr) return function(inputs);
+  const bool is_nested = Graph::recording() != nullptr || compiler::Trace::on(device_) != nullptr;
+  if (device_.kind != Device::Kind::cuda || !graphs_are_on || is_nested) return function(inputs);
 
   const std::string signature = signature_of(inputs, variant);
   const bool repeats = std::exchange(latest_, signature) == signature, is_allowed = !is_profiling();

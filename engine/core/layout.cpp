@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/compiler/trace.h"
 #include "engine/core/precision.h"
 #include "engine/core/storage.h"
 
@@ -107,7 +108,10 @@ Tensor empty_strided(const Dims& shape, const Dims& strides, DType dtype, Device
           " has a negative size");
   const int64_t count = shape.product();
   require<OutOfMemory>(count < int64_t{1} << 56, "a tensor of shape ", shape, " fits in no machine's memory");
-  return {std::make_shared<Storage>(device, count * size_of(dtype)), dtype, shape, strides, 0};
+  const int64_t bytes = count * size_of(dtype);
+  compiler::Trace* trace = compiler::Trace::on(device);
+  return {trace != nullptr ? trace->make_storage(bytes) : std::make_shared<Storage>(device, bytes), dtype, shape,
+          strides, 0};
 }
 
 Tensor laid_out(const Tensor& tensor, const Dims& strides, DType dtype) {

@@ -72,8 +72,9 @@ void detail::map_into(MapFunction function, const Tensor& out, std::initializer_
     operand->value = input.number;
     if (const Tensor& tensor = input.tensor; tensor.defined()) {
       if (tensor.device() != out.device()) common_device("pointwise", {out, tensor});
-      operand->view = {tensor.raw_data(), tensor.dtype(), out.shape(),
-                       broadcast_strides("pointwise", tensor, out.shape())};
+      operand->view = tensor;
+      operand->view.sizes = out.shape();
+      operand->view.strides = broadcast_strides("pointwise", tensor, out.shape());
       views[view_count++] = &operand->view;
     }
     ++operand;

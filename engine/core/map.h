@@ -31,9 +31,8 @@ Tensor map(std::string_view op, MapFunction function, std::optional<DType> dtype
 
 /// out = F(inputs...), with the inputs broadcast to out's shape.
 template <class F, class... Operands>
-void map_into(const Tensor& out, const Operands&... inputs) {
-  detail::map_into(detail::map_function<F, Operands...>(), out, {inputs...},
-                   std::is_same_v<F, fn::Copy> ? "copy" : "pointwise");
+void map_into(std::string_view op, const Tensor& out, const Operands&... inputs) {
+  detail::map_into(detail::map_function<F, Operands...>(), out, {inputs...}, op);
 }
 
 /// F(inputs...), with PyTorch's broadcasting and promotion, laid out like the first input that has the full shape.

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <optional>
 
+#include "engine/compiler/trace.h"
 #include "engine/core/device_state.h"
 #include "engine/core/stream.h"
 
@@ -77,7 +78,12 @@ std::vector<Span> Profiler::spans() const {
 
 bool is_profiling() { return current != nullptr; }
 
-TraceRange::TraceRange(Device device, Span span) : device_(device) {
+TraceRange::TraceRange(Device device, Span span)
+    : device_(device), trace_(span.is_kernel ? nullptr : compiler::Trace::on(device)) {
+  if (trace_ != nullptr) {
+    trace_->open_range(span.name);
+    return;
+  }
   if (current != nullptr && current->device == device) {
     position_ = std::ssize(current->entries);
     current->entries.push_back({span, Moment(device)});
@@ -87,6 +93,10 @@ TraceRange::TraceRange(Device device, Span span) : device_(device) {
 }
 
 TraceRange::~TraceRange() {
+  if (trace_ != nullptr) {
+    trace_->close_range();
+    return;
+  }
   if (device_.kind == Device::Kind::cuda) device_state(device_).gpu().pop_range();
   if (position_ < 0 || current == nullptr || position_ >= std::ssize(current->entries)) return;
   if (current->entries[position_].span.is_kernel && current->log) current->log->leave();

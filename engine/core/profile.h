@@ -11,6 +11,10 @@
 
 namespace kinema {
 
+namespace compiler {
+class Trace;
+}
+
 /// A kernel's launch, or a range of them.
 struct Span {
   std::string name;
@@ -50,6 +54,7 @@ class [[nodiscard]] TraceRange {
 
  private:
   Device device_;
+  compiler::Trace* trace_;  ///< if there is one, it opens the range when the work is run
   int64_t position_ = -1;
 };
 

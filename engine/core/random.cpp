@@ -14,9 +14,15 @@ Device clock_device(const std::string& name) {
   return state.clock.device();
 }
 
+const int64_t* address_of(const Tensor& clock) {
+  require(clock.dtype() == DType::i64 && clock.numel() == 2 && clock.is_contiguous(),
+          "a RandomScope's clock must be i64 {seed, step}, got ", clock);
+  return kernels::View(clock).as<int64_t>();
+}
+
 kernels::Draw next_draw(const std::string& name, int64_t elements_per_sample) {
   const int use = state.uses[name]++;
-  return {state.clock.data<int64_t>(), kernels::hash_name(use == 0 ? name : concat(name, '#', use)),
+  return {address_of(state.clock), kernels::hash_name(use == 0 ? name : concat(name, '#', use)),
           state.first_sample * elements_per_sample};
 }
 
@@ -77,6 +83,13 @@ DropoutMask::DropoutMask(const std::string& name, double probability, int64_t el
           device);
   dropout_ = {static_cast<float>(probability), next_draw(name, elements_per_sample)};
   clock_ = state.clock;
+}
+
+/// The clock's address is taken only now, since a trace has addresses of its own.
+DropoutMask::operator kernels::Dropout() const {
+  kernels::Dropout dropout = dropout_;
+  if (active()) dropout.draw.clock = address_of(clock_);
+  return dropout;
 }
 
 }  // namespace kinema

@@ -53,7 +53,7 @@ class DropoutMask {
   DropoutMask() = default;
   DropoutMask(const std::string& name, double probability, int64_t elements_per_sample, Device device);
 
-  operator kernels::Dropout() const { return dropout_; }
+  operator kernels::Dropout() const;
   bool active() const { return dropout_.active(); }
 
  private:

@@ -2,18 +2,30 @@
 
 #include <algorithm>
 
+#include "engine/compiler/trace.h"
 #include "engine/core/graph.h"
 #include "engine/core/stream.h"
 
 namespace kinema {
 
-Storage::Storage(Device device, int64_t bytes) : device_(device), bytes_(bytes) {
-  if (bytes == 0) return;
+Storage::Storage(Device device, int64_t bytes) : Storage(device, bytes, Deferred()) { allocate(); }
+
+Storage::Storage(Device device, int64_t bytes, Deferred) : device_(device), bytes_(bytes), has_memory_(bytes == 0) {
   if (Graph* graph = Graph::recording()) graph->made(*this);
-  const auto block = device_state(device).allocator.allocate(bytes, Stream::current(device).handle());
+}
+
+Storage::Storage(const std::shared_ptr<Storage>& whole, int64_t byte_offset, int64_t bytes)
+    : device_(whole->device()), bytes_(bytes) {
+  move_into(whole, byte_offset);
+}
+
+void Storage::allocate() {
+  if (has_memory_) return;
+  const auto block = device_state(device_).allocator.allocate(bytes_, Stream::current(device_).handle());
   data_ = block.data;
   block_bytes_ = block.bytes;
   stream_ = block.stream;
+  has_memory_ = true;
 }
 
 Storage::Storage(Device device, void* data, int64_t bytes, std::shared_ptr<void> owner)
@@ -40,9 +52,12 @@ void Storage::mark_changed() {
 }
 
 void Storage::move_into(const std::shared_ptr<Storage>& flat, int64_t byte_offset) {
+  const compiler::Untraced now;
   release();
   data_ = flat->data() != nullptr ? static_cast<char*>(flat->data()) + byte_offset : nullptr;
-  owner_ = flat;
+  owner_ = nullptr;
+  whole_ = flat;
+  offset_in_whole_ = byte_offset;
 }
 
 void Storage::used_on(void* stream) {

@@ -16,6 +16,11 @@ class Storage {
  public:
   /// From the device's caching allocator, on the current stream.
   Storage(Device device, int64_t bytes);
+  /// With no memory until `allocate`, which a compiled step may never call.
+  struct Deferred {};
+  Storage(Device device, int64_t bytes, Deferred);
+  /// A part of another.
+  Storage(const std::shared_ptr<Storage>& whole, int64_t byte_offset, int64_t bytes);
   /// Memory that `owner` keeps alive.
   Storage(Device device, void* data, int64_t bytes, std::shared_ptr<void> owner);
   ~Storage();
@@ -26,7 +31,13 @@ class Storage {
   void* data() const { return data_; }
   int64_t bytes() const { return bytes_; }
   /// Whether no other storage or foreign code shares these bytes.
-  bool owns_memory() const { return owner_ == nullptr; }
+  bool owns_memory() const { return owner_ == nullptr && whole_ == nullptr; }
+  /// The one that this is a part of, if any, and where.
+  const std::shared_ptr<Storage>& whole() const { return whole_; }
+  int64_t offset_in_whole() const { return offset_in_whole_; }
+
+  bool has_memory() const { return has_memory_; }
+  void allocate();
 
   /// Rises with each write in place, which is how saved tensors and rounded copies are found to be stale.
   uint64_t version() const { return version_; }
@@ -60,7 +71,10 @@ class Storage {
   void* stream_ = nullptr;
   std::vector<void*> other_streams_;
   std::shared_ptr<void> owner_;
+  std::shared_ptr<Storage> whole_;
+  int64_t offset_in_whole_ = 0;
   uint64_t version_ = 1;
+  bool has_memory_ = true;
 };
 
 }  // namespace kinema

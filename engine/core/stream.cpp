@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "engine/compiler/trace.h"
 #include "engine/core/device_state.h"
 #include "engine/core/storage.h"
 
@@ -27,11 +28,15 @@ Stream Stream::current(Device device) {
 
 void Stream::wait_for(const Stream& other) const {
   if (handle_ == other.handle_ || other.handle_ == nullptr) return;
+  const compiler::Untraced now;
   if (handle_ == nullptr) return activate(other.device_).runtime().synchronize(other.handle_);
   order_streams(activate(other.device_).runtime(), other.handle_, handle_);
 }
 
-void Stream::uses(const Tensor& tensor) const { tensor.storage()->used_on(handle_); }
+void Stream::uses(const Tensor& tensor) const {
+  const compiler::Untraced now{tensor.storage()};
+  tensor.storage()->used_on(handle_);
+}
 
 StreamScope::StreamScope(const Stream& stream) : handle_(scoped_handle(stream.device()), stream.handle()) {}
 

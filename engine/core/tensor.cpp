@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "engine/compiler/trace.h"
 #include "engine/core/graph.h"
 #include "engine/core/layout.h"
 #include "engine/core/map.h"
@@ -33,6 +34,7 @@ Tensor apart_from(const Tensor& destination, const Tensor& source) {
 void transfer(const Tensor& to, const Tensor& from) {
   const bool uploading = from.device() == Device::cpu();
   const Device gpu = uploading ? to.device() : from.device();
+  const compiler::Untraced now{to.storage(), from.storage()};
   note_host_contact();
   kernels::Runtime& runtime = activate(gpu).runtime();
   if (uploading) {
@@ -60,9 +62,26 @@ int Tensor::wrap(int64_t axis) const {
 }
 
 void* Tensor::raw_data() const {
-  if (!defined() || storage_->data() == nullptr) return nullptr;
+  if (!defined()) return nullptr;
+  if (compiler::Trace* trace = compiler::Trace::on(device())) trace->expose(storage_);
+  require(storage_->has_memory(), "data: ", *this,
+          " has not been computed: the compiled work that made it has failed, or is still running on another thread");
+  if (storage_->data() == nullptr) return nullptr;
   if (Graph* graph = Graph::recording()) graph->uses(storage_);
   return static_cast<char*>(storage_->data()) + offset_ * size_of(dtype_);
+}
+
+void* Tensor::address() const {
+  compiler::Trace* trace = defined() && storage_->bytes() > 0 ? compiler::Trace::on(device()) : nullptr;
+  if (trace == nullptr) return raw_data();
+  if (Graph* graph = Graph::recording()) graph->uses(storage_);
+  return trace->address_of(storage_, offset_ * size_of(dtype_));
+}
+
+Tensor::operator kernels::View() const { return {address(), dtype_, shape_, strides_}; }
+
+kernels::View Tensor::viewed_as(const Dims& sizes) const {
+  return defined() ? kernels::dense_view(address(), dtype_, sizes) : kernels::View();
 }
 
 void Tensor::attach(std::shared_ptr<Node> node, int output_index) {
@@ -78,7 +97,7 @@ void Tensor::copy_(const Tensor& source) const {
   before_write("copy_", *this);
   broadcast_strides("copy_", source, shape_);
   if (numel() == 0) return;
-  if (source.device() == device()) return map_into<fn::Copy>(*this, apart_from(*this, source));
+  if (source.device() == device()) return map_into<fn::Copy>("copy", *this, apart_from(*this, source));
   if (device() == Device::meta()) return;
   require(source.device() != Device::meta(), "copy_: ", source, " has no elements to read");
   if (source.device() != Device::cpu() && device() != Device::cpu()) return copy_(source.detach().to(Device::cpu()));
@@ -89,17 +108,17 @@ void Tensor::copy_(const Tensor& source) const {
   }
   const Tensor arrived = empty_strided(dense.shape(), dense.strides(), dense.dtype(), device());
   transfer(arrived, dense);
-  map_into<fn::Copy>(*this, arrived);
+  map_into<fn::Copy>("copy", *this, arrived);
 }
 
 void Tensor::fill_(double value) const {
   before_write("fill_", *this);
-  map_into<fn::Copy>(*this, value);
+  map_into<fn::Copy>("copy", *this, value);
 }
 
 void Tensor::add_(const Tensor& other) const {
   before_write("add_", *this);
-  map_into<fn::Add>(*this, *this, apart_from(*this, other));
+  map_into<fn::Add>("add", *this, *this, apart_from(*this, other));
 }
 
 double Tensor::item() const {
@@ -150,6 +169,7 @@ Tensor borrow(void* data, const Dims& shape, DType dtype, std::shared_ptr<void> 
 Tensor from_host(const void* data, const Dims& shape, DType dtype, Device device) {
   Tensor tensor = empty(shape, dtype, device);
   if (device == Device::cpu() && tensor.numel() > 0) {
+    const compiler::Untraced now{tensor.storage()};
     std::memcpy(tensor.raw_data(), data, tensor.nbytes());  // `data` need not be aligned
   } else {
     tensor.copy_(borrow(const_cast<void*>(data), shape, dtype, nullptr));

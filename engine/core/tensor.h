@@ -75,7 +75,7 @@ class Tensor {
     read_into(values.data(), dtype_of<T>());
     return values;
   }
-  /// The first element's address, on the tensor's device.
+  /// The first element's address, on the tensor's device. In compiled work, what was held back is run first.
   template <class T>
   T* data() const {
     require(dtype_ == dtype_of<T>(), "data: the tensor holds ", dtype_, ", not ", dtype_of<T>());
@@ -100,10 +100,13 @@ class Tensor {
   int64_t offset() const { return offset_; }
   /// Any view of the storage. Not differentiable.
   Tensor as_strided(const Dims& shape, const Dims& strides, int64_t offset) const;
-  /// An undefined tensor gives an absent view.
-  operator kernels::View() const { return {raw_data(), dtype_, shape_, strides_}; }
+  /// For a contract, and not for reading: in compiled work its address is no real one. An undefined tensor is absent.
+  operator kernels::View() const;
+  /// A dense tensor's, under other sizes.
+  kernels::View viewed_as(const Dims& sizes) const;
 
  private:
+  void* address() const;
   void read_into(void* destination, DType dtype) const;
 
   std::shared_ptr<Storage> storage_;

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "engine/compiler/trace.h"
 #include "engine/core/storage.h"
 #include "engine/dist/mpi.h"
 #include "engine/dist/transport.h"
@@ -61,6 +62,7 @@ class Group final : public Communicator {
             name, " for ", what, ": expected a contiguous f32 or f64 tensor on ", device_, ", got ", tensor);
     require(kind == Collective::all_reduce || tensor.numel() % size() == 0, name, " for ", what, ": ", tensor,
             " does not split into ", size(), " equal parts");
+    const compiler::Untraced now;
     tensor.storage()->mark_changed();
     const Call call = ledger_.open(concat(name, " of ", tensor.numel(), ' ', tensor.dtype(), " for ", what));
     transport_->start(call, kind, tensor.detach());

@@ -98,7 +98,7 @@ kernels::View volume(const Tensor& x) {
   sizes.erase(1);
   while (sizes.size() < 4) sizes.insert(1, 1);
   sizes.push_back(x.size(1));
-  return kernels::dense_view(x.raw_data(), x.dtype(), sizes);
+  return x.viewed_as(sizes);
 }
 
 enum class Direction { forward, transposed };

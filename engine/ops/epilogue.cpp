@@ -22,7 +22,7 @@ Tensor checked_bias(const char* op, const Tensor& bias, int64_t columns, DType p
 Tensor before_activation(const Tensor& upstream, const Tensor& output, kernels::Activation activation) {
   if (activation == kernels::Activation::none) return upstream;
   Tensor gradient = empty_like(output);
-  map_into<fn::ReluBackward>(gradient, upstream, output);
+  map_into<fn::ReluBackward>("relu", gradient, upstream, output);
   return gradient;
 }
 
@@ -31,10 +31,9 @@ void give_bias_gradient(Backward& b, int bias, const Tensor& gradient) {
   if (gradient.numel() == 0) return (void)b.accumulator(bias);
   const int64_t columns = b.shape(bias)[0];
   const GradientSink sink = b.sink(bias, {1}, b.dtype(bias));
-  launch(gradient.device(), kernels::Reduce{kernels::Reduction::sum, sink.tensor.reshape({1, columns}),
-                                            kernels::dense_view(gradient.raw_data(), gradient.dtype(),
-                                                                {1, gradient.numel() / columns, columns}),
-                                            1, sink.accumulate});
+  launch(gradient.device(),
+         kernels::Reduce{kernels::Reduction::sum, sink.tensor.reshape({1, columns}),
+                         gradient.viewed_as({1, gradient.numel() / columns, columns}), 1, sink.accumulate});
 }
 
 }  // namespace kinema

@@ -17,8 +17,7 @@ inline Tensor dense_images(const Tensor& x) {
 
 /// Dense images as [batch, H, W, channels].
 inline kernels::View pixels_of(const Tensor& x) {
-  return x.defined() ? kernels::dense_view(x.raw_data(), x.dtype(), {x.size(0), x.size(2), x.size(3), x.size(1)})
-                     : kernels::View();
+  return x.defined() ? x.viewed_as({x.size(0), x.size(2), x.size(3), x.size(1)}) : kernels::View();
 }
 
 }  // namespace kinema

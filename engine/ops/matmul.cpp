@@ -23,8 +23,8 @@ void gemm(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bia
           Activation activation = Activation::none) {
   if (out.numel() == 0) return;
   if (a.size(-1) == 0) {
-    map_into<fn::Add>(out, bias.defined() ? Operand(bias) : 0, addend.defined() ? Operand(addend) : 0);
-    if (activation == Activation::relu) map_into<fn::Relu>(out, out);
+    map_into<fn::Add>("add", out, bias.defined() ? Operand(bias) : 0, addend.defined() ? Operand(addend) : 0);
+    if (activation == Activation::relu) map_into<fn::Relu>("relu", out, out);
     return;
   }
   const Tensor result = as_matrices(out);

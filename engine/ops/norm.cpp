@@ -23,11 +23,6 @@ DType normed_dtype(const char* op, const Tensor& x) {
 Tensor dense(const Tensor& x) { return x.defined() ? x.detach().contiguous() : x; }
 Tensor dense_f32(const Tensor& x) { return x.detach().to(DType::f32).contiguous(); }
 
-/// A dense tensor under the shape that a kernel's contract gives it.
-kernels::View as(const Dims& sizes, const Tensor& x) {
-  return x.defined() ? kernels::dense_view(x.raw_data(), x.dtype(), sizes) : kernels::View();
-}
-
 void check_skip(const char* op, const Tensor& skip, const Tensor& x) {
   if (!skip.defined()) return;
   common_device(op, {x, skip});
@@ -59,9 +54,10 @@ SumAndNorm fused_layer_norm(const Tensor& residual, const Tensor& x, const Dropo
   const kernels::NormEpsilon epsilon{static_cast<float>(options.epsilon), static_cast<float>(options.epsilon_outside)};
   const Activation activation = options.activation;
   Tensor outputs[] = {empty(x.shape(), skip.defined() ? DType::f32 : normed_dtype("layer_norm", sum), device), sum};
-  launch(device, kernels::LayerNormForward{as(rows, outputs[0]), as(rows, adds ? sum : Tensor()), mean, rstd,
-                                           as(rows, in), as(rows, added), as(affine, g), as(affine, b), epsilon, mask,
-                                           activation, centres, as(rows, skipped)});
+  launch(device,
+         kernels::LayerNormForward{outputs[0].viewed_as(rows), (adds ? sum : Tensor()).viewed_as(rows), mean, rstd,
+                                   in.viewed_as(rows), added.viewed_as(rows), g.viewed_as(affine), b.viewed_as(affine),
+                                   epsilon, mask, activation, centres, skipped.viewed_as(rows)});
 
   const Tensor inputs[] = {x, gain, bias, residual, skip};
   record_outputs(
@@ -75,10 +71,11 @@ SumAndNorm fused_layer_norm(const Tensor& residual, const Tensor& x, const Dropo
         const bool own_dx = adds && back.needs(0) && (mask.active() || back.dtype(0) != s.dtype());
         const Tensor dx = own_dx ? empty_like(s, back.dtype(0)) : Tensor();
         const Tensor dgain = empty_like(back.saved(3)), dbias = empty_like(dgain);
-        launch(device, kernels::LayerNormBackward{as(rows, ds.tensor), as(rows, dx), as(affine, dgain),
-                                                  as(affine, dbias), as(rows, dy), as(rows, s), as(rows, addend),
-                                                  back.saved(1), back.saved(2), as(affine, back.saved(3)),
-                                                  as(affine, back.saved(4)), epsilon, mask, activation, centres});
+        launch(device, kernels::LayerNormBackward{ds.tensor.viewed_as(rows), dx.viewed_as(rows),
+                                                  dgain.viewed_as(affine), dbias.viewed_as(affine), dy.viewed_as(rows),
+                                                  s.viewed_as(rows), addend.viewed_as(rows), back.saved(1),
+                                                  back.saved(2), back.saved(3).viewed_as(affine),
+                                                  back.saved(4).viewed_as(affine), epsilon, mask, activation, centres});
         back.give(1, dgain);
         back.give(2, dbias);
         back.give(4, dy);
@@ -90,14 +87,14 @@ SumAndNorm fused_layer_norm(const Tensor& residual, const Tensor& x, const Dropo
     offer_remake(outputs[0], {sum, g, b}, [=, dtype = outputs[0].dtype()](std::span<const Tensor> kept) {
       const Tensor moments = empty({2, rows[0], rows[1]}, DType::f32, device);
       Tensor y = empty(kept[0].shape(), dtype, device);
-      launch(device, kernels::LayerNormForward{as(rows, y),
+      launch(device, kernels::LayerNormForward{y.viewed_as(rows),
                                                {},
                                                moments[0],
                                                moments[1],
-                                               as(rows, kept[0]),
+                                               kept[0].viewed_as(rows),
                                                {},
-                                               as(affine, kept[1]),
-                                               as(affine, kept[2]),
+                                               kept[1].viewed_as(affine),
+                                               kept[2].viewed_as(affine),
                                                epsilon,
                                                {},
                                                activation,
@@ -157,14 +154,15 @@ BatchNormResult batch_norm(const Tensor& x, const Tensor& gain, const Tensor& bi
   const Tensor in = laid_out(x, strides, x.dtype()), g = dense_f32(gain), b = dense_f32(bias);
   const Tensor mean = from_batch ? empty_like(g) : dense_f32(options.mean);
   const Tensor variance = from_batch ? empty_like(g) : dense_f32(options.variance);
-  if (from_batch) launch(device, kernels::ChannelMoments{mean, variance, as({1, rows[0], rows[1]}, in)});
+  if (from_batch) launch(device, kernels::ChannelMoments{mean, variance, in.viewed_as({1, rows[0], rows[1]})});
   if (pools) pool_moments(*group, mean, variance);
   const auto epsilon = static_cast<float>(options.epsilon);
   const Activation activation = options.activation;
   const auto normalised = [=](std::span<const Tensor> from, const Tensor& skip = {}) {
     Tensor y = empty_strided(from[0].shape(), strides, dtype, device);
     const kernels::BatchNormTransform transform{from[1], from[2], from[3], from[4], epsilon, activation};
-    launch(device, kernels::BatchNormForward{as(rows, y), as(rows, from[0]), transform, as(rows, skip)});
+    launch(device,
+           kernels::BatchNormForward{y.viewed_as(rows), from[0].viewed_as(rows), transform, skip.viewed_as(rows)});
     return y;
   };
   const std::initializer_list<Tensor> kept{in, mean, variance, g, b};
@@ -175,15 +173,16 @@ BatchNormResult batch_norm(const Tensor& x, const Tensor& gain, const Tensor& bi
                                                 back.saved(4), epsilon,       activation};
     const Tensor dy = laid_out(back.upstream(), strides, dtype);
     const Tensor dgain = empty(channels, DType::f32, device), dbias = empty_like(dgain);
-    launch(device, kernels::BatchNormSums{dgain, dbias, as(rows, dy), as(rows, back.saved(0)), transform});
+    launch(device, kernels::BatchNormSums{dgain, dbias, dy.viewed_as(rows), back.saved(0).viewed_as(rows), transform});
     if (back.needs(0)) {
       // The input's gradient needs every rank's sums. The parameters get this rank's, as the optimiser adds those up.
       const Tensor sums = pools ? stack({dgain, dbias}, 0) : Tensor();
       if (pools) group->run(dist::Collective::all_reduce, sums, "batch norm's gradient");
       const GradientSink dx = back.sink(0, strides, back.dtype(0));
-      launch(device, kernels::BatchNormBackward{as(rows, dx.tensor), as(rows, dy), as(rows, back.saved(0)),
-                                                as(rows, dx.addend()), pools ? sums[0] : dgain, pools ? sums[1] : dbias,
-                                                transform, from_batch ? 1 / static_cast<float>(count) : 0});
+      launch(device,
+             kernels::BatchNormBackward{dx.tensor.viewed_as(rows), dy.viewed_as(rows), back.saved(0).viewed_as(rows),
+                                        dx.addend().viewed_as(rows), pools ? sums[0] : dgain, pools ? sums[1] : dbias,
+                                        transform, from_batch ? 1 / static_cast<float>(count) : 0});
     }
     back.give(1, dgain);
     back.give(2, dbias);

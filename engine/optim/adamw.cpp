@@ -32,17 +32,24 @@ AdamW::AdamW(StateDict parameters, const Options& options) : parameters_(std::mo
     require(decay >= 0 && decay < 1, "AdamW: the betas and the average's decay must be in [0, 1), got ", decay);
   }
   const Device device = parameters_.begin()->second.device();
-  std::vector<int32_t> owners;
-  std::vector<Range> ranges;
   for (const auto& [name, parameter] : parameters_) {
     require(parameter.requires_grad() && parameter.dtype() == DType::f32 && parameter.device() == device &&
                 is_dense(parameter) && parameter.nbytes() == parameter.storage()->bytes(),
             "AdamW: ", name, " must be an f32 leaf on ", device, " that fills its own storage, got ", parameter);
     positions_[parameter.node().get()] = offsets_.size();
-    const auto owner = static_cast<int32_t>(offsets_.size());
-    offsets_.push_back(std::ssize(owners) * kChunk);
-    ranges.push_back({offsets_.back(), parameter.numel()});
-    owners.resize(owners.size() + ceil_div(parameter.numel(), kChunk), owner);
+    offsets_.push_back(0);
+  }
+  // Vectors come first. The matrices of neighbouring layers are then neighbours, and can be multiplied as one.
+  std::vector<int32_t> owners;
+  std::vector<Range> ranges(parameters_.size());
+  for (const bool takes_vectors : {true, false}) {
+    for (int32_t owner = 0; owner < std::ssize(offsets_); ++owner) {
+      const Tensor& parameter = parameters_.begin()[owner].second;
+      if ((parameter.rank() < 2) != takes_vectors) continue;
+      offsets_[owner] = std::ssize(owners) * kChunk;
+      ranges[owner] = {offsets_[owner], parameter.numel()};
+      owners.resize(owners.size() + ceil_div(parameter.numel(), kChunk), owner);
+    }
   }
   const int ranks = options.group->size();
   owners.resize(round_up(std::ssize(owners), ranks), owners.back());
@@ -83,7 +90,7 @@ AdamW::AdamW(StateDict parameters, const Options& options) : parameters_(std::mo
       const Tensor copy = part(rounded_, i);
       copy.copy_(parameter);
       parameter.storage()->rounded = {
-          std::make_shared<Storage>(device, copy.raw_data(), copy.nbytes(), rounded_.storage()), low,
+          std::make_shared<Storage>(rounded_.storage(), offsets_[i] * size_of(low), copy.nbytes()), low,
           parameter.storage()->version()};
     }
     ++i;

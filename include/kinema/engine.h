@@ -3,6 +3,7 @@
 
 #include "engine/autograd/autograd.h"
 #include "engine/autograd/record.h"
+#include "engine/compiler/compiler.h"
 #include "engine/core/graphed.h"
 #include "engine/core/own_kernel.h"
 #include "engine/core/precision.h"

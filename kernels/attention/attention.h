@@ -24,6 +24,8 @@ struct BlockSparsity {
   View row_starts, key_tiles;       ///< i32: query tile t meets key_tiles[row_starts[t] .. row_starts[t + 1])
   View column_starts, query_tiles;  ///< i32: the same, by key tile
   double allowed_pairs = 0;         ///< in whole blocks; for counting FLOPs
+
+  void operands(auto& use) { use.reads(allowed, row_starts, key_tiles, column_starts, query_tiles); }
 };
 
 /// A key must pass every test that is present. A query that sees no key gives zeros, and zero gradients.
@@ -44,6 +46,7 @@ struct AttentionProblem {
   /// k is first turned, pair by pair, by row i of this, and rounded to its type.
   View rotary;
 
+  void operands(auto& use) { use.reads(q, k, v, mask.sparsity, mask.key_valid, dropout, rotary); }
   double flops() const {
     const double dense = static_cast<double>(q.size(3)) * static_cast<double>(k.size(3));
     const double pairs = mask.sparsity.block > 0 ? mask.sparsity.allowed_pairs : mask.causal ? dense / 2 : dense;
@@ -59,6 +62,7 @@ struct AttentionForward {
   View log_sum;  ///< f32 [outer, inner, heads, queries]: each row's normaliser, in a form private to the back end
   AttentionProblem problem;
 
+  void operands(auto& use) { use.writes(out, log_sum).reads(problem); }
   double flops() const { return problem.flops(); }
   int64_t bytes() const { return bytes_in(out, log_sum, problem); }
 };
@@ -69,6 +73,7 @@ struct AttentionBackward {
   View dout, out, log_sum;
   AttentionProblem problem;
 
+  void operands(auto& use) { use.writes(dq, dk, dv).reads(dout, out, log_sum, problem); }
   double flops() const { return 2 * problem.flops(); }
   int64_t bytes() const { return bytes_in(dq, dk, dv, dout, out, log_sum, problem); }
 };
@@ -82,6 +87,8 @@ struct AttentionDecode {
   View position;  ///< i64, one element, on the device; if absent, every key is seen
   float scale;
   BlockSparsity sparsity;
+
+  void operands(auto& use) { use.writes(out).reads(q, k, v, position, sparsity); }
 };
 
 }  // namespace kinema::kernels

@@ -5,7 +5,8 @@
 // are written in full and, unless the contract says so, are neither read nor aliased. Kernels never synchronise with
 // the host. Their sums have a fixed order, so the same hardware and thread count give the same bits.
 //
-// For profiles, a contract may also have `flops()`, `bytes()` (the least that it must move) and a `label()`.
+// Its `operands` say what it reads and writes (common/operands.h). For profiles, a contract may also have `flops()`,
+// `bytes()` (the least that it must move) and a `label()`.
 #pragma once
 
 #include <string>

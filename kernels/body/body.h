@@ -11,6 +11,7 @@ struct RotationFrom6d {
   View rotations;  ///< [n, 3, 3]
   View rows;       ///< [n, 6]
 
+  void operands(auto& use) { use.writes(rotations).reads(rows); }
   int64_t bytes() const { return bytes_in(rotations, rows); }
 };
 
@@ -18,6 +19,7 @@ struct RotationFrom6dBackward {
   static constexpr std::string_view kName = "rotation_from_6d_backward";
   View drows, drotations, rows;
 
+  void operands(auto& use) { use.writes(drows).reads(drotations, rows); }
   int64_t bytes() const { return bytes_in(drows, drotations, rows); }
 };
 
@@ -31,6 +33,7 @@ struct KinematicChain {
   View rest;        ///< [n, joints, 3]
   View parents;     ///< i32 [joints]: each before its children, and -1 for the root
 
+  void operands(auto& use) { use.writes(transforms, joints).reads(rotations, rest, parents); }
   int64_t bytes() const { return bytes_in(transforms, joints, rotations, rest); }
 };
 
@@ -41,6 +44,9 @@ struct KinematicChainBackward {
   View djoints;
   View transforms, rotations, rest, parents;
 
+  void operands(auto& use) {
+    use.writes(drotations, drest).updates(dtransforms).reads(djoints, transforms, rotations, rest, parents);
+  }
   int64_t bytes() const { return bytes_in(drotations, drest, dtransforms, djoints, transforms, rotations, rest); }
 };
 
@@ -48,6 +54,8 @@ struct KinematicChainBackward {
 struct SparseRows {
   View starts, columns;  ///< i32
   View values;
+
+  void operands(auto& use) { use.reads(starts, columns, values); }
 };
 
 /// out[v] = the sum over joints j of weights[v, j] transforms[j] points[v].
@@ -57,6 +65,7 @@ struct Skin {
   View transforms;   ///< [n, joints, 3, 4]
   SparseRows by_vertex;
 
+  void operands(auto& use) { use.writes(out).reads(points, transforms, by_vertex); }
   int64_t bytes() const { return bytes_in(out, points, transforms); }
 };
 
@@ -66,6 +75,7 @@ struct SkinBackward {
   View dout, points, transforms;
   SparseRows by_vertex, by_joint;
 
+  void operands(auto& use) { use.writes(dpoints, dtransforms).reads(dout, points, transforms, by_vertex, by_joint); }
   int64_t bytes() const { return bytes_in(dpoints, dtransforms, dout, points, transforms); }
 };
 

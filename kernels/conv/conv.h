@@ -37,6 +37,7 @@ struct ConvForward {
   ConvGeometry geometry;
   Epilogue epilogue;
 
+  void operands(auto& use) { use.writes(y).reads(x, filter, epilogue); }
   double flops() const { return conv_flops(y, x, filter, geometry); }
   int64_t bytes() const { return bytes_in(y, x, filter, epilogue); }
 };
@@ -48,6 +49,7 @@ struct ConvDataGradient {
   ConvGeometry geometry;
   Epilogue epilogue;
 
+  void operands(auto& use) { use.writes(dx).reads(dy, filter, epilogue); }
   double flops() const { return conv_flops(dy, dx, filter, geometry); }
   int64_t bytes() const { return bytes_in(dx, dy, filter, epilogue); }
 };
@@ -59,6 +61,7 @@ struct ConvFilterGradient {
   ConvGeometry geometry;
   bool accumulate = false;
 
+  void operands(auto& use) { use.adds_or_writes(accumulate, dfilter).reads(x, dy); }
   double flops() const { return conv_flops(dy, x, dfilter, geometry); }
   int64_t bytes() const { return bytes_in(x, dy) + (accumulate ? 2 : 1) * dfilter.bytes(); }
 };

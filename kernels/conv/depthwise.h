@@ -20,6 +20,7 @@ struct Depthwise {
   View addend;            ///< like y, optional; may be `y`
   bool reversed = false;  ///< takes the taps backwards, which gives the gradient of x
 
+  void operands(auto& use) { use.writes(y).reads(x, filter, bias, addend); }
   double flops() const { return depthwise_flops(y, filter); }
   int64_t bytes() const { return bytes_in(y, x, filter, bias, addend); }
 };
@@ -28,6 +29,7 @@ struct DepthwiseFilterGradient {
   static constexpr std::string_view kName = "depthwise_filter_gradient";
   View dfilter, x, dy;
 
+  void operands(auto& use) { use.writes(dfilter).reads(x, dy); }
   double flops() const { return depthwise_flops(dy, dfilter); }
   int64_t bytes() const { return bytes_in(dfilter, x, dy); }
 };

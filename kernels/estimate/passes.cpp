@@ -10,6 +10,7 @@
 #include "kernels/norm/group_norm.h"
 #include "kernels/norm/norm.h"
 #include "kernels/optimizer/optimizer.h"
+#include "kernels/pointwise/chain.h"
 #include "kernels/pointwise/pointwise.h"
 #include "kernels/random/random.h"
 #include "kernels/reduce/reduce.h"
@@ -62,20 +63,42 @@ bool is_one_of(int function) {
   return ((function == fn::Functions::index_of<Functions>()) || ...);
 }
 
-Estimate pointwise(const Pointwise& call, const Premises& premises) {
+bool is_activation(int function) {
   using namespace fn;
+  return is_one_of<Tanh, Sigmoid, Swish, SwishBackward, Gelu, GeluBackward, GeluTanh, GeluTanhBackward, Mish,
+                   MishBackward, Swiglu, Geglu>(function);
+}
+
+Estimate pointwise(const Pointwise& call, const Premises& premises) {
   constexpr Fingerprint kPlain{400, 64}, kActivation{470, 14.5}, kByElements{1550, 10.5};
   const View &out = call.out, &a = call.inputs[0].view, &b = call.inputs[1].view, &c = call.inputs[2].view;
-  const bool is_activation = is_one_of<Tanh, Sigmoid, Swish, SwishBackward, Gelu, GeluBackward, GeluTanh,
-                                       GeluTanhBackward, Mish, MishBackward, Swiglu, Geglu>(call.function);
+  const bool activates = is_activation(call.function);
   const bool has_packs = std::ranges::all_of(Views{out, a, b, c}, [](const View& view) {
     return !is_present(view) || ((view.dtype == DType::f32 || is_half(view.dtype)) && view.stride(-1) <= 1 &&
                                  (view.size(-1) >= 8 || view.sizes.size() == 1));
   });
-  Family family{!has_packs ? kByElements : is_activation ? kActivation : kPlain, {264, 42, 48}};
-  if (has_packs && out.size(-1) % 8 == 0) family.specialised = {is_activation ? 150.0 : 40.0, 48, 64};
+  Family family{!has_packs ? kByElements : activates ? kActivation : kPlain, {264, 42, 48}};
+  if (has_packs && out.size(-1) % 8 == 0) family.specialised = {activates ? 150.0 : 40.0, 48, 64};
   if (call.compute != DType::f32) family.specialised = family.general;
   return pass(call, premises, family, {out}, {a, b, c});
+}
+
+/// Its steps cost what they do in calls of their own, less the loads and stores.
+Estimate chain(const PointwiseChain& call, const Premises&) {
+  double instructions = 30, written = 0;
+  std::string operands;
+  const auto list = [&](const View& view) { operands += is_present(view) ? " " + taking(0, {view}).operands : ""; };
+  for (const PointwiseChain::Step& step : call.steps) {
+    instructions += step.function == PointwiseChain::Step::kDropout || is_activation(step.function) ? 110 : 16;
+    written += static_cast<double>(step.out.bytes());
+    list(step.out);
+  }
+  for (const PointwiseChain::Sum& sum : call.sums) list(sum.out);
+  for (const Operand& input : call.inputs) list(input.view);
+  const Fingerprint kernel =
+      call.sums.empty() ? Fingerprint{instructions, 48, 48} : Fingerprint{instructions, 64, 16, 2};
+  const auto bytes = static_cast<double>(call.bytes()), elements = static_cast<double>(call.sizes.product());
+  return {kernel.time(bytes - written, written, elements) / 1e6, operands.substr(1)};
 }
 
 /// The general kernel's teams are powers of two, whose spare lanes idle.
@@ -190,6 +213,7 @@ void add_passes(Models& models) {
   add_vision(models);
   add_bodies(models);
   models.add(pointwise);
+  models.add(chain);
   models.add<GatedBackward>([](const GatedBackward& c, P p) {
     return pass(c, p, {{200, 64}, {117, 96, 64}}, {c.dx}, {c.dy, c.x});
   });

@@ -14,6 +14,7 @@ struct Epilogue {
   View addend;  ///< optional, with out's type and layout; may be `out`, which accumulates
   Activation activation = Activation::none;
 
+  void operands(auto& use) { use.reads(bias, addend); }
   int64_t bytes() const { return bytes_in(bias, addend); }
 };
 
@@ -29,6 +30,7 @@ struct Gemm {
   View b;    ///< [batch, k, n]; on the CPU it may be f32 beside a 16-bit `a`, and is rounded as it is read
   Epilogue epilogue;
 
+  void operands(auto& use) { use.writes(out).reads(a, b, epilogue); }
   double flops() const { return 2.0 * static_cast<double>(out.numel()) * static_cast<double>(a.size(2)); }
   int64_t bytes() const { return bytes_in(out, a, b, epilogue); }
 };

@@ -15,6 +15,7 @@ struct GatherRows {
   View table;  ///< [outer, rows, width]
   View index;  ///< i64 [outer, n], any strides
 
+  void operands(auto& use) { use.writes(out).reads(table, index); }
   int64_t bytes() const { return bytes_in(out, index) + std::min(out.bytes(), table.bytes()); }
 };
 
@@ -25,6 +26,7 @@ struct ScatterRows {
   View values;  ///< [outer, n, width]
   View index;   ///< i64 [outer, n], any strides
 
+  void operands(auto& use) { use.updates(table).reads(values, index); }
   int64_t bytes() const { return 2 * values.bytes() + index.bytes(); }
 };
 
@@ -38,6 +40,7 @@ struct SegmentSum {
   View values;  ///< floating [outer, n, width]; the last stride is 1, the others are free
   View index;   ///< i64 [outer, n], any strides
 
+  void operands(auto& use) { use.writes(sums, counts).reads(values, index); }
   int64_t bytes() const { return bytes_in(sums, counts, values, index); }
 };
 

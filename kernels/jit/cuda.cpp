@@ -99,10 +99,10 @@ bool is_wanted(const Context& context, int64_t bytes) {
   return kernels.are_available();
 }
 
-std::string_view type_of(const View& view) {
+std::string_view type_of(DType dtype) {
   constexpr std::string_view kNames[] = {"float",   "BFloat16", "Float16", "double",
                                          "int64_t", "int32_t",  "uint8_t", "bool"};
-  return view ? kNames[static_cast<int>(view.dtype)] : "Absent";
+  return kNames[static_cast<int>(dtype)];
 }
 
 void launch(const Context& context, const Symbol& kernel, dim3 grid, int threads,

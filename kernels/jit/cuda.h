@@ -19,7 +19,8 @@ bool have_packs(const Views&... views) {
 }
 
 /// The name in device code of a view's elements.
-std::string_view type_of(const View& view);
+std::string_view type_of(DType dtype);
+inline std::string_view type_of(const View& view) { return view ? type_of(view.dtype) : "Absent"; }
 
 /// "name<first, rest...>"
 template <class First, class... Rest>

@@ -19,6 +19,7 @@ struct LayerNormForward;
 struct MaxPoolBackward;
 struct MaxPoolForward;
 struct Pointwise;
+struct PointwiseChain;
 struct Reduce;
 struct Regroup;
 
@@ -39,6 +40,7 @@ bool run(const Context& context, const LayerNormForward& call);
 bool run(const Context& context, const MaxPoolBackward& call);
 bool run(const Context& context, const MaxPoolForward& call);
 bool run(const Context& context, const Pointwise& call);
+bool run(const Context& context, const PointwiseChain& call);
 /// For sums.
 bool run(const Context& context, const Reduce& call);
 bool run(const Context& context, const Regroup& call);

@@ -20,6 +20,7 @@ struct LinearAttentionForward {
   View qkv;  ///< [batch, length, heads, 3, d]
   float epsilon;
 
+  void operands(auto& use) { use.writes(y).reads(qkv); }
   double flops() const { return 2 * linear_attention_flops(y); }
   int64_t bytes() const { return bytes_in(y, qkv); }
 };
@@ -30,6 +31,7 @@ struct LinearAttentionBackward {
   View dqkv, dy, qkv;
   float epsilon;
 
+  void operands(auto& use) { use.writes(dqkv).reads(dy, qkv); }
   double flops() const { return 4 * linear_attention_flops(dy); }
   int64_t bytes() const { return bytes_in(dqkv, dy, qkv); }
 };

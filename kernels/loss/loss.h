@@ -12,6 +12,7 @@ struct CrossEntropyForward {
   View logits;         ///< [rows, classes]; f32, bf16 or f16
   View target;         ///< i64 [rows]
 
+  void operands(auto& use) { use.writes(loss, log_sum).reads(logits, target); }
   int64_t bytes() const { return bytes_in(loss, log_sum, logits, target); }
 };
 
@@ -22,6 +23,7 @@ struct CrossEntropyBackward {
   View dloss;    ///< f32 [rows], any stride
   View logits, log_sum, target;
 
+  void operands(auto& use) { use.writes(dlogits).reads(dloss, logits, log_sum, target); }
   int64_t bytes() const { return bytes_in(dlogits, dloss, logits, log_sum, target); }
 };
 

@@ -31,6 +31,7 @@ struct GroupNormForward {
   float epsilon;
   bool silu;
 
+  void operands(auto& use) { use.writes(y).reads(x, mean, variance, gain, bias); }
   int64_t bytes() const { return bytes_in(y, x); }
 };
 
@@ -41,6 +42,7 @@ struct GroupNormUpstream {
   View bias;         ///< [channels]
   bool silu;
 
+  void operands(auto& use) { use.reads(dy, x, mean, scale, bias); }
   int64_t bytes() const { return bytes_in(dy, x); }
 };
 
@@ -50,6 +52,7 @@ struct GroupNormSums {
   View moment, total;  ///< [samples, channels]
   GroupNormUpstream upstream;
 
+  void operands(auto& use) { use.writes(moment, total).reads(upstream); }
   int64_t bytes() const { return upstream.bytes(); }
 };
 
@@ -60,6 +63,7 @@ struct GroupNormBackward {
   View slope, offset;  ///< [samples, channels]
   GroupNormUpstream upstream;
 
+  void operands(auto& use) { use.writes(dx).reads(slope, offset, upstream); }
   int64_t bytes() const { return bytes_in(dx, upstream); }
 };
 

@@ -40,6 +40,7 @@ struct LayerNormForward {
   bool centres = true;
   View skip;  ///< like y, optional
 
+  void operands(auto& use) { use.writes(y, sum, mean, rstd).reads(x, residual, gain, bias, dropout, skip); }
   int64_t bytes() const { return bytes_in(y, sum, mean, rstd, x, residual, gain, bias, skip); }
 };
 
@@ -58,6 +59,7 @@ struct LayerNormBackward {
   Activation activation = Activation::none;
   bool centres = true;  ///< otherwise mean(g) is left out
 
+  void operands(auto& use) { use.writes(ds, dx, dgain, dbias).reads(dy, s, addend, mean, rstd, gain, bias, dropout); }
   int64_t bytes() const { return bytes_in(ds, dx, dgain, dbias, dy, s, addend, mean, rstd, gain, bias); }
 };
 
@@ -68,6 +70,7 @@ struct ChannelMoments {
   View mean, variance;  ///< dense, of [groups, channels]
   View x;               ///< [groups, rows, channels]
 
+  void operands(auto& use) { use.writes(mean, variance).reads(x); }
   int64_t bytes() const { return x.bytes(); }
 };
 
@@ -76,6 +79,8 @@ struct BatchNormTransform {
   View mean, variance, gain, bias;  ///< [channels]
   float epsilon = 1e-5F;
   Activation activation = Activation::none;
+
+  void operands(auto& use) { use.reads(mean, variance, gain, bias); }
 };
 
 struct BatchNormForward {
@@ -84,6 +89,7 @@ struct BatchNormForward {
   BatchNormTransform transform;
   View skip;  ///< like y, optional; added last
 
+  void operands(auto& use) { use.writes(y).reads(x, transform, skip); }
   int64_t bytes() const { return bytes_in(y, x, skip); }
 };
 
@@ -94,6 +100,7 @@ struct BatchNormSums {
   View dy, x;         ///< [rows, channels]
   BatchNormTransform transform;
 
+  void operands(auto& use) { use.writes(dgain, dbias).reads(dy, x, transform); }
   int64_t bytes() const { return bytes_in(dy, x); }
 };
 
@@ -106,6 +113,7 @@ struct BatchNormBackward {
   BatchNormTransform transform;
   float inverse_count;  ///< 1 / the rows behind the statistics, or 0 if they were constants
 
+  void operands(auto& use) { use.writes(dx).reads(dy, x, addend, dgain, dbias, transform); }
   int64_t bytes() const { return bytes_in(dx, dy, x, addend); }
 };
 

@@ -35,6 +35,7 @@ struct AdamUpdate {
   float one_minus_beta1, one_minus_beta2, epsilon;
   bool averages_idle = false;  ///< the average of a parameter that is not active moves too
 
+  void operands(auto& use) { use.updates(weight, m, v, low, average).reads(grad, average_rate, owner, rates); }
   int64_t bytes() const { return 2 * bytes_in(weight, m, v, average) + bytes_in(grad, low, owner); }
 };
 

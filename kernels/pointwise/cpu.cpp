@@ -1,5 +1,4 @@
-// Pointwise maths by two-dimensional tiles. An operand whose rows the arithmetic can read is used where it lies. Any
-// other (strided, transposed, broadcast along its rows, of a foreign type) passes through a buffer in the L1 cache.
+// Pointwise maths, copies and fills.
 #include "kernels/pointwise/cpu.h"
 
 #include <algorithm>
@@ -7,16 +6,11 @@
 
 #include "kernels/backend/cpu.h"
 #include "kernels/common/parallel.h"
+#include "kernels/pointwise/cpu_tiling.h"
 #include "kernels/pointwise/pointwise.h"
 
 namespace kinema::kernels::cpu {
 namespace {
-
-constexpr int64_t kTileElements = 1024;
-/// A transposed tile of floats is larger, and longest along the lines that lie farthest apart.
-constexpr int64_t kTransposedElements = 4096, kShortSide = 16;
-constexpr int64_t kShortRow = 16;  ///< shorter rows are joined, since they would not fill a vector
-constexpr int kMaxOperands = 4;
 
 template <class F, class T>
 void apply_to_scalars(const Rows* operands, int64_t rows, int64_t columns) {
@@ -51,167 +45,6 @@ const FunctionEntry& find_entry(TypeList<F...>, int function) {
   return kTable[function];
 }
 
-struct Matrix {
-  void* data;
-  DType dtype;
-  int64_t row_stride, column_stride;
-};
-
-template <class To, class From>
-void convert(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t count) {
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) {
-    if constexpr (std::is_class_v<To>) {
-      to[i * to_stride] = To(static_cast<float>(from[i * from_stride]));
-    } else {
-      to[i * to_stride] = static_cast<To>(from[i * from_stride]);
-    }
-  }
-}
-
-/// The hardware cannot foresee short rows that lie far apart. GCC would drop a call that only prefetches.
-[[gnu::always_inline]] inline void prefetch(const Rows& from, int64_t offset, int64_t rows, int64_t columns) {
-  const int64_t size = size_of(from.dtype);
-  for (int64_t row = 0; row < rows; ++row) {
-    const char* start = static_cast<const char*>(from.data) + (offset + row * from.stride) * size;
-    for (int64_t byte = 0; byte < columns * size; byte += 64) __builtin_prefetch(start + byte, 0, 2);
-  }
-}
-
-/// Moves a tile between `matrix` and a dense buffer of T, with the inner loop along the longer side.
-template <class T>
-void exchange(const Matrix& matrix, void* buffer, int64_t rows, int64_t columns, bool into_buffer) {
-  const bool is_narrow = matrix.dtype == DType::f32 || is_half(matrix.dtype);
-  if (std::is_same_v<T, float> && is_narrow && matrix.row_stride == 1 && matrix.column_stride > 1 && rows > 2) {
-    const Rows strided{matrix.data, matrix.dtype, matrix.column_stride}, dense{buffer, DType::f32, columns};
-    if (!into_buffer) return transpose_tile(strided, dense, rows, columns);
-    prefetch(strided, columns * strided.stride, columns, rows);  // the next tile along the columns
-    return transpose_tile(dense, strided, columns, rows);
-  }
-  const bool by_rows = columns >= rows;
-  const int64_t lines = by_rows ? rows : columns, length = by_rows ? columns : rows;
-  const int64_t step = by_rows ? matrix.column_stride : matrix.row_stride, dense_step = by_rows ? 1 : columns;
-  with_type(matrix.dtype, [&]<class Element>(Element) {
-    for (int64_t line = 0; line < lines; ++line) {
-      Element* strided =
-          static_cast<Element*>(matrix.data) + line * (by_rows ? matrix.row_stride : matrix.column_stride);
-      T* dense = static_cast<T*>(buffer) + line * (by_rows ? columns : 1);
-      if (into_buffer) {
-        convert(dense, dense_step, strided, step, length);
-      } else {
-        convert(strided, step, dense, dense_step, length);
-      }
-    }
-  });
-}
-
-/// Tiles span the last axis and one other, `row_axis_`.
-class Tiling {
- public:
-  explicit Tiling(const Pointwise& call) : compute_(call.compute), sizes_(call.out.sizes) {
-    const FunctionEntry& functions = find_entry(fn::Functions(), call.function);
-    function_ = compute_ == DType::f32   ? vector_function(call.function)
-                : compute_ == DType::f64 ? functions.on_f64
-                                         : functions.on_i64;
-    exchange_ = compute_ == DType::f32   ? exchange<float>
-                : compute_ == DType::f64 ? exchange<double>
-                                         : exchange<int64_t>;
-    count_ = functions.arity + 1;
-    views_[0] = &call.out;
-    for (int k = 1; k < count_; ++k) {
-      views_[k] = call.inputs[k - 1].view ? &call.inputs[k - 1].view : nullptr;
-      constants_[k] = &call.inputs[k - 1].value;
-    }
-
-    const int last = sizes_.size() - 1;
-    row_axis_ = last - 1;
-    int64_t column_step = 0;  // of a transposed operand
-    for (int k = 0; k < count_; ++k) {
-      for (int axis = 0; axis < last && stride(k, last) > 1; ++axis) {
-        if (stride(k, axis) == 1 && sizes_[axis] > 1) row_axis_ = axis, column_step = stride(k, last);
-      }
-    }
-    rows_ = row_axis_ < 0 ? 1 : sizes_[row_axis_];
-    columns_ = sizes_[last];
-    transposed_ = column_step > 0;
-    const int64_t elements = transposed_ && compute_ == DType::f32 ? kTransposedElements : kTileElements;
-    const int64_t tallest = stride(0, row_axis_) > column_step ? kShortSide : elements / kShortSide;
-    const int64_t widest = elements / (transposed_ ? std::min(rows_, tallest) : 1);
-    tile_columns_ = columns_ <= widest ? columns_ : widest / kShortRow * kShortRow;
-    tile_rows_ = std::min(rows_, elements / tile_columns_);
-    joined_ = columns_ < kShortRow;
-    sizes_[last] = ceil_div(columns_, tile_columns_);
-    if (row_axis_ >= 0) sizes_[row_axis_] = ceil_div(rows_, tile_rows_);
-  }
-
-  int64_t tiles() const { return sizes_.product(); }
-  int64_t tile_work() const { return tile_rows_ * tile_columns_ * count_; }
-
-  void run(int64_t begin, int64_t end) const {
-    alignas(64) std::byte buffers[kMaxOperands][kTransposedElements * sizeof(float)];
-    // What each buffer holds, so that a broadcast operand is expanded once.
-    struct Held {
-      const void* source = nullptr;
-      int64_t rows = 0, columns = 0;
-    } held[kMaxOperands];
-
-    const int last = sizes_.size() - 1;
-    Dims tile = sizes_;
-    for (int64_t axis = last, rest = begin; axis >= 0; rest /= sizes_[axis--]) tile[axis] = rest % sizes_[axis];
-
-    for (int64_t t = begin; t < end; ++t) {
-      const int64_t rows = row_axis_ < 0 ? 1 : std::min(tile_rows_, rows_ - tile[row_axis_] * tile_rows_);
-      const int64_t columns = std::min(tile_columns_, columns_ - tile[last] * tile_columns_);
-      Rows operands[kMaxOperands];
-      for (int k = 0; k < count_; ++k) {
-        const Matrix matrix = locate(k, tile);
-        if (usable(matrix)) {
-          operands[k] = {matrix.data, matrix.dtype, matrix.row_stride};
-          continue;
-        }
-        operands[k] = {buffers[k], compute_, columns};
-        if (k > 0 && (held[k].source != matrix.data || held[k].rows < rows || held[k].columns != columns)) {
-          exchange_(matrix, buffers[k], rows, columns, true);
-          held[k] = {matrix.data, rows, columns};
-        }
-      }
-      if (transposed_ && operands[0].data != buffers[0]) prefetch(operands[0], columns, rows, columns);
-      function_(operands, joined_ ? 1 : rows, joined_ ? rows * columns : columns);
-      if (operands[0].data == buffers[0]) exchange_(locate(0, tile), buffers[0], rows, columns, false);
-      for (int axis = last; axis >= 0 && ++tile[axis] == sizes_[axis]; --axis) tile[axis] = 0;
-    }
-  }
-
- private:
-  int64_t stride(int k, int axis) const { return views_[k] != nullptr && axis >= 0 ? views_[k]->stride(axis) : 0; }
-
-  Matrix locate(int k, const Dims& tile) const {
-    if (views_[k] == nullptr) return {const_cast<double*>(constants_[k]), DType::f64, 0, 0};
-    const int last = tile.size() - 1;
-    int64_t offset = 0;
-    for (int axis = 0; axis <= last; ++axis) {
-      offset += tile[axis] * stride(k, axis) * (axis == last ? tile_columns_ : axis == row_axis_ ? tile_rows_ : 1);
-    }
-    return {address(*views_[k], offset), views_[k]->dtype, stride(k, row_axis_), stride(k, last)};
-  }
-
-  bool usable(const Matrix& matrix) const {
-    const bool readable = matrix.dtype == compute_ || (compute_ == DType::f32 && is_half(matrix.dtype));
-    return readable && matrix.column_stride == 1 && (!joined_ || rows_ == 1 || matrix.row_stride == columns_);
-  }
-
-  DType compute_;
-  TileFunction function_;
-  decltype(&exchange<float>) exchange_;
-  int count_;
-  const View* views_[kMaxOperands] = {};  ///< the output, then the inputs; null for a constant
-  const double* constants_[kMaxOperands] = {};
-  Dims sizes_;    ///< counted in tiles
-  int row_axis_;  ///< -1 if there is only one axis
-  int64_t rows_, columns_, tile_rows_, tile_columns_;
-  bool joined_, transposed_;
-};
-
 constexpr int kCopy = fn::Functions::index_of<fn::Copy>();
 
 /// Dense copies and zero fills go to the C library, which knows when to bypass the cache.
@@ -233,8 +66,25 @@ bool move_bytes(const Pointwise& call) {
 
 void pointwise(const Context&, const Pointwise& call) {
   if (move_bytes(call)) return;
-  const Tiling tiling(call);
-  parallel_for(tiling.tiles(), tiling.tile_work(), [&](int64_t begin, int64_t end) { tiling.run(begin, end); });
+  const FunctionEntry& functions = find_entry(fn::Functions(), call.function);
+  const TileFunction function = call.compute == DType::f32   ? vector_function(call.function)
+                                : call.compute == DType::f64 ? functions.on_f64
+                                                             : functions.on_i64;
+  const std::array views{&call.out, &call.inputs[0].view, &call.inputs[1].view, &call.inputs[2].view};
+  const Tiling tiling(call.out.sizes, call.compute, std::span(views).first(functions.arity + 1));
+  parallel_for(tiling.counts().product(), tiling.tile_elements() * (functions.arity + 1),
+               [&](int64_t begin, int64_t end) {
+                 Tiling::Buffer<Tiling::kTransposedElements> buffers[4];
+                 tiling.for_each_tile(begin, end, [&](const Tiling::Tile& tile) {
+                   Rows operands[4] = {tiling.in_place(call.out, tile)};
+                   const bool is_buffered = operands[0].data == nullptr;
+                   if (is_buffered) operands[0] = {buffers[0].bytes, call.compute, tile.columns};
+                   for (int k = 1; k <= functions.arity; ++k)
+                     operands[k] = tiling.read(call.inputs[k - 1], tile, buffers[k]);
+                   tiling.apply(function, operands, tile);
+                   if (is_buffered) tiling.write(call.out, tile, operands[0]);
+                 });
+               });
 }
 
 /// The axes of `view`, from the largest stride to the smallest.
@@ -300,6 +150,7 @@ View widen(const Context& context, const View& view) {
 void add_pointwise(KernelTable& table) {
   table.add(pointwise);
   table.add(gated_backward);
+  table.add(run_chain);
 }
 
 }  // namespace kinema::kernels::cpu

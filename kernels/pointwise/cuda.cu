@@ -1,31 +1,9 @@
 // Pointwise maths. The function, like the types, is a uniform branch, so a few kernels serve every call.
-#include "kernels/common/pack.cuh"
 #include "kernels/jit/cuda_calls.h"
-#include "kernels/pointwise/pointwise.h"
+#include "kernels/pointwise/evaluate.cuh"
 
 namespace kinema::kernels::cuda {
 namespace {
-
-constexpr int kInputs = 3;
-
-template <class F, class V>
-KINEMA_DEVICE V apply(V a, V b, V c) {
-  if constexpr (std::is_same_v<V, Pack>) {
-    return make_pack([&](int i) { return apply<F>(a[i], b[i], c[i]); });
-  } else if constexpr (std::is_integral_v<V> && !F::kIntegers) {
-    return 0;  // the contract rules it out
-  } else {
-    return fn::apply_to<F>(a, b, c);
-  }
-}
-
-template <class V, class... F>
-KINEMA_DEVICE V evaluate(TypeList<F...>, int function, const V (&x)[kInputs]) {
-  V result = 0;
-  int position = 0;
-  (void)((function == position++ && (result = apply<F>(x[0], x[1], x[2]), true)) || ...);
-  return result;
-}
 
 /// A call, cut into items: runs of the last axis, of one element or one pack.
 struct Items {
@@ -217,6 +195,7 @@ void rectify(const Context& context, const View& view) {
 void add_pointwise(KernelTable& table) {
   table.add(pointwise);
   table.add(gated_backward);
+  table.add(run_chain);
 }
 
 }  // namespace kinema::kernels::cuda

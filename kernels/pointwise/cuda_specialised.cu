@@ -3,8 +3,8 @@
 
 #include "kernels/jit/cuda_calls.h"
 #include "kernels/jit/cuda_chains.h"
-#include "kernels/pointwise/pointwise.h"
-#include "kernels/pointwise/specialised.cuh"
+#include "kernels/pointwise/chain.h"
+#include "kernels/pointwise/specialised_chain.cuh"
 
 namespace kinema::kernels::cuda::jit {
 namespace {
@@ -12,13 +12,21 @@ namespace {
 constexpr std::string_view kHeader = "kernels/pointwise/specialised.cuh";
 
 bool is_repeated(const View& view) { return !view || view.stride(-1) == 0; }
-bool is_dense(const View& view) { return view.strides == contiguous_strides(view.sizes); }
+bool is_dense(const View& view) {
+  const Dims dense = contiguous_strides(view.sizes);
+  for (int axis = 0; axis < dense.size(); ++axis) {
+    if (view.size(axis) > 1 && view.stride(axis) != dense[axis]) return false;
+  }
+  return true;
+}
 
 bool is_in_packs(const View& view) {
   const auto steps_by_packs = [](int64_t stride) { return stride % kPack == 0; };
   return have_packs(view) && view.stride(-1) == 1 && view.size(-1) % kPack == 0 &&
          std::all_of(view.strides.begin(), view.strides.end() - 1, steps_by_packs);
 }
+
+bool is_dropout(const PointwiseChain::Step& step) { return step.function == PointwiseChain::Step::kDropout; }
 
 /// How a call is cut into items, of `run` elements along its last axis.
 struct Cut {
@@ -44,14 +52,56 @@ struct Cut {
   PointwiseCall call_of(const Pointwise& call) const {
     PointwiseCall map{operand_of(call.out)};
     for (int k = 0; k < 3; ++k) map.operands[k] = operand_of(call.inputs[k].view, call.inputs[k].value);
-    for (int axis = 0; axis < call.out.sizes.size(); ++axis)
-      map.sizes[axis] = call.out.size(-1 - axis) / (axis == 0 ? run : 1);
+    count_items(call.out.sizes, map.sizes);
     return map;
+  }
+
+  FusedCall call_of(const PointwiseChain& chain) const {
+    FusedCall fused{.dropouts = {Dropout(), Dropout()}};
+    count_items(chain.sizes, fused.sizes);
+    PackDraw* draw = fused.dropouts;
+    for (size_t i = 0; i < chain.inputs.size(); ++i)
+      fused.operands[i] = operand_of(chain.inputs[i].view, chain.inputs[i].value);
+    for (size_t i = 0; i < chain.steps.size(); ++i) {
+      fused.operands[PointwiseChain::kMostInputs + i] = operand_of(chain.steps[i].out);
+      if (is_dropout(chain.steps[i])) *draw++ = chain.steps[i].dropout;
+    }
+    for (size_t k = 0; k < chain.sums.size(); ++k) fused.totals[k] = {chain.sums[k].out.data, chain.sums[k].accumulate};
+    return fused;
+  }
+
+  void count_items(const Dims& sizes, Divisor<int>* items) const {
+    for (int axis = 0; axis < sizes.size(); ++axis) items[axis] = sizes[-1 - axis] / (axis == 0 ? run : 1);
   }
 };
 
 std::string layout_of(const View& view) {
   return is_repeated(view) ? instance("Single", type_of(view)) : instance("Packs", type_of(view), is_dense(view));
+}
+
+/// "each(0), each(1), ..."
+std::string listed(size_t count, const auto& each) {
+  std::string list;
+  for (size_t i = 0; i < count; ++i) list += concat(i > 0 ? ", " : "", each(static_cast<int>(i)));
+  return list;
+}
+
+/// A chain's Inputs and Steps.
+std::string program_of(const PointwiseChain& chain, bool by_packs) {
+  const auto layout = [&](const View& view) {
+    if (!by_packs) return instance("Single", type_of(view));
+    return !chain.sums.empty() && !is_repeated(view) && view.stride(1) == 0 ? instance("ByColumn", type_of(view))
+                                                                            : layout_of(view);
+  };
+  int dropouts = 0;
+  const auto input = [&](int i) { return instance("Input", i, layout(chain.inputs[i].view)); };
+  const auto step = [&](int i) {
+    const auto& [function, arguments, dtype, out, dropout] = chain.steps[i];
+    return instance("Step", PointwiseChain::kMostInputs + i, is_dropout(chain.steps[i]) ? ~dropouts++ : function,
+                    arguments[0], arguments[1], arguments[2], type_of(dtype), out ? layout(out) : "Absent");
+  };
+  return concat(instance("Inputs", listed(chain.inputs.size(), input)), ", ",
+                instance("Steps", listed(chain.steps.size(), step)));
 }
 
 }  // namespace
@@ -82,6 +132,42 @@ bool run(const Context& context, const Pointwise& call) {
   } else {
     const bool is_narrow = !all([](const View& view) { return !view || size_of(view.dtype) >= 4; });
     run_elements(context, chain("MapElements", [](const View& view) { return type_of(view); }), out.numel(), is_narrow);
+  }
+  return true;
+}
+
+bool run(const Context& context, const PointwiseChain& chain) {
+  static_assert(FusedCall::kValues == PointwiseChain::kMostValues);
+  const auto& [sizes, inputs, steps, sums, ops] = chain;
+  const auto all_inputs = [&](auto holds) { return std::ranges::all_of(chain.inputs, holds, &Operand::view); };
+  const auto all_outs = [&](auto holds) { return std::ranges::all_of(chain.steps, holds, &PointwiseChain::Step::out); };
+  const int64_t count = sizes.product();
+  const bool by_packs = sizes[-1] % kPack == 0 && suits_flat(count) && (sums.empty() || suits_rows(sizes)) &&
+                        all_inputs([](const View& view) { return is_repeated(view) || is_in_packs(view); }) &&
+                        all_outs([](const View& view) { return !view || is_in_packs(view); }) &&
+                        std::ranges::all_of(steps, suits_packs, &PointwiseChain::Step::dropout);
+  const Cut cut{by_packs ? kPack : 1};
+  const auto reaches = [&](const View& view) { return cut.reaches(view); };
+  if ((!by_packs && (!sums.empty() || std::ranges::any_of(steps, is_dropout) || !suits_elements(count))) ||
+      !all_inputs(reaches) || !all_outs(reaches) || !is_wanted(context, chain.bytes())) {
+    return false;
+  }
+
+  const FusedCall fused = cut.call_of(chain);
+  const auto named = [&](const std::string& type) {
+    return Chain{{"kernels/pointwise/specialised_chain.cuh", type}, &fused};
+  };
+  const std::string program = program_of(chain, by_packs);
+  if (!by_packs) {
+    run_elements(context, named(instance("Fused", sizes.size(), program, "float")), count, /*are_narrow=*/false);
+  } else if (sums.empty()) {
+    run_flat(context, named(instance("Fused", sizes.size(), program)), count);
+  } else {
+    const auto sum = [&](int k) { return instance("Sum", k, chain.sums[k].value, type_of(chain.sums[k].out)); };
+    int64_t fetched = 0;  // bytes for each element
+    for (const Operand& input : inputs) fetched += input.view.bytes() / count;
+    sum_strips(context, named(instance("FusedSums", program, listed(sums.size(), sum))), sizes,
+               static_cast<int>(sums.size()), std::clamp<int64_t>(fetched, 4, 16));
   }
   return true;
 }

@@ -70,6 +70,12 @@ KINEMA_HOST_DEVICE V apply_to(V a, V b, V c) {
   }
 }
 
+template <class... F>
+constexpr int arity_of(TypeList<F...>, int function) {
+  constexpr int kArities[] = {F::kArity...};
+  return kArities[function];
+}
+
 }  // namespace fn
 
 }  // namespace kinema::kernels

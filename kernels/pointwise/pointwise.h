@@ -28,6 +28,7 @@ struct Pointwise {
   std::string_view op = kName;
 
   std::string_view label() const { return op; }
+  void operands(auto& use) { use.writes(out).reads(inputs[0].view, inputs[1].view, inputs[2].view); }
   int64_t bytes() const { return bytes_in(out, inputs[0].view, inputs[1].view, inputs[2].view); }
 };
 
@@ -40,6 +41,7 @@ struct GatedBackward {
   View dy;  ///< [rows, width]
   View x;   ///< like dx
 
+  void operands(auto& use) { use.writes(dx).reads(dy, x); }
   int64_t bytes() const { return bytes_in(dx, dy, x); }
 };
 

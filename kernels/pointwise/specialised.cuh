@@ -67,7 +67,7 @@ template <int kRank>
 struct Place {
   unsigned item, position[kRank];
 
-  KINEMA_DEVICE Place(const PointwiseCall& call, unsigned number) : item(number) {
+  KINEMA_DEVICE Place(const auto& call, unsigned number) : item(number) {
     int rest = static_cast<int>(number);
 #pragma unroll
     for (int axis = 0; axis + 1 < kRank; ++axis) position[axis] = call.sizes[axis].peel(rest);

@@ -1,3 +1,4 @@
+#include "kernels/pointwise/cpu.h"
 #include "kernels/random/random.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -92,6 +93,21 @@ void sample_categorical(const Context& context, const SampleCategorical& call) {
 
 }  // namespace
 
+void drop_rows(const Dropout& dropout, int64_t first, const Rows* operands, int64_t rows, int64_t columns) {
+  DropoutRun mask(dropout);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t start = 0; start < columns; start += DropoutRun::kCapacity) {
+      const auto at = [&](const Rows& all) { return Span(all.data, all.dtype) + (row * all.stride + start); };
+      const Span out = at(operands[0]), x = at(operands[1]);
+      const int64_t length = std::min(DropoutRun::kCapacity, columns - start);
+      mask.draw(first + row * columns + start, length);
+      for_each_vector(length, all_usual(x, out), [&](int64_t i, int count) KINEMA_INLINE {
+        out.store(i, mask.apply(i, x.load(i, count)), count);
+      });
+    }
+  }
+}
+
 void add_random_kernels(KernelTable& table) {
   table.add(random_fill);
   table.add(random_rows);
@@ -104,4 +120,11 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 KINEMA_CPU_FAMILY(random)
+
+namespace kinema::kernels::cpu {
+HWY_EXPORT(drop_rows);
+void drop_tile(const Dropout& dropout, int64_t first, const Rows* operands, int64_t rows, int64_t columns) {
+  HWY_DYNAMIC_DISPATCH(drop_rows)(dropout, first, operands, rows, columns);
+}
+}  // namespace kinema::kernels::cpu
 #endif

@@ -27,6 +27,7 @@ struct RandomFill {
   Draw draw;
   float scale = 1, shift = 0;
 
+  void operands(auto& use) { use.writes(out).reads(draw); }
   int64_t bytes() const { return out.bytes(); }
 };
 
@@ -43,6 +44,7 @@ struct RandomRows {
   int64_t population;
   Draw draw;
 
+  void operands(auto& use) { use.writes(out).reads(draw); }
   int64_t bytes() const { return out.bytes(); }
 };
 
@@ -54,6 +56,7 @@ struct ApplyDropout {
   View addend;  ///< [n], optional; may be `out`
   Dropout dropout;
 
+  void operands(auto& use) { use.writes(out).reads(x, addend, dropout); }
   int64_t bytes() const { return bytes_in(out, x, addend); }
 };
 
@@ -66,6 +69,7 @@ struct SampleCategorical {
   View uniform;  ///< f32 [rows]
   float temperature;
 
+  void operands(auto& use) { use.writes(out).reads(logits, uniform); }
   int64_t bytes() const { return bytes_in(out, logits, uniform); }
 };
 

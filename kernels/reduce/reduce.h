@@ -19,6 +19,7 @@ struct Reduce {
   double scale = 1;         ///< multiplies sums of floats
   bool accumulate = false;  ///< sums add to `out`
 
+  void operands(auto& use) { use.adds_or_writes(accumulate, out).reads(in); }
   int64_t bytes() const { return bytes_in(out, in); }
 };
 

@@ -14,6 +14,7 @@ struct MaxPoolForward {
   std::array<int, 3> window;  ///< at most 256 taps
   ConvGeometry geometry;
 
+  void operands(auto& use) { use.writes(y, winner).reads(x); }
   int64_t bytes() const { return bytes_in(y, winner, x); }
 };
 
@@ -24,6 +25,7 @@ struct MaxPoolBackward {
   std::array<int, 3> window;
   ConvGeometry geometry;
 
+  void operands(auto& use) { use.writes(dx).reads(dy, winner); }
   int64_t bytes() const { return bytes_in(dx, dy, winner); }
 };
 

@@ -22,6 +22,7 @@ struct Regroup {
   bool is_fine(const View& view) const { return view && view.size(1) != height; }
   int64_t slots(const View& view) const { return view ? view.size(3) * (is_fine(view) ? 4 : 1) : 0; }
 
+  void operands(auto& use) { use.writes(out).reads(base, source); }
   int64_t bytes() const { return bytes_in(out, base, source); }
 };
 

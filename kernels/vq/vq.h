@@ -14,6 +14,7 @@ struct NearestCode {
   View z;      ///< [n, books, width]; f32, bf16 or f16
   View codes;  ///< [books, count, width], of z's type
 
+  void operands(auto& use) { use.writes(index).reads(z, codes); }
   double flops() const { return 2.0 * static_cast<double>(z.numel()) * static_cast<double>(codes.size(1)); }
   int64_t bytes() const { return bytes_in(index, z, codes); }
 };

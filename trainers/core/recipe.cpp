@@ -91,6 +91,7 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   s.add("machine.cache_limit_gib", loop.cache_limit_gib, "the most that the cache on disk may hold; 0: no such cache")
       .at_least(0)
       .below(1e9);
+  s.add("machine.compile", loop.compile, "fuse the kernels of each step, instead of running its ops one by one");
   s.add("machine.graphs", loop.graphs, "on a GPU, launch each step as one CUDA graph");
   s.add("machine.autotune", loop.autotune, "on a GPU, time rival kernels at each large shape; false: fixed rules only");
   s.add("machine.fast", loop.fast, "on a GPU, time them at every shape, and more of them");
@@ -154,6 +155,7 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   s.add("debug.check_finite", loop.check_finite, "at each step, name the first op whose result is not finite");
   s.add("debug.gradient_norms", loop.log_gradient_norms, "log each layer's gradient norm");
   s.add("debug.compare_ranks", loop.compare_ranks, "at each save, check that all ranks hold the same bits");
+  s.add("debug.plan", loop.print_plan, "print the calls of the compiled step");
   s.add("debug.profile", loop.profile, "time the kernels of a few steps, and write trace.json");
   s.add("debug.activations", loop.dump_activations,
         "layers, as globs, whose outputs go to activations/ at each log step");

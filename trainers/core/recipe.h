@@ -36,7 +36,7 @@ struct LoopConfig : OptimizerConfig {
   std::filesystem::path cache_dir;
   double cache_limit_gib = 64;
   double timeout = 300;
-  bool graphs = true, autotune = true, fast = false;
+  bool compile = true, graphs = true, autotune = true, fast = false;
 
   PrecisionChoice precision = PrecisionChoice::by_default;
   int64_t seed = 0;
@@ -63,7 +63,7 @@ struct LoopConfig : OptimizerConfig {
   int64_t checkpoint_every = 1000;
   Retention retention;
 
-  bool check_finite = false, log_gradient_norms = false, compare_ranks = false, profile = false;
+  bool check_finite = false, print_plan = false, log_gradient_norms = false, compare_ranks = false, profile = false;
   std::vector<std::string> dump_activations;
 
   std::vector<std::string> frozen_digests;

@@ -9,6 +9,7 @@
 #include "engine/ops/index.h"
 #include "trainers/core/debug.h"
 #include "trainers/core/evaluate.h"
+#include "trainers/core/log.h"
 
 namespace kinema::trainers {
 namespace {
@@ -49,6 +50,8 @@ Stepper::Stepper(const Recipe& recipe)
     : recipe_(recipe),
       group_(dist::current_group()),
       clock_(from_vector<int64_t>({recipe.loop.seed, 0}, recipe.model().device())),
+      compiled_(clock_.device(),
+                {.is_on = recipe.loop.compile, .show_plan = recipe.loop.print_plan ? note_lines : nullptr}),
       graphed_(clock_.device(), &group_) {
   const int64_t parts = recipe.loop.accumulate * group_.size();
   require(recipe.loop.batch_size % parts == 0, "train.batch_size (", recipe.loop.batch_size,
@@ -81,7 +84,9 @@ void Stepper::add_learner(const std::string& network, const OptimizerConfig& con
 
 StateDict Stepper::step(const StateDict& batch) {
   set_clock_and_rates();
-  const auto whole = [&](const StateDict& inputs) { return apply_gradients(take_gradients(inputs, {})); };
+  const auto whole = [&](const StateDict& inputs) {
+    return compiled_([&] { return apply_gradients(take_gradients(inputs, {})); });
+  };
   StateDict results = graphed_(whole, batch, recipe_.phase_at(steps_done_).first_step);
   ++steps_done_;
   return results;
@@ -89,11 +94,11 @@ StateDict Stepper::step(const StateDict& batch) {
 
 StateDict Stepper::differentiate(const StateDict& batch, const StateDict& draws) {
   set_clock_and_rates();
-  return take_gradients(batch, draws);
+  return compiled_([&] { return take_gradients(batch, draws); });
 }
 
 StateDict Stepper::update(StateDict results) {
-  results = apply_gradients(std::move(results));
+  results = compiled_([&] { return apply_gradients(results); });
   ++steps_done_;
   return results;
 }

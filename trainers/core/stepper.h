@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "engine/compiler/compiler.h"
 #include "engine/core/graphed.h"
 #include "engine/optim/adamw.h"
 #include "engine/optim/loss_scaler.h"
@@ -73,6 +74,7 @@ class Stepper {
   Tensor clock_;
   int64_t steps_done_ = 0;
   std::vector<std::string> unused_;
+  Compiler compiled_;
   Graphed graphed_;
 };
 

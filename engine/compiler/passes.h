@@ -1,0 +1,23 @@
+// The compiler's rewrites, in the order in which they run. docs/compiler.md describes them.
+#pragma once
+
+#include "engine/compiler/program.h"
+
+namespace kinema::compiler {
+
+/// Calls whose results nobody reads, and a chain's stores of such.
+void remove_dead_calls(Program& program);
+/// A tensor that was filled with a number is that number, to the pointwise calls that read it.
+void fold_constants(Program& program);
+/// A copy's source is made in its destination, or its readers read the source.
+void remove_copies(Program& program);
+/// Pointwise calls whose result exists already, such as a second cast of one tensor.
+void remove_repeats(Program& program);
+/// Pointwise calls go into the norm or the product beside them, where its contract has room.
+void absorb_neighbours(Program& program);
+/// Products that share an input become one.
+void merge_products(Program& program);
+/// Pointwise calls, dropouts and column sums over the same elements become one call.
+void form_chains(Program& program);
+
+}  // namespace kinema::compiler

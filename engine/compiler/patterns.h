@@ -1,0 +1,39 @@
+// Recognising pointwise calls.
+#pragma once
+
+#include <algorithm>
+
+#include "engine/compiler/program.h"
+#include "kernels/pointwise/pointwise.h"
+
+namespace kinema::compiler {
+
+namespace fn = kernels::fn;
+
+template <class F>
+constexpr int number_of() {
+  return fn::Functions::index_of<F>();
+}
+
+/// Null unless the call is a pointwise F.
+template <class F>
+kernels::Pointwise* applying(const Call& call) {
+  auto* map = call.as<kernels::Pointwise>();
+  return map != nullptr && map->function == number_of<F>() ? map : nullptr;
+}
+
+/// Whether all its views are contiguous.
+inline bool is_flat(const kernels::Pointwise& map) {
+  return is_contiguous(map.out) &&
+         std::ranges::all_of(map.inputs, [](const auto& input) { return !input.view || is_contiguous(input.view); });
+}
+
+/// f32, bf16 or f16.
+inline bool holds_floats(const View& view) { return view.dtype == DType::f32 || is_half(view.dtype); }
+
+/// A contiguous view's elements, under the sizes of another.
+inline View shaped_like(const View& like, const View& view) {
+  return view ? kernels::dense_view(view.data, view.dtype, like.sizes) : View();
+}
+
+}  // namespace kinema::compiler

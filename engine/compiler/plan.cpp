@@ -1,0 +1,81 @@
+#include "engine/compiler/plan.h"
+
+#include <ranges>
+
+#include "engine/compiler/passes.h"
+
+namespace kinema::compiler {
+
+Plan::Plan(Program program) {
+  for (auto pass : {remove_dead_calls, fold_constants, remove_dead_calls, remove_copies, remove_repeats,
+                    absorb_neighbours, merge_products, form_chains, remove_dead_calls}) {
+    pass(program);
+  }
+  buffers_ = program.buffers();
+  for (int position = 0; position < program.size(); ++position) {
+    if (!program[position]) continue;
+    Entry& entry = entries_.emplace_back(Entry{program.erase(position)});
+    entry.call.for_each_operand([&](const View& view, Access) { entry.operands.emplace_back(view.data); });
+  }
+  std::vector<bool> is_used_later(buffers_.size());
+  for (Entry& entry : entries_ | std::views::reverse) {
+    for (const Address& operand : entry.operands) {
+      if (!is_used_later[operand.buffer]) entry.last_uses.push_back(operand.buffer);
+      is_used_later[operand.buffer] = true;
+    }
+  }
+}
+
+void Plan::run(Device device, std::vector<std::shared_ptr<Storage>> storages,
+               std::span<const std::string> ranges) const {
+  storages.resize(buffers_.size());
+  std::optional<TraceRange> range;
+  int current_range = -1;
+  for (const auto& [call, operands, last_uses] : entries_) {
+    if (std::exchange(current_range, call.origin.range) != call.origin.range) {
+      range.reset();
+      if (current_range >= 0) range.emplace(device, ranges[current_range]);
+    }
+    auto next = operands.begin();
+    call.for_each_operand([&](View& view, Access) {
+      const Address address = *next++;
+      std::shared_ptr<Storage>& storage = storages[address.buffer];
+      if (storage == nullptr) storage = std::make_shared<Storage>(device, buffers_[address.buffer].bytes);
+      storage->allocate();
+      // The meta device has no addresses, and a view without one would be absent.
+      if (storage->data() != nullptr) view.data = static_cast<char*>(storage->data()) + address.offset;
+    });
+    call.run(device);
+    for (int buffer : last_uses) storages[buffer].reset();
+  }
+}
+
+std::string Plan::describe() const {
+  std::string text;
+  for (const auto& [call, operands, last_uses] : entries_) {
+    std::string written, read;
+    auto next = operands.begin();
+    call.for_each_operand([&](const View& view, Access access) {
+      const int buffer = next++->buffer;
+      (access == Access::read ? read : written) +=
+          concat(buffers_[buffer].is_temporary() ? " %" : " @", buffer, ':', view.dtype, view.sizes);
+    });
+    text += concat(call.name(), written, " <-", read, '\n');
+  }
+  return text;
+}
+
+std::shared_ptr<Plan> PlanCache::find(const std::string& key, const std::function<Program()>& trace) {
+  constexpr size_t kMostKeyBytes = size_t{64} << 20;  // a function whose calls never repeat must not fill the memory
+  if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+  if ((key_bytes_ += key.size()) > kMostKeyBytes) {
+    plans_.clear();
+    key_bytes_ = key.size();
+  }
+  longest_key_ = std::max(longest_key_, key.size());
+  const auto plan = std::make_shared<Plan>(trace());
+  if (on_new_) on_new_(*plan);
+  return plans_[key] = plan;
+}
+
+}  // namespace kinema::compiler

@@ -1,0 +1,80 @@
+// Each pass does what it is for. That the results stay right is shown by the random programs.
+#include "tests/compiler/plans.h"
+
+#include "engine/autograd/autograd.h"
+#include "engine/core/precision.h"
+#include "engine/ops/ops.h"
+
+namespace kinema::testing {
+namespace {
+
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+using ::testing::Not;
+
+using Plans = CompilerTest;
+
+TEST_F(Plans, LeaveOutWhatNobodyReads) {
+  const Tensor x = noise({8, 8});
+  EXPECT_THAT(calls_of([&] { exp(matmul(x, x)); }), IsEmpty());
+}
+
+TEST_F(Plans, JoinPointwiseOpsAndKeepTheirNames) {
+  const Tensor x = noise({32, 16}), gate = noise({16});
+  EXPECT_THAT(calls_of([&] { return x + dropout(gelu(x), {0.5}) * gate; }), ElementsAre("gelu+dropout+multiply+add"));
+}
+
+TEST_F(Plans, GiveNoMemoryToWhatLiesInsideAChain) {
+  const Tensor x = noise({256, 256});
+  reset_peak_memory(test_device());
+  const int64_t before = memory_stats(test_device()).live_bytes;
+  const Tensor y = compiled([&] { return tanh(x) * sigmoid(x) + exp(x); });
+  EXPECT_LT(memory_stats(test_device()).peak_bytes - before, 2 * y.nbytes());
+}
+
+TEST_F(Plans, FoldConstants) {
+  const Tensor x = noise({4, 4});
+  EXPECT_THAT(calls_of([&] { return x - full({4}, 2, DType::f32, x.device()); }), ElementsAre("subtract"));
+}
+
+TEST_F(Plans, MakeAResultWhereItIsCopiedTo) {
+  const Tensor x = noise({8, 8}), y = empty({2, 8, 8}, DType::f32, x.device());
+  EXPECT_THAT(calls_of([&] { y[1].copy_(matmul(x, x.clone())); }), ElementsAre("gemm"));
+}
+
+TEST_F(Plans, CastATensorOnce) {
+  const Tensor x = noise({8, 8});
+  const PrecisionScope scope(Precision::bf16);
+  EXPECT_THAT(calls_of([&] { return matmul(x, x); }), ElementsAre("copy", "gemm"));
+}
+
+TEST_F(Plans, SumABiasGradientWhereItIsMade) {
+  const Tensor x = noise({64, 16}), weight = noise({16, 16}), bias = leaf(noise({16})), upstream = noise({64, 16});
+  const Tensor y = gelu(linear(x, weight, {.bias = bias}));
+  EXPECT_THAT(calls_of([&] { backward(y, {.upstream = upstream}); }), ElementsAre("gelu+sum"));
+}
+
+TEST_F(Plans, PutAResidualAndAReluIntoTheProduct) {
+  const Tensor x = noise({8, 8}), weight = noise({8, 8});
+  EXPECT_THAT(calls_of([&] { return relu(x + linear(x, weight)); }), ElementsAre("gemm"));
+}
+
+TEST_F(Plans, PutADroppedBranchIntoTheNormBothWays) {
+  const Tensor x = leaf(noise({32, 16})), branch = leaf(noise({32, 16})), gain = noise({16});
+  Tensor y;
+  EXPECT_THAT(calls_of([&] { y = layer_norm(x + dropout(branch, {0.5}), gain, gain); }),
+              ElementsAre("layer_norm_forward"));
+  EXPECT_THAT(calls_of([&] { backward(y, {.upstream = x}); }), Not(Contains("dropout")));
+}
+
+TEST_F(Plans, MergeQueriesKeysAndValuesBothWays) {
+  const Tensor x = leaf(noise({2, 128, 16})), upstream = noise({2, 1, 128, 16});
+  const Tensor weights[] = {leaf(noise({16, 16})), leaf(noise({16, 16})), leaf(noise({16, 16}))};
+  const auto projected = [&](int i) { return linear(x, weights[i]).unsqueeze(1); };
+  const auto step = [&] { backward(attention(projected(0), projected(1), projected(2)), {.upstream = upstream}); };
+  EXPECT_THAT(calls_of(step), Contains("gemm").Times(3));
+}
+
+}  // namespace
+}  // namespace kinema::testing
