@@ -22,12 +22,13 @@ if(has_cudnn)
   list(FILTER cuda_sources EXCLUDE REGEX "/cuda_no_cudnn\\.cpp$")
 else()
   message(NOTICE "No cuDNN 9.13 or later, so our kernels take every shape: install it, or set CUDNN_INCLUDE_DIR")
-  list(FILTER cuda_sources EXCLUDE REGEX "/route/cuda(_trial)?\\.cpp$|/cuda_cudnn[^/]*$")
+  list(FILTER cuda_sources EXCLUDE REGEX "/route/cuda\\.cpp$|/cuda_cudnn[^/]*$")
 endif()
 
 # What NVRTC may include. It too is opened when a call wants it.
 kinema_glob(embedded specialised*.cuh)
-foreach(header common/dtype.h common/floats.cuh common/host_device.h common/philox.h common/thread.cuh jit/chains.cuh
+foreach(header common/bands.cuh common/dtype.h common/floats.cuh common/host_device.h common/philox.h common/ring.cuh
+               common/thread.cuh common/tile.cuh common/wgmma.cuh jit/chains.cuh jit/no_host.cuh
                jit/packed.cuh jit/standard.cuh norm/channels.cuh pointwise/functions.h pointwise/functions.inc)
   list(APPEND embedded ${CMAKE_CURRENT_SOURCE_DIR}/${header})
 endforeach()

@@ -19,5 +19,7 @@ void absorb_neighbours(Program& program);
 void merge_products(Program& program);
 /// Pointwise calls, dropouts and column sums over the same elements become one call.
 void form_chains(Program& program);
+/// On a GPU, a chain that reads a large 16-bit product becomes its epilogue.
+void chain_products(Program& program);
 
 }  // namespace kinema::compiler

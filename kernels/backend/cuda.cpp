@@ -15,6 +15,7 @@
 namespace kinema::kernels::cuda {
 
 void add_activity(KernelTable& table);
+void add_chained_gemm(KernelTable& table);
 void add_depthwise(KernelTable& table);
 void add_group_norm(KernelTable& table);
 void add_linear_attention(KernelTable& table);
@@ -233,6 +234,7 @@ Backend* make_backend() {
            add_attention_forward,
            add_batch_norm,
            add_body,
+           add_chained_gemm,
            add_conv,
            add_depthwise,
            add_gemm,

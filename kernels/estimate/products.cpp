@@ -4,6 +4,7 @@
 #include "kernels/conv/conv.h"
 #include "kernels/conv/splits.h"
 #include "kernels/estimate/models.h"
+#include "kernels/gemm/chained.h"
 #include "kernels/vq/vq.h"
 
 namespace kinema::kernels::h100 {
@@ -15,9 +16,10 @@ double time_to_align(const View& matrix) {
   return row % 16 == 0 ? 0 : kLaunch + 4.7 * time_to_move(matrix.bytes());
 }
 
+constexpr double kStart = 4.8;
+constexpr double kEnds = 54;  ///< filling a tile's pipeline and storing it take as long as so much more depth
+
 Estimate gemm(const Gemm& call, const Premises& premises) {
-  constexpr double kStart = 4.8;
-  constexpr double kEnds = 54;  // filling a tile's pipeline and storing it take as long as so much more depth
   const auto& [bias, addend, activation] = call.epilogue;
   const View& out = call.out;
   const double flops = 2 * padded(out.size(0), 1) * padded(out.size(1), 64) * padded(out.size(2), 64) *
@@ -26,6 +28,18 @@ Estimate gemm(const Gemm& call, const Premises& premises) {
   if (is_present(bias) && is_present(addend)) time += 1.1 * time_to_move(out.bytes());  // cuBLASLt's slower kernels
   if (is_half(call.a.dtype)) time += time_to_align(out) + time_to_align(call.a) + time_to_align(call.b);
   return taking(time, {out, call.a, call.b, bias, addend});
+}
+
+/// As one kernel, whose chain slows its products by a share that was fitted to ten timings of its prototype.
+Estimate chained_gemm(const ChainedGemm& call, const Premises& premises) {
+  constexpr double kSlowing = 1.16;
+  const Gemm& product = call.product;
+  const double flops = 2 * padded(call.row_tiles() * call.column_tiles(), 1) * ChainedGemm::kTileRows *
+                       ChainedGemm::kTileColumns * (padded(call.depth(), 64) + kEnds);
+  const double multiplying = kSlowing * time_to_multiply(flops, product.a.dtype, premises);
+  const double sums = kLaunch * static_cast<double>(call.chain.sums.size());
+  return taking(kStart + overlapped(2.8, {multiplying, time_to_move(static_cast<double>(call.bytes()))}) + sums,
+                {product.out, product.a, product.b, product.epilogue.bias});
 }
 
 std::string stride_of(const ConvGeometry& geometry) {
@@ -100,6 +114,7 @@ Estimate nearest_code(const NearestCode& call, const Premises& premises) {
 
 void add_products(Models& models) {
   models.add(gemm);
+  models.add(chained_gemm);
   models.add(conv_forward);
   models.add(conv_data_gradient);
   models.add(conv_filter_gradient);

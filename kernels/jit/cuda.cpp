@@ -45,11 +45,13 @@ class Kernels {
 
   const std::string& why_unavailable() const { return compiler_.why_unusable(); }
 
+  std::string identity_of(const Symbol& kernel) const { return concat(compiler_.identity(), ' ', kernel.name); }
+
   const void* find(const Symbol& kernel) {
     const std::lock_guard lock(mutex_);
     Loaded& loaded = loaded_[kernel.name];
     if (loaded.kernel != nullptr) return loaded.kernel;
-    const CacheEntry entry(concat(compiler_.identity(), ' ', kernel.name));
+    const CacheEntry entry(identity_of(kernel));
     if (std::optional<Binary> kept = entry.read()) {
       loaded.binary = std::move(*kept);
     } else {
@@ -106,10 +108,16 @@ std::string_view type_of(DType dtype) {
 }
 
 void launch(const Context& context, const Symbol& kernel, dim3 grid, int threads,
-            std::initializer_list<const void*> arguments) {
-  check(cudaLaunchKernel(Kernels::of(context.device).find(kernel), grid, threads, const_cast<void**>(arguments.begin()),
-                         0, stream_of(context)),
+            std::initializer_list<const void*> arguments, int shared_bytes) {
+  const void* const function = Kernels::of(context.device).find(kernel);
+  if (shared_bytes > 0) allow_shared_memory(context, function, shared_bytes);
+  check(cudaLaunchKernel(function, grid, threads, const_cast<void**>(arguments.begin()), shared_bytes,
+                         stream_of(context)),
         "launch a kernel");
+}
+
+std::string identity_of(const Context& context, const Symbol& kernel) {
+  return Kernels::of(context.device).identity_of(kernel);
 }
 
 }  // namespace kinema::kernels::cuda::jit

@@ -37,6 +37,9 @@ struct Symbol {
 /// Compiles and loads the kernel if it is new, even while a graph is being captured. Each argument points to a value
 /// that is laid out as the kernel's parameter is.
 void launch(const Context& context, const Symbol& kernel, dim3 grid, int threads,
-            std::initializer_list<const void*> arguments);
+            std::initializer_list<const void*> arguments, int shared_bytes = 0);
+
+/// All that the kernel's machine code depends on.
+std::string identity_of(const Context& context, const Symbol& kernel);
 
 }  // namespace kinema::kernels::cuda::jit

@@ -18,6 +18,9 @@ constexpr const char* kOptions[] = {"--std=c++20", "--device-as-default-executio
                                     "--generate-line-info"};
 /// All of these are jit/standard.cuh.
 constexpr const char* kStandardHeaders[] = {"bit", "cmath", "cstdint", "numbers", "string_view", "type_traits"};
+/// And these are jit/no_host.cuh.
+constexpr const char* kHostHeaders[] = {"kernels/common/hopper.h", "kernels/common/pack.cuh",
+                                        "kernels/common/warp.cuh"};
 
 // As nvrtc.h has them, so that the build needs nothing of NVRTC.
 using nvrtcResult = int;
@@ -90,6 +93,10 @@ class Program {
       names.push_back(name);
       texts.push_back("#include \"kernels/jit/standard.cuh\"\n");
     }
+    for (const char* name : kHostHeaders) {
+      names.push_back(name);
+      texts.push_back("#include \"kernels/jit/no_host.cuh\"\n");
+    }
     check(nvrtc_.nvrtcCreateProgram(&program_, source.c_str(), "kinema.cu", static_cast<int>(names.size()),
                                     texts.data(), names.data()));
   }
@@ -126,7 +133,8 @@ class Program {
 }  // namespace
 
 Compiler::Compiler(int architecture)
-    : target_(concat("--gpu-architecture=sm_", architecture)), why_unusable_(Nvrtc::get().why_unusable) {
+    : target_(concat("--gpu-architecture=sm_", architecture, architecture == 90 ? "a" : "")),
+      why_unusable_(Nvrtc::get().why_unusable) {
   if (!why_unusable_.empty()) return;
   try {  // it may be older than the GPU, or lack the library of its built-in functions
     Program("__global__ void nothing() {}").compile("nothing", target_);

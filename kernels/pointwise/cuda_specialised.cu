@@ -3,8 +3,7 @@
 
 #include "kernels/jit/cuda_calls.h"
 #include "kernels/jit/cuda_chains.h"
-#include "kernels/pointwise/chain.h"
-#include "kernels/pointwise/specialised_chain.cuh"
+#include "kernels/pointwise/cuda_specialised.h"
 
 namespace kinema::kernels::cuda::jit {
 namespace {
@@ -75,10 +74,6 @@ struct Cut {
   }
 };
 
-std::string layout_of(const View& view) {
-  return is_repeated(view) ? instance("Single", type_of(view)) : instance("Packs", type_of(view), is_dense(view));
-}
-
 /// "each(0), each(1), ..."
 std::string listed(size_t count, const auto& each) {
   std::string list;
@@ -86,25 +81,41 @@ std::string listed(size_t count, const auto& each) {
   return list;
 }
 
-/// A chain's Inputs and Steps.
-std::string program_of(const PointwiseChain& chain, bool by_packs) {
-  const auto layout = [&](const View& view) {
-    if (!by_packs) return instance("Single", type_of(view));
-    return !chain.sums.empty() && !is_repeated(view) && view.stride(1) == 0 ? instance("ByColumn", type_of(view))
-                                                                            : layout_of(view);
+bool reaches_all(const Cut& cut, const PointwiseChain& chain) {
+  const auto reaches = [&](const View& view) { return cut.reaches(view); };
+  return std::ranges::all_of(chain.inputs, reaches, &Operand::view) &&
+         std::ranges::all_of(chain.steps, reaches, &PointwiseChain::Step::out);
+}
+
+}  // namespace
+
+bool suits_packs(const PointwiseChain& chain) {
+  const auto can_read = [](const Operand& input) { return is_repeated(input.view) || is_in_packs(input.view); };
+  const auto can_take = [](const PointwiseChain::Step& step) {
+    return (!step.out || is_in_packs(step.out)) && suits_packs(step.dropout);
   };
+  return chain.sizes[-1] % kPack == 0 && suits_flat(chain.sizes.product()) &&
+         (chain.sums.empty() || suits_rows(chain.sizes)) && std::ranges::all_of(chain.inputs, can_read) &&
+         std::ranges::all_of(chain.steps, can_take) && reaches_all({kPack}, chain);
+}
+
+FusedCall call_in_packs(const PointwiseChain& chain) { return Cut{kPack}.call_of(chain); }
+
+std::string layout_of(const View& view) {
+  return is_repeated(view) ? instance("Single", type_of(view)) : instance("Packs", type_of(view), is_dense(view));
+}
+
+std::string program_of(const PointwiseChain& chain, const LayoutOf& input_layout, const LayoutOf& result_layout) {
   int dropouts = 0;
-  const auto input = [&](int i) { return instance("Input", i, layout(chain.inputs[i].view)); };
+  const auto input = [&](int i) { return instance("Input", i, input_layout(chain.inputs[i].view)); };
   const auto step = [&](int i) {
     const auto& [function, arguments, dtype, out, dropout] = chain.steps[i];
     return instance("Step", PointwiseChain::kMostInputs + i, is_dropout(chain.steps[i]) ? ~dropouts++ : function,
-                    arguments[0], arguments[1], arguments[2], type_of(dtype), out ? layout(out) : "Absent");
+                    arguments[0], arguments[1], arguments[2], type_of(dtype), out ? result_layout(out) : "Absent");
   };
   return concat(instance("Inputs", listed(chain.inputs.size(), input)), ", ",
                 instance("Steps", listed(chain.steps.size(), step)));
 }
-
-}  // namespace
 
 bool run(const Context& context, const Pointwise& call) {
   const View &out = call.out, &a = call.inputs[0].view, &b = call.inputs[1].view, &c = call.inputs[2].view;
@@ -139,17 +150,12 @@ bool run(const Context& context, const Pointwise& call) {
 bool run(const Context& context, const PointwiseChain& chain) {
   static_assert(FusedCall::kValues == PointwiseChain::kMostValues);
   const auto& [sizes, inputs, steps, sums, ops] = chain;
-  const auto all_inputs = [&](auto holds) { return std::ranges::all_of(chain.inputs, holds, &Operand::view); };
-  const auto all_outs = [&](auto holds) { return std::ranges::all_of(chain.steps, holds, &PointwiseChain::Step::out); };
   const int64_t count = sizes.product();
-  const bool by_packs = sizes[-1] % kPack == 0 && suits_flat(count) && (sums.empty() || suits_rows(sizes)) &&
-                        all_inputs([](const View& view) { return is_repeated(view) || is_in_packs(view); }) &&
-                        all_outs([](const View& view) { return !view || is_in_packs(view); }) &&
-                        std::ranges::all_of(steps, suits_packs, &PointwiseChain::Step::dropout);
+  const bool by_packs = suits_packs(chain);
   const Cut cut{by_packs ? kPack : 1};
-  const auto reaches = [&](const View& view) { return cut.reaches(view); };
-  if ((!by_packs && (!sums.empty() || std::ranges::any_of(steps, is_dropout) || !suits_elements(count))) ||
-      !all_inputs(reaches) || !all_outs(reaches) || !is_wanted(context, chain.bytes())) {
+  if ((!by_packs && (!sums.empty() || std::ranges::any_of(steps, is_dropout) || !suits_elements(count) ||
+                     !reaches_all(cut, chain))) ||
+      !is_wanted(context, chain.bytes())) {
     return false;
   }
 
@@ -157,7 +163,12 @@ bool run(const Context& context, const PointwiseChain& chain) {
   const auto named = [&](const std::string& type) {
     return Chain{{"kernels/pointwise/specialised_chain.cuh", type}, &fused};
   };
-  const std::string program = program_of(chain, by_packs);
+  const auto layout = [&](const View& view) {
+    if (!by_packs) return instance("Single", type_of(view));
+    return !chain.sums.empty() && !is_repeated(view) && view.stride(1) == 0 ? instance("ByColumn", type_of(view))
+                                                                            : layout_of(view);
+  };
+  const std::string program = program_of(chain, layout, layout);
   if (!by_packs) {
     run_elements(context, named(instance("Fused", sizes.size(), program, "float")), count, /*are_narrow=*/false);
   } else if (sums.empty()) {

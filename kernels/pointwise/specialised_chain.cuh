@@ -54,7 +54,7 @@ struct Inputs : Each... {
 /// Function number kFunction, or if that is negative, dropout number ~kFunction. `Out` is a layout, or Absent.
 template <int kValue, int kFunction, int kA, int kB, int kC, class T, class Out>
 struct Step {
-  static KINEMA_DEVICE void run(const FusedCall& call, const auto& place, Pack* values) {
+  static KINEMA_DEVICE void run(const auto& call, const auto& place, Pack* values) {
     const Pack &a = values[kA], &b = values[kB], &c = values[kC];
     Pack result;
     if constexpr (kFunction < 0) {
@@ -81,7 +81,7 @@ struct Step {
 
 template <class... Each>
 struct Steps {
-  static KINEMA_DEVICE void run(const FusedCall& call, const auto& place, auto* values) {
+  static KINEMA_DEVICE void run(const auto& call, const auto& place, auto* values) {
     (Each::run(call, place, values), ...);
   }
 };

@@ -4,8 +4,6 @@
 #include <mutex>
 #include <utility>
 
-#include "kernels/route/cuda_trial.h"
-
 namespace kinema::kernels::cuda {
 namespace {
 
@@ -13,8 +11,6 @@ enum class Mode { off, automatic, always };
 
 /// The choice of our kernels. Any other, less one, is a position in cudnn::Engines.
 constexpr int kOwnKernels = 0;
-
-const Backend* unrouted = nullptr;
 
 Mode current_mode() {
   const std::string_view choice = setting("KINEMA_CUDA_CUDNN", "auto");
@@ -96,7 +92,10 @@ class Search {
   Plan checked_plan(int choice) {
     try {
       Plan found = plan(choice);
-      if (!found || !wants_check() || Trial(context_, task_, views_).agrees(*found)) return found;
+      const auto rival = [&](const Context& context, const Task::Views& views) {
+        task_.run_plan(context, views, *found);
+      };
+      if (!found || !wants_check() || Trial(context_, task_, views_).agrees(rival)) return found;
       note(concat("cuDNN's result differs from ours, so our kernels take ", name_));
     } catch (const cudnn::Failure& failure) {
       give_up(failure);
@@ -189,8 +188,6 @@ class Router {
 
 }  // namespace
 
-const Backend& own_backend() { return *unrouted; }
-
 std::string describe_cudnn() { return cudnn::why_unusable().empty() ? concat(cudnn::version()) : "absent"; }
 
 bool wants_cudnn(const Rule& rule) {
@@ -210,7 +207,7 @@ void route(const Context& context, const Rule& rule, const Task& task, const Tas
 }
 
 void add_routes(Backend& backend) {
-  unrouted = new Backend(backend);
+  keep_own_backend(backend);
   add_tuner(backend.kernels);
   add_attention_routes(backend.kernels);
   add_conv_routes(backend.kernels);

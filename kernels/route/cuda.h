@@ -3,23 +3,13 @@
 // A family replaces its kernel with one that asks `wants_cudnn`, and then gives `route` a Task.
 #pragma once
 
-#include "kernels/pointwise/pointwise.h"
 #include "kernels/route/cuda_cudnn.h"
-#include "kernels/route/cuda_tuner.h"
+#include "kernels/route/cuda_trial.h"
 
 namespace kinema::kernels::cuda {
 
 void add_attention_routes(KernelTable& table);
 void add_conv_routes(KernelTable& table);
-
-/// The back end as it was before the routes were added.
-const Backend& own_backend();
-
-/// out = F(a, b), of floats.
-template <class F>
-void map(const Context& context, const View& out, const Operand& a, const Operand& b = {}) {
-  own_backend().kernels.run(context, Pointwise{fn::Functions::index_of<F>(), DType::f32, out, {a, b}});
-}
 
 /// A dense view as one row.
 inline View flat(const View& view) { return dense_view(view.data, view.dtype, {view.numel()}); }
@@ -31,25 +21,13 @@ struct Rule {
   bool is_settled;  ///< so that it is timed only if everything is
 };
 
-/// A call, apart from the memory that it works on, so that it can be tried on other memory.
-class Task {
+/// Work that cuDNN can do. Its views that are present are aligned as cuDNN wants.
+class Task : public Work {
  public:
-  /// In an order of the task's own. Those that are present are aligned as cuDNN wants.
-  using Views = std::vector<View>;
-
-  virtual ~Task() = default;
-
-  virtual void run_own(const Context& context, const Views& views) const = 0;
   virtual std::vector<cudnn::Descriptor> operations(const Views& views) const = 0;
   virtual void run_plan(const Context& context, const Views& views, const cudnn::Plan& plan) const = 0;
-  /// How large the values of a view should be in a trial, so that every operand shows in the results.
-  virtual float amplitude(size_t /*view*/) const { return 1; }
-  /// Overwrites those of a trial's inputs that must follow from the others.
-  virtual void prepare_trial(const Context& /*context*/, const Views& /*views*/) const {}
 
   std::string name;          ///< all that the route depends on, but the views' strides and TF32
-  DType dtype{};             ///< of the factors
-  size_t outputs = 1;        ///< they come first among the views
   bool accumulates = false;  ///< the first view is dense, and is added to
 };
 

@@ -9,6 +9,8 @@
 namespace kinema::kernels::cuda {
 namespace {
 
+const Backend* unrouted = nullptr;
+
 /// Noise repeats after this many elements, a prime, so that no stride is a multiple of it.
 constexpr int64_t kPeriod = 65537;
 
@@ -27,11 +29,14 @@ float tolerance(DType factors, bool tf32) {
 
 }  // namespace
 
-Trial::Trial(const Context& context, const Task& task, const Task::Views& views)
-    : context_(context), scratch_(context), task_(task), views_(views) {
+const Backend& own_backend() { return *unrouted; }
+void keep_own_backend(const Backend& backend) { unrouted = new Backend(backend); }
+
+Trial::Trial(const Context& context, const Work& work, const Work::Views& views)
+    : context_(context), scratch_(context), work_(work), views_(views) {
   for (View& view : views_) view = stand_in(view);
   fill(views_, views_.size());
-  task_.prepare_trial(scratch_.again(), views_);
+  work_.prepare_trial(scratch_.again(), views_);
 }
 
 View Trial::stand_in(const View& view) const {
@@ -39,7 +44,7 @@ View Trial::stand_in(const View& view) const {
 }
 
 /// The first `count` views. Outputs get noise too: some are added to, and the rest must be overwritten.
-void Trial::fill(const Task::Views& views, size_t count) {
+void Trial::fill(const Work::Views& views, size_t count) {
   const Context& context = scratch_.again();
   auto* const clock = context.scratch<int64_t>(2);
   auto* const noise = context.scratch<float>(kPeriod);
@@ -47,7 +52,7 @@ void Trial::fill(const Task::Views& views, size_t count) {
   for (size_t i = 0; i < count; ++i) {
     if (!views[i]) continue;
     const Dims periods = periods_of(views[i]);
-    const float amplitude = task_.amplitude(i);
+    const float amplitude = work_.amplitude(i);
     own_backend().kernels.run(context, RandomFill{dense_view(noise, DType::f32, {periods[1]}), Distribution::uniform,
                                                   Draw{clock, i}, 2 * amplitude, -amplitude});
     copy(context, dense_view(views[i].data, views[i].dtype, periods), {noise, DType::f32, periods, {0, 1}});
@@ -66,18 +71,18 @@ float Trial::largest_magnitude(const View& values) {
   return largest;
 }
 
-bool Trial::agrees(const cudnn::Plan& plan) {
-  Task::Views others = views_;
-  for (size_t i = 0; i < task_.outputs; ++i) others[i] = stand_in(views_[i]);
-  fill(views_, task_.outputs);
-  fill(others, task_.outputs);
-  task_.run_own(scratch_.again(), views_);
-  task_.run_plan(scratch_.again(), others, plan);
-  for (size_t i = 0; i < task_.outputs; ++i) {
+bool Trial::agrees(const Rival& rival) {
+  Work::Views others = views_;
+  for (size_t i = 0; i < work_.outputs; ++i) others[i] = stand_in(views_[i]);
+  fill(views_, work_.outputs);
+  fill(others, work_.outputs);
+  work_.run_own(scratch_.again(), views_);
+  rival(scratch_.again(), others);
+  for (size_t i = 0; i < work_.outputs; ++i) {
     const View ours = span_of(views_[i]), theirs = span_of(others[i]);
     map<fn::Subtract>(context_, theirs, {theirs}, {ours});
     const float difference = largest_magnitude(theirs);
-    if (!(difference <= tolerance(task_.dtype, context_.tf32) * largest_magnitude(ours))) return false;
+    if (!(difference <= tolerance(work_.dtype, context_.tf32) * largest_magnitude(ours))) return false;
   }
   return true;
 }

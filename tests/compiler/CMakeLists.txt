@@ -1,6 +1,11 @@
 kinema_test(compiler_test SOURCES plans_test.cpp random_programs_test.cpp trace_test.cpp LIBRARIES kinema_test_support)
 kinema_test_on_each_device(compiler_test)
+kinema_test(epilogues_test SOURCES epilogues_test.cpp LIBRARIES kinema_test_support ${CMAKE_DL_LIBS})
+add_test(NAME epilogues_test.cpu COMMAND epilogues_test)
 if(TARGET kinema_cuda)  # small chains too are then compiled, and not interpreted
   kinema_gpu_test(NAME compiler_test.specialised GPU h100 COMMAND compiler_test --gtest_filter=RandomPrograms.Agree*
                   ENVIRONMENT KINEMA_TEST_DEVICE=cuda KINEMA_CUDA_JIT=always KINEMA_TEST_PROGRAMS=4)
+  add_dependencies(epilogues_test kinema_cuda)
+  kinema_gpu_test(NAME epilogues_test.hopper GPU h100 COMMAND epilogues_test
+                  ENVIRONMENT KINEMA_TEST_DEVICE=cuda KINEMA_CUDA_JIT=always)
 endif()

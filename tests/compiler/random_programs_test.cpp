@@ -5,11 +5,12 @@
 
 #include "engine/autograd/autograd.h"
 #include "engine/compiler/compiler.h"
+#include "engine/compiler/epilogues.h"
 #include "engine/core/device_state.h"
 #include "engine/core/precision.h"
 #include "engine/core/random.h"
 #include "engine/ops/ops.h"
-#include "kernels/gemm/gemm.h"
+#include "kernels/gemm/chained.h"
 #include "kernels/pointwise/chain.h"
 #include "tests/support/expect.h"
 
@@ -156,6 +157,11 @@ TEST(RandomPrograms, AgreeInFp32) { EXPECT_TRUE(all_agree(Precision::fp32, 2e-5)
 TEST(RandomPrograms, AgreeInBf16) { EXPECT_TRUE(all_agree(Precision::bf16, 6 * 0x1p-7)); }
 TEST(RandomPrograms, AgreeInFp16) { EXPECT_TRUE(all_agree(Precision::fp16, 6 * 0x1p-10)); }
 
+TEST(RandomPrograms, AgreeWithChainsAsEpilogues) {
+  const compiler::ChainingEveryProduct everywhere;
+  EXPECT_TRUE(all_agree(Precision::fp16, 6 * 0x1p-10));
+}
+
 /// While it lives, `fault` spoils each call of a contract before it runs.
 template <class Contract>
 class Planted {
@@ -190,6 +196,13 @@ TEST(RandomPrograms, NoticeAnEpilogueThatIsLost) {
     if (gemm.epilogue.bias) gemm.epilogue.addend = {};  // only the compiler gives these programs both
   });
   EXPECT_FALSE(all_agree(Precision::fp32, 2e-5));
+}
+
+TEST(RandomPrograms, NoticeAChainedProductThatLosesItsBias) {
+  if (test_device() != Device::cpu()) GTEST_SKIP() << "a GPU runs too few programs";
+  const compiler::ChainingEveryProduct everywhere;
+  const Planted<kernels::ChainedGemm> fault([](kernels::ChainedGemm& call) { call.product.epilogue.bias = {}; });
+  EXPECT_FALSE(all_agree(Precision::fp16, 6 * 0x1p-10));
 }
 
 }  // namespace

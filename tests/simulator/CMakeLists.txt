@@ -119,5 +119,7 @@ elseif(TARGET kinema_cuda)
   endforeach()
   add_test(NAME cuda_fingerprints COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_fingerprints.py
            $<TARGET_FILE:specialised_test> $<TARGET_FILE:kinema_sim> $<TARGET_FILE:kinema_cuda> ${disassembler})
-  set_tests_properties(cuda_fingerprints PROPERTIES ENVIRONMENT PYTHONDONTWRITEBYTECODE=1)
+  add_test(NAME cuda_epilogues COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_epilogues.py
+           $<TARGET_FILE:epilogues_test> $<TARGET_FILE:kinema_sim> ${disassembler})
+  set_tests_properties(cuda_fingerprints cuda_epilogues PROPERTIES ENVIRONMENT PYTHONDONTWRITEBYTECODE=1)
 endif()
