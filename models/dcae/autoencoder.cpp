@@ -1,9 +1,11 @@
 #include "models/dcae/autoencoder.h"
 
 #include <algorithm>
+#include <variant>
 
 #include "engine/autograd/autograd.h"
 #include "engine/ops/shuffle.h"
+#include "models/dcae/blocks.h"
 
 namespace kinema::dcae {
 namespace {
@@ -76,6 +78,10 @@ Tensor run(const Layers& layers, Tensor x) {
 
 }  // namespace
 
+struct Autoencoder::Last {
+  std::variant<nn::Conv, Up> layer;
+};
+
 Autoencoder::Autoencoder(const Scope& s, const Config& config) : config_(config) {
   require(config.levels() > 0, "encoder_block_out_channels must have an entry for each level");
   check_side("encoder", config.encoder, config);
@@ -117,9 +123,9 @@ void Autoencoder::build_decoder(const Scope& s) {
     return norm(x, Activation::relu);
   });
   if (finest == 0) {
-    last_ = conv3(s / "conv_out", widths[0], config_.in_channels);
+    last_ = std::make_shared<Last>(Last{conv3(s / "conv_out", widths[0], config_.in_channels)});
   } else {
-    last_ = Up(s / "conv_out", widths[1], config_.in_channels, shuffles, false);
+    last_ = std::make_shared<Last>(Last{Up(s / "conv_out", widths[1], config_.in_channels, shuffles, false)});
   }
 }
 
@@ -135,7 +141,7 @@ Tensor Autoencoder::encode(const Tensor& images) const {
 Autoencoder::Decoded Autoencoder::run_decoder(const Tensor& latents, bool tracks_last_weight) const {
   require(latents.rank() == 4 && latents.size(1) == config_.latent_channels, "the autoencoder takes latents [batch, ",
           config_.latent_channels, ", H, W], got ", latents);
-  auto last = last_;
+  auto last = last_->layer;
   Up* up = std::get_if<Up>(&last);
   nn::Conv& conv = up != nullptr ? up->conv : std::get<nn::Conv>(last);
   if (tracks_last_weight && !conv.weight.requires_grad()) conv.weight = leaf(conv.weight);

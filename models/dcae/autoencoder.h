@@ -1,8 +1,8 @@
 #pragma once
 
-#include <variant>
+#include <memory>
 
-#include "models/dcae/blocks.h"
+#include "engine/nn/layers.h"
 #include "models/dcae/config.h"
 
 namespace kinema::dcae {
@@ -34,7 +34,8 @@ class Autoencoder {
 
   Config config_;
   std::vector<Layer> encoder_, decoder_;
-  std::variant<std::monostate, nn::Conv, Up> last_;
+  struct Last;
+  std::shared_ptr<const Last> last_;
 };
 
 }  // namespace kinema::dcae

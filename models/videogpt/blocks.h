@@ -2,14 +2,9 @@
 #pragma once
 
 #include "engine/nn/attention.h"
+#include "models/videogpt/variant.h"
 
 namespace kinema::videogpt {
-
-/// The authors published two code bases, whose networks differ in small ways and in most weight names.
-enum class Variant {
-  paper,    ///< wilson1yan/VideoGPT-Paper
-  sibling,  ///< wilson1yan/VideoGPT, which has the public checkpoints
-};
 
 /// A cubic convolution whose output is the input's size over the stride. An odd padding has its larger half first.
 nn::Conv same_conv(const nn::Scope& s, int64_t in, int64_t out, int64_t kernel, const Dims& stride = {1, 1, 1},

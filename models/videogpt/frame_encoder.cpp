@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "engine/ops/pointwise.h"
+#include "models/videogpt/blocks.h"
 
 namespace kinema::videogpt {
 namespace {

@@ -2,7 +2,8 @@
 
 #include <memory>
 
-#include "models/videogpt/blocks.h"
+#include "engine/nn/scope.h"
+#include "models/videogpt/variant.h"
 
 namespace kinema::videogpt {
 

@@ -9,6 +9,7 @@
 #include "engine/nn/residual_stream.h"
 #include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
+#include "models/videogpt/blocks.h"
 #include "models/videogpt/sparse_mask.h"
 
 namespace kinema::videogpt {

@@ -4,6 +4,7 @@
 
 #include "engine/autograd/remake.h"
 #include "engine/ops/ops.h"
+#include "models/videogpt/blocks.h"
 
 namespace kinema::videogpt {
 namespace {

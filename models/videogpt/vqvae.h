@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "engine/nn/codebook.h"
-#include "models/videogpt/blocks.h"
+#include "models/videogpt/variant.h"
 
 namespace kinema::videogpt {
 

@@ -1,5 +1,7 @@
 #include "models/vpp/vae.h"
 
+#include "models/vpp/blocks.h"
+
 namespace kinema::vpp {
 namespace {
 

@@ -1,7 +1,7 @@
 // The encoder of Stable Video Diffusion's VAE.
 #pragma once
 
-#include "models/vpp/blocks.h"
+#include "engine/nn/layers.h"
 
 namespace kinema::vpp {
 

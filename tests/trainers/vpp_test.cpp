@@ -7,7 +7,6 @@
 #include "engine/io/weights.h"
 #include "engine/nn/tokenwise.h"
 #include "engine/ops/ops.h"
-#include "models/vpp/blocks.h"
 #include "tests/support/expect.h"
 #include "tests/trainers/harness.h"
 #include "trainers/vpp/authors_files.h"
