@@ -22,10 +22,14 @@ struct Use {
   bool writes() const { return access != Access::read; }
 };
 
+/// What a product is to a linear layer: its result, or a gradient, whose left factor is then the result's gradient.
+enum class Role { none, result, gradient };
+
 /// What a call keeps of the moment when it was made.
 struct Origin {
   Precision precision;
   int range;  ///< among its program's, or -1
+  Role role = Role::none;
 };
 
 class Call {

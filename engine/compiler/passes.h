@@ -21,5 +21,7 @@ void merge_products(Program& program);
 void form_chains(Program& program);
 /// On a GPU, a chain that reads a large 16-bit product becomes its epilogue.
 void chain_products(Program& program);
+/// In an FP8 precision, linear layers' products take quantised factors, where that beats even an epilogue.
+void quantise_products(Program& program);
 
 }  // namespace kinema::compiler

@@ -7,8 +7,9 @@
 namespace kinema::compiler {
 
 Plan::Plan(Program program) {
-  for (auto pass : {remove_dead_calls, fold_constants, remove_dead_calls, remove_copies, remove_repeats,
-                    absorb_neighbours, merge_products, form_chains, remove_dead_calls, chain_products}) {
+  for (auto pass :
+       {remove_dead_calls, fold_constants, remove_dead_calls, remove_copies, remove_repeats, absorb_neighbours,
+        merge_products, form_chains, remove_dead_calls, chain_products, quantise_products}) {
     pass(program);
   }
   buffers_ = program.buffers();

@@ -9,6 +9,7 @@ namespace kinema::compiler {
 namespace {
 
 thread_local Trace* current = nullptr;
+thread_local Role current_role = Role::none;
 
 /// Bounds the memory of a trace. Nothing is fused across so many calls anyway.
 constexpr size_t kLongestTape = size_t{32} << 20;
@@ -75,7 +76,7 @@ bool Trace::enlist(kernels::View& view) {
 
 void Trace::append(Decoder decoder, const void* call, size_t bytes) {
   put(tape_, decoder);
-  put(tape_, Origin{current_precision(), open_ranges_.empty() ? -1 : open_ranges_.back()});
+  put(tape_, Origin{current_precision(), open_ranges_.empty() ? -1 : open_ranges_.back(), current_role});
   tape_.append(static_cast<const char*>(call), bytes);
   if (tape_.size() > kLongestTape) flush();
 }
@@ -137,6 +138,8 @@ void Trace::expose(const std::shared_ptr<Storage>& storage) {
   settle(storage);
   known_[find(whole_of(storage))].is_exposed = true;
 }
+
+Scoped<Role> in_role(Role role) { return {current_role, role}; }
 
 Untraced::Untraced() : paused_(current, current) {
   if (current != nullptr) current->flush();

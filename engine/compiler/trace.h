@@ -91,6 +91,9 @@ class Trace {
   Scoped<Trace*> current_;
 };
 
+/// The calls of this scope have that role.
+Scoped<Role> in_role(Role role);
+
 /// Work in this scope runs at once.
 class [[nodiscard]] Untraced {
  public:

@@ -9,12 +9,19 @@ namespace kinema {
 /// The type in which products, convolutions and attention take their inputs. Weights, their gradients, statistics and
 /// losses stay fp32 throughout. `tf32` is fp32 whose products may run on tensor cores, and `tf32_conv` allows that
 /// to convolutions alone, as PyTorch does by default. On the CPU both equal fp32.
-enum class Precision { fp32, tf32, bf16, fp16, tf32_conv };
+///
+/// `fp8` is bf16, in which a Compiler gives FP8 products to the linear layers that gain by them. `fp8_all` gives them
+/// to all whose sizes allow it. See docs/fp8.md.
+enum class Precision { fp32, tf32, bf16, fp16, tf32_conv, fp8, fp8_all };
 
 std::string_view to_string(Precision precision);
 Precision parse_precision(std::string_view name);
 
+constexpr bool has_fp8(Precision precision) { return precision == Precision::fp8 || precision == Precision::fp8_all; }
+constexpr Precision without_fp8(Precision precision) { return has_fp8(precision) ? Precision::bf16 : precision; }
+
 constexpr DType dtype_of(Precision precision) {
+  precision = without_fp8(precision);
   return precision == Precision::bf16 ? DType::bf16 : precision == Precision::fp16 ? DType::f16 : DType::f32;
 }
 

@@ -87,6 +87,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const LinearOptions& option
   const Tensor out = empty(shape, stays_f32 ? DType::f32 : dtype, device);
   const Tensor rows = as_rows(rounded(x, dtype)),
                w = is_read_unrounded(weight, dtype) ? weight.detach() : rounded(weight, dtype);
+  const auto as_result = compiler::in_role(compiler::Role::result);
   gemm(as_rows(out), rows, w.transpose(0, 1), checked_bias("linear", bias, shape[-1], dtype),
        residual.defined() ? residual.detach().to(out.dtype()) : Tensor(), activation);
 
@@ -95,6 +96,7 @@ Tensor linear(const Tensor& x, const Tensor& weight, const LinearOptions& option
                 [dtype, activation = activation](Backward& b) {
                   const Tensor gradient = before_activation(b.upstream(), b.saved(2), activation);
                   const Tensor dy = as_rows(laid_out(gradient, contiguous_strides(gradient.shape()), dtype));
+                  const auto as_gradient = compiler::in_role(compiler::Role::gradient);
                   if (b.needs(0)) give_product(b, 0, dy, b.saved(1));
                   if (b.needs(1)) give_product(b, 1, dy.transpose(0, 1), b.saved(0));
                   give_bias_gradient(b, 2, dy);

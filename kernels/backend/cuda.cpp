@@ -19,6 +19,7 @@ void add_chained_gemm(KernelTable& table);
 void add_depthwise(KernelTable& table);
 void add_group_norm(KernelTable& table);
 void add_linear_attention(KernelTable& table);
+void add_quantise(KernelTable& table);
 void add_shuffle(KernelTable& table);
 /// Puts a choice of cuDNN in front of some of those.
 void add_routes(Backend& backend);
@@ -245,6 +246,7 @@ Backend* make_backend() {
            add_loss,
            add_optimizer,
            add_pointwise,
+           add_quantise,
            add_random,
            add_reduce,
            add_resample,

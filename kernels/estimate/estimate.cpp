@@ -18,7 +18,7 @@ Estimate h100::taking(double microseconds, std::initializer_list<View> operands,
 std::optional<Estimate> detail::estimate_by_model(std::string_view name, const void* call, const Premises& premises) {
   static const h100::Models models = [] {
     h100::Models all;
-    for (auto add : {h100::add_attention, h100::add_passes, h100::add_products}) add(all);
+    for (auto add : {h100::add_attention, h100::add_fp8, h100::add_passes, h100::add_products}) add(all);
     return all;
   }();
   const auto found = models.by_name.find(name);

@@ -47,6 +47,7 @@ class Models {
 };
 
 void add_attention(Models& models);
+void add_fp8(Models& models);
 void add_passes(Models& models);
 void add_products(Models& models);
 

@@ -62,15 +62,21 @@ struct ChainedGemm {
            (chain.sums.empty() || (parts == 1 && chain.sizes == Dims{1, rows(), width()}));
   }
 
+  /// The chain, reading the product from `out`.
+  PointwiseChain chain_after(const View& out) const {
+    PointwiseChain rest = chain;
+    View part = dense_view(out.data, out.dtype, chain.sizes);
+    for (int64_t& stride : part.strides) stride *= stride >= width() ? parts : 1;
+    for (int i = 0; i < parts; ++i, part.data = part.as<uint16_t>() + width()) rest.inputs[i].view = part;
+    return rest;
+  }
+
   /// As two calls, with the product in scratch memory unless it has a place.
   void run_apart(const Context& context, const KernelTable& kernels) const {
-    auto [gemm, rest, count] = *this;
-    if (!gemm.out) gemm.out = context.scratch(gemm.a.dtype, {1, rows(), count * width()});
-    View part = dense_view(gemm.out.data, gemm.out.dtype, chain.sizes);
-    for (int64_t& stride : part.strides) stride *= stride >= width() ? count : 1;
-    for (int i = 0; i < count; ++i, part.data = part.as<uint16_t>() + width()) rest.inputs[i].view = part;
+    Gemm gemm = product;
+    if (!gemm.out) gemm.out = context.scratch(gemm.a.dtype, {1, rows(), parts * width()});
     kernels.run(context, gemm);
-    kernels.run(context, rest);
+    kernels.run(context, chain_after(gemm.out));
   }
 
   std::string label() const { return concat(Gemm::kName, '+', chain.ops); }

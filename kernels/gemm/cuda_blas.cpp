@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 
+#include "kernels/fp8/fp8.h"
 #include "kernels/gemm/cuda.h"
 #include "kernels/route/cuda_tuner.h"
 
@@ -69,10 +70,13 @@ struct Matrices {
   int64_t batch, runs, length, batch_stride, run_stride;
   uint32_t alignment;  ///< of every matrix, in bytes
 
-  explicit Matrices(const View& view)
+  /// `format` is that of u8 codes.
+  explicit Matrices(const View& view, Fp8 format = Fp8::e4m3)
       : type(view.dtype == DType::f32    ? CUDA_R_32F
              : view.dtype == DType::bf16 ? CUDA_R_16BF
-                                         : CUDA_R_16F),
+             : view.dtype == DType::f16  ? CUDA_R_16F
+             : format == Fp8::e4m3       ? CUDA_R_8F_E4M3
+                                         : CUDA_R_8F_E5M2),
         batch(view.size(0)),
         runs(view.size(1)),
         length(view.size(2)),
@@ -105,9 +109,16 @@ struct Problem {
   auto operator<=>(const Problem&) const = default;  // NOLINT(modernize-use-nullptr): clang-tidy 14 misreads it
 };
 
+/// What FP8 factors add to a product.
+struct Scaling {
+  Fp8 a_format = Fp8::e4m3;
+  const void *a_scale = nullptr, *b_scale = nullptr;
+};
+
 std::string name_of(const Gemm& call, const Problem& p) {
-  return concat(Gemm::kName, ' ', call.a.dtype, p.tf32 ? " tf32" : "", " a ", p.a, p.a_transposed ? " transposed" : "",
-                " b ", p.b, p.b_transposed ? " transposed" : "", " out ", call.out.dtype, " at ", p.out.alignment,
+  return concat(Gemm::kName, ' ', call.a.dtype, p.a.type == CUDA_R_8F_E5M2 ? " e5m2" : "", p.tf32 ? " tf32" : "", " a ",
+                p.a, p.a_transposed ? " transposed" : "", " b ", p.b, p.b_transposed ? " transposed" : "", " out ",
+                call.out.dtype, " at ", p.out.alignment,
                 p.bias_alignment > 0 ? concat(" bias at ", p.bias_alignment) : "",
                 p.adds ? concat(" addend at ", p.addend.alignment) : "", " with cuBLASLt ", cublasLtGetVersion());
 }
@@ -116,7 +127,7 @@ std::string name_of(const Gemm& call, const Problem& p) {
 /// another.
 class Plan {
  public:
-  Plan(cublasLtHandle_t handle, const Problem& problem, const Gemm& call, const void* bias)
+  Plan(cublasLtHandle_t handle, const Problem& problem, const Gemm& call, const void* bias, const Scaling& scaling)
       : handle_(handle),
         name_(name_of(call, problem)),
         operation_(problem.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F),
@@ -127,7 +138,8 @@ class Plan {
     operation_.set<int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, problem.a_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
     operation_.set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE,
                              bias != nullptr ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT);
-    set_bias(bias);
+    if (call.a.dtype == DType::u8) operation_.set<int32_t>(CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, CUDA_R_16BF);
+    set_pointers(bias, scaling);
 
     Preference preference;
     preference.set<uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMostWorkspace);
@@ -145,9 +157,9 @@ class Plan {
   }
 
   /// False if cuBLASLt cannot do it.
-  bool run(const Context& context, const Gemm& call, const void* bias) {
+  bool run(const Context& context, const Gemm& call, const void* bias, const Scaling& scaling) {
     if (count_ == 0) return false;
-    set_bias(bias);
+    set_pointers(bias, scaling);
     const auto run = [&](const Context& in, int position) { return position < count_ && multiply(in, call, position); };
     const auto decide = [&](bool may_time) {
       const View updated = call.epilogue.addend.data == call.out.data ? call.out : View();
@@ -180,8 +192,11 @@ class Plan {
     return true;
   }
 
-  void set_bias(const void* bias) {
+  void set_pointers(const void* bias, const Scaling& scaling) {
     if (bias != nullptr) operation_.set<const void*>(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+    if (scaling.a_scale == nullptr) return;
+    operation_.set<const void*>(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, scaling.b_scale);
+    operation_.set<const void*>(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, scaling.a_scale);
   }
 
   cublasLtHandle_t handle_;
@@ -192,17 +207,18 @@ class Plan {
   int count_ = 0;
 };
 
-/// cuBLASLt wants the bias aligned, and in the output's type.
+/// cuBLASLt wants the bias aligned, and in the output's type, or bf16 beside FP8.
 const void* vendor_bias(const Context& context, const Gemm& call) {
   const View& bias = call.epilogue.bias;
-  if (!bias || (bias.dtype == call.out.dtype && is_aligned(bias.data, 16))) return bias.data;
-  const View converted = context.scratch(call.out.dtype, bias.sizes);
+  const DType dtype = call.a.dtype == DType::u8 ? DType::bf16 : call.out.dtype;
+  if (!bias || (bias.dtype == dtype && is_aligned(bias.data, 16))) return bias.data;
+  const View converted = context.scratch(dtype, bias.sizes);
   copy(context, converted, bias);
   return converted.data;
 }
 
 /// All but the activation.
-bool vendor_gemm(const Context& context, const Gemm& call) {
+bool vendor_gemm(const Context& context, const Gemm& call, const Scaling& scaling = {}) {
   const StoredFactor a(call.a), b(call.b);
   const auto overlaps = [](const View& stored) { return stored.stride(1) < stored.size(2); };
   if (call.a.dtype == DType::f64 || overlaps(a.view) || overlaps(b.view)) return false;
@@ -210,7 +226,7 @@ bool vendor_gemm(const Context& context, const Gemm& call) {
   const auto dense = [&](const View& view) { return Matrices(dense_view(view.data, view.dtype, call.out.sizes)); };
   const void* bias = vendor_bias(context, call);
   const Problem problem{.device = context.device,
-                        .a = Matrices(a.view),
+                        .a = Matrices(a.view, scaling.a_format),
                         .b = Matrices(b.view),
                         .addend = dense(call.epilogue.addend ? call.epilogue.addend : call.out),
                         .out = dense(call.out),
@@ -224,7 +240,8 @@ bool vendor_gemm(const Context& context, const Gemm& call) {
   constexpr size_t kMostPlans = 4096;
   static thread_local std::map<Problem, Plan> plans;
   if (plans.size() == kMostPlans) plans.clear();
-  return plans.try_emplace(problem, handle_of(context), problem, call, bias).first->second.run(context, call, bias);
+  Plan& plan = plans.try_emplace(problem, handle_of(context), problem, call, bias, scaling).first->second;
+  return plan.run(context, call, bias, scaling);
 }
 
 /// `view` itself if it has these sizes and can be read in chunks, and otherwise such a copy, filled up with zeros.
@@ -280,8 +297,22 @@ void gemm(const Context& context, const Gemm& call) {
   if (call.epilogue.activation == Activation::relu) rectify(context, call.out);
 }
 
+void scaled_gemm(const Context& context, const ScaledGemm& call) {
+  int major = 0, minor = 0;
+  cuda::check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, context.device), "describe the GPU");
+  cuda::check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, context.device), "describe the GPU");
+  require(10 * major + minor >= 89, "GPU ", context.device, " has compute capability ", major, '.', minor,
+          ", and FP8 needs 8.9 (Ada, Hopper) or later. Use the precision bf16");
+  require<Error>(vendor_gemm(context, call, {call.a_format, call.a_scale.data, call.b_scale.data}),
+                 "cuBLASLt has no FP8 product of ", call.a.sizes, " by ", call.b.sizes, ". Use the precision bf16");
+  if (call.epilogue.activation == Activation::relu) rectify(context, call.out);
+}
+
 }  // namespace
 
-void add_gemm(KernelTable& table) { table.add(gemm); }
+void add_gemm(KernelTable& table) {
+  table.add(gemm);
+  table.add(scaled_gemm);
+}
 
 }  // namespace kinema::kernels::cuda

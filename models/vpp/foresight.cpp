@@ -8,7 +8,7 @@ namespace kinema::vpp {
 
 Tensor Foresight::encode(const Tensor& images) const {
   const NoGrad no_grad;
-  const PrecisionScope scope(precision);
+  const PrecisionScope scope(without_fp8(precision));  // latents are cached, and must not depend on their batch
   std::vector<Tensor> latents;
   for (int64_t i = 0; i < images.size(0); ++i) latents.push_back(vae(images[i]).contiguous());
   return stack(latents, 0);

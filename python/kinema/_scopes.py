@@ -17,5 +17,7 @@ def no_grad() -> Iterator[None]:
 @contextmanager
 def precision(name: Literal["fp32", "tf32_conv", "tf32", "bf16", "fp16"]) -> Iterator[None]:
     """The type in which products, convolutions and attention take their inputs. Backward follows its forward."""
+    if name.startswith("fp8"):
+        raise ValueError("FP8 products are made by the step compiler, which Python does not run: use bf16")
     with closing(_engine.PrecisionScope(name)):
         yield

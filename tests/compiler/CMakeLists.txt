@@ -1,4 +1,4 @@
-kinema_test(compiler_test SOURCES plans_test.cpp random_programs_test.cpp trace_test.cpp LIBRARIES kinema_test_support)
+kinema_test(compiler_test SOURCES fp8_test.cpp plans_test.cpp random_programs_test.cpp trace_test.cpp LIBRARIES kinema_test_support)
 kinema_test_on_each_device(compiler_test)
 kinema_test(epilogues_test SOURCES epilogues_test.cpp LIBRARIES kinema_test_support ${CMAKE_DL_LIBS})
 add_test(NAME epilogues_test.cpu COMMAND epilogues_test)

@@ -111,6 +111,22 @@ class Precisions(Simulated):
                 self.assertEqual(self.trained_in(run, f"--steps 1 machine.device={first} {choice}"), want)
                 self.assertEqual(self.trained_in(run, f"--steps 2 machine.device={then} --precision pytorch"), want)
 
+    def test_fp8_steps_replay_and_resume_with_the_same_bits(self):
+        more = "model.d_latent=16 model.d_feedforward=32 eval.every=0 --precision fp8_all --resume "
+        unbroken, report = self.train_on_gpu(EGOALLO, more + "--steps 4", KINEMA_SIM_GPU="h100")
+        self.assertEqual(report["graph_launches"], 2)
+        self.assertIn("fp8_convert_kernel", json.dumps(report["kernels"]))
+        resumed = self.new_run()
+        for steps in (2, 4):
+            self.simulate(self.command(EGOALLO, resumed, f"{ON_GPU}{more}--steps {steps}"), KINEMA_SIM_GPU="h100")
+        self.assert_identical(resumed, unbroken)
+
+    def test_fp8_is_refused_by_an_older_gpu(self):
+        command = self.command(VQVAE, self.new_run(), "machine.device=cuda --precision fp8")
+        result = self.attempt(command, LD_PRELOAD=str(BUILD / "lib/libkinema_sim.so"), KINEMA_SIM_GPU="a100")
+        self.assertEqual(result.returncode, 2, result.stdout)
+        self.assertIn("compute capability 8.0, and FP8 needs 8.9", result.stdout)
+
     def test_the_authors_files_and_command_lines_take_pytorchs(self):
         for recipe, words in (
             (VQVAE, "configs/vqvae/published.toml"),

@@ -337,7 +337,7 @@ TEST_F(Programs, MistakesGetOneMessageAndStatus2) {
            {vqvae + "train.lr=1", "Did you mean optimizer.lr?"},
            {vqvae + "--steps many", "train.steps must be a whole number, got \"many\" (--steps)"},
            {vqvae + "train.batch_size=0", "must be at least 1"},
-           {vqvae + "--precision int8", "fp32, tf32, bf16, fp16, tf32_conv, auto, default or pytorch"},
+           {vqvae + "--precision int8", "fp32, tf32, bf16, fp16, tf32_conv, fp8, fp8_all, auto, default or pytorch"},
            {vqvae + "model.downsample=3,2,2", "three powers of two"},
            {vqvae + "model.downsample=2,2", "a list of 3"},
            {vqvae + "data.n_frames=7", "multiples of downsample"},

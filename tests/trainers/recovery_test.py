@@ -9,7 +9,7 @@ import subprocess
 import time
 import unittest
 
-from recipes import BUILD, CHOSEN, TIME_LIMIT, VPP, VQVAE, TrainerTest, checkpoints, logged
+from recipes import BUILD, CHOSEN, EGOALLO, TIME_LIMIT, VPP, VQVAE, TrainerTest, checkpoints, logged
 
 FAULTS = {"LD_PRELOAD": str(BUILD / "tests/libfailing_io.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
 
@@ -44,6 +44,25 @@ class Killed(TrainerTest):
                     self.succeed(self.command(recipe, run, more))
                     self.assert_identical(run, unbroken)
                 self.assertGreater(mid_save, 5)
+
+
+class Fp8(TrainerTest):
+    WIDE = "model.d_latent=16 model.d_feedforward=32 --steps 40"
+
+    def test_kills_change_nothing(self):
+        more = f"{self.WIDE} --precision fp8_all --resume checkpoint.every=3"
+        unbroken, run = self.train(EGOALLO, more), self.new_run()
+        self.assertNotEqual(logged(unbroken), logged(self.train(EGOALLO, f"{self.WIDE} --precision bf16")))
+        command = self.command(EGOALLO, run, more)
+        for _ in range(3):
+            killed = self.attempt(command, KINEMA_TEST_FAULT="kill:700", **FAULTS)
+            self.assertEqual(killed.returncode, -signal.SIGKILL)
+            self.assertTrue(checkpoints(run))
+        self.succeed(command)
+        self.assert_identical(run, unbroken)
+
+    def test_it_needs_the_compiler(self):
+        self.refuse(self.command(EGOALLO, self.new_run(), "--precision fp8 machine.compile=false"), "machine.compile")
 
 
 class FailingDisk(TrainerTest):

@@ -50,6 +50,7 @@ struct Ranking {
 /// The peaks of an H100 SXM, from NVIDIA's data sheet, without sparsity.
 constexpr double kBytesPerSecond = 3.35e12;
 double flops_per_second(const Span& span, Precision precision) {
+  if (span.name == "fp8_gemm") return 1979e12;
   if (precision == Precision::tf32_conv) precision = span.name.starts_with("conv") ? Precision::tf32 : Precision::fp32;
   return precision == Precision::fp32 ? 67e12 : precision == Precision::tf32 ? 494e12 : 989e12;
 }

@@ -105,7 +105,7 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   s.add("train.batch_size", loop.batch_size, "the samples of one update, over all ranks").at_least(1);
   s.add("train.accumulate", loop.accumulate, "parts in which a rank takes its samples, to save memory").at_least(1);
   s.add_choice("train.precision", loop.precision,
-               {"fp32", "tf32", "bf16", "fp16", "tf32_conv", "auto", "default", "pytorch"},
+               {"fp32", "tf32", "bf16", "fp16", "tf32_conv", "fp8", "fp8_all", "auto", "default", "pytorch"},
                "auto is bf16 where that is faster; on a GPU, default is bf16 and pytorch is tf32_conv");
   s.add("train.seed", loop.seed, "the random seed of the first weights, the order of the data, dropout and noise");
   s.add("train.max_skipped", loop.max_skipped, "updates in a row that may be not finite before the run stops")

@@ -6,6 +6,7 @@
 #include "engine/core/profile.h"
 #include "engine/core/random.h"
 #include "engine/ops/finite.h"
+#include "engine/ops/fp8.h"
 #include "engine/ops/index.h"
 #include "trainers/core/debug.h"
 #include "trainers/core/evaluate.h"
@@ -62,6 +63,7 @@ Stepper::Stepper(const Recipe& recipe)
     if (recipe.networks.contains(network)) add_learner(network, config);
   }
   if (precision() == Precision::fp16) scaler_.emplace(clock_.device());
+  if (has_fp8(precision())) require_fp8(clock_.device(), recipe.loop.compile);
 }
 
 void Stepper::add_learner(const std::string& network, const OptimizerConfig& config) {

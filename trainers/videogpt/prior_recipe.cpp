@@ -231,7 +231,7 @@ StateDict PriorRecipe::random_batch(int64_t size) const {
 }
 
 Precision PriorRecipe::encoding_precision() const {
-  if (!vqvae_in_fp32_ || dtype_of(current_precision()) == DType::f32) return current_precision();
+  if (!vqvae_in_fp32_ || dtype_of(current_precision()) == DType::f32) return without_fp8(current_precision());
   return vqvae_in_tf32_ && !has_cpu_policy(model().device()) ? Precision::tf32_conv : Precision::fp32;
 }
 

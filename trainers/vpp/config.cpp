@@ -101,8 +101,8 @@ void VppConfig::declare(Settings& s) {
         "bpe_simple_vocab_16e6.txt.gz or merges.txt, in place of pretrained.text_encoder's vocabulary");
   s.add("pretrained.random", pretrained.random,
         "make up the frozen networks that no file is given for; for trying things out");
-  s.add_choice("pretrained.precision", pretrained.precision, {"auto", "fp32", "bf16", "fp16"},
-               "the precision of the VAE and the UNet; auto is bf16 if training is, else fp16");
+  s.add_choice("pretrained.precision", pretrained.precision, {"auto", "fp32", "bf16", "fp16", "fp8"},
+               "the precision of the VAE and the UNet; auto is bf16 or fp8 if training is, else fp16");
   s.add("pretrained.samples_at_once", pretrained.samples_at_once,
         "the samples that the UNet takes at once, which bounds its memory; 0: 1 on a CPU, 4 on a GPU")
       .at_least(0);

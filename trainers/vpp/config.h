@@ -23,7 +23,7 @@ struct VppConfig {
   bool use_position_encoding = false;
 
   struct Pretrained {
-    enum class Type { automatic, fp32, bf16, fp16 };
+    enum class Type { automatic, fp32, bf16, fp16, fp8 };
 
     std::filesystem::path video_model, text_encoder, goal_encoder, checkpoint, vocabulary;
     bool random = false;

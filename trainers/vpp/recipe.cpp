@@ -167,13 +167,17 @@ void VppRecipe::adopt_frozen(const FrozenSources& sources, Device device) {
   settle(config.planner.former.condition_dim, "model.condition_dim", config.unet.feature_channels());
   settle(config.planner.actions.goal_dim, "model.goal_dim", config.goal.projected);
   Type& type = config.pretrained.precision;
-  if (type == Type::automatic) type = loop.precision_on(device) == Precision::bf16 ? Type::bf16 : Type::fp16;
+  const Precision training = loop.precision_on(device);
+  if (type == Type::automatic)
+    type = has_fp8(training) ? Type::fp8 : training == Precision::bf16 ? Type::bf16 : Type::fp16;
 
   instructions_.emplace(config, sources, device);
   foresight_ = make_foresight(config, sources, device,
                               type == Type::fp32   ? Precision::fp32
                               : type == Type::bf16 ? Precision::bf16
-                                                   : Precision::fp16);
+                              : type == Type::fp16 ? Precision::fp16
+                              : has_fp8(training)  ? training
+                                                   : Precision::fp8);
   release_cached_memory(device);
 }
 

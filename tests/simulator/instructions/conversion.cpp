@@ -1,6 +1,7 @@
 // Moves between registers, and conversions between types.
 #include <limits>
 
+#include "tests/simulator/fp8.h"
 #include "tests/simulator/instructions/types.h"
 
 namespace kinema::sim {
@@ -127,7 +128,16 @@ void to_floating(Decoder& d, Type to_type, Type from_type, Rounding rounding, Sl
   });
 }
 
+template <class Format>
+void to_fp8_pair(Decoder& d) {
+  if (!d.accept("rn") || !d.accept("satfinite") || d.type() != kF32) d.unsupported();
+  d.map([](float high, float low) { return Format::narrow(high) << 8 | Format::narrow(low); },
+        {d.slot(0), d.slot(1), d.slot(2)});
+}
+
 void convert(Decoder& d) {
+  if (d.accept("e4m3x2")) return to_fp8_pair<E4m3>(d);
+  if (d.accept("e5m2x2")) return to_fp8_pair<E5m2>(d);
   const Type to_type = d.type(), written_type = d.type();
   const Slot to = d.slot(0);
   if (!to_type.is_floating() && !written_type.is_floating()) {

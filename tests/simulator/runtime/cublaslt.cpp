@@ -8,6 +8,7 @@
 
 #include "tests/simulator/fault.h"
 #include "tests/simulator/floats.h"
+#include "tests/simulator/fp8.h"
 #include "tests/simulator/runtime/graphs.h"
 
 struct cublasLtContext {};
@@ -53,7 +54,8 @@ T get(cublasLtMatmulPreference_t preference, cublasLtMatmulPreferenceAttributes_
   return read_attribute<T>("cublasLtMatmulPreferenceGetAttribute", preference, attribute);
 }
 
-uint64_t size_of(cudaDataType type) { return type == CUDA_R_32F ? 4 : 2; }
+bool is_fp8(cudaDataType type) { return type == CUDA_R_8F_E4M3 || type == CUDA_R_8F_E5M2; }
+uint64_t size_of(cudaDataType type) { return type == CUDA_R_32F ? 4 : is_fp8(type) ? 1 : 2; }
 
 /// A batch of matrices, as stored: `lines` runs of `length` elements, `ld` apart.
 struct Matrix {
@@ -91,8 +93,8 @@ Matrix describe(const char* name, cublasLtMatrixLayout_t layout, int32_t operati
                  .is_row_major = by_rows,
                  .lines_are_rows = by_rows == (operation == CUBLAS_OP_N)};
   require(by_rows || order == CUBLASLT_ORDER_COL, text(name, " must be in row or column order"));
-  require(m.type == CUDA_R_32F || m.type == CUDA_R_16BF || m.type == CUDA_R_16F,
-          text(name, " must be f32, bf16 or f16"));
+  require(m.type == CUDA_R_32F || m.type == CUDA_R_16BF || m.type == CUDA_R_16F || is_fp8(m.type),
+          text(name, " must be f32, bf16, f16 or FP8"));
   require(rows > 0 && columns > 0 && m.batches > 0, text(name, " is empty"));
   require(m.ld >= static_cast<int64_t>(m.length), text("the leading dimension of ", name, " is ", m.ld, ", below its ",
                                                        m.length, by_rows ? " columns" : " rows"));
@@ -111,7 +113,10 @@ struct Problem {
         epilogue(get<uint32_t>(what, CUBLASLT_MATMUL_DESC_EPILOGUE)),
         pointer_mode(get<int32_t>(what, CUBLASLT_MATMUL_DESC_POINTER_MODE)),
         bias(get<void*>(what, CUBLASLT_MATMUL_DESC_BIAS_POINTER)),
-        bias_stride(get<int64_t>(what, CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE)) {
+        bias_stride(get<int64_t>(what, CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE)),
+        bias_type(is_fp8(a.type) && d.type == CUDA_R_32F ? CUDA_R_16BF : d.type),
+        scales{get<void*>(what, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER),
+               get<void*>(what, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER)} {
     const auto shape = [](const Matrix& m) {
       return text(m.name, " is ", m.batches, " x ", m.rows(), " x ", m.columns());
     };
@@ -119,8 +124,13 @@ struct Problem {
                 c.columns() == d.columns() && a.batches == d.batches && b.batches == d.batches &&
                 c.batches == d.batches,
             text("the shapes do not fit: ", shape(a), ", ", shape(b), ", ", shape(c), " and ", shape(d)));
-    require(a.type == b.type && c.type == d.type && (d.type == a.type || d.type == CUDA_R_32F),
-            "A and B must have one type, and C and D either that or f32");
+    if (is_fp8(a.type)) {
+      check_fp8();
+    } else {
+      require(a.type == b.type && c.type == d.type && (d.type == a.type || d.type == CUDA_R_32F),
+              "A and B must have one type, and C and D either that or f32");
+      require(!scales[0] && !scales[1], "only FP8 factors have scales");
+    }
     require(c.is_row_major == d.is_row_major, "C and D must have one order");
     require(d.batches == 1 || d.stride != 0, "the batches of D overlap");
     require(compute == CUBLAS_COMPUTE_32F || compute == CUBLAS_COMPUTE_32F_PEDANTIC ||
@@ -133,8 +143,21 @@ struct Problem {
     require(epilogue == CUBLASLT_EPILOGUE_DEFAULT || (epilogue && !(epilogue & ~CUBLASLT_EPILOGUE_RELU_BIAS)),
             text("epilogue ", epilogue, " is not implemented; bias and ReLU are"));
     require(epilogue == CUBLASLT_EPILOGUE_DEFAULT || !d.is_row_major, "an epilogue needs D in column order");
-    const auto bias_type = get<int32_t>(what, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE);
-    require(!has(CUBLASLT_EPILOGUE_BIAS) || bias_type == -1 || bias_type == d.type, "the bias must have the type of D");
+    const auto declared = get<int32_t>(what, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE);
+    require(!has(CUBLASLT_EPILOGUE_BIAS) || declared == -1 || declared == bias_type,
+            "the bias must have the type of D, or bf16 where FP8 factors give f32");
+  }
+
+  void check_fp8() const {
+    require(is_fp8(b.type) && (a.type == CUDA_R_8F_E4M3 || b.type == CUDA_R_8F_E4M3),
+            "beside an FP8 factor the other must be FP8, and one of them E4M3");
+    require(c.type == d.type && !is_fp8(d.type), "C and D must have one type, and FP8 results are not implemented");
+    require(a.lines_are_rows && !b.lines_are_rows, "FP8 factors must both lie along k");
+    for (const Matrix& m : {a, b, c, d}) {
+      require(m.length * size_of(m.type) % 16 == 0 && m.ld * size_of(m.type) % 16 == 0,
+              text("with FP8, the lines of ", m.name, " must be multiples of 16 bytes"));
+    }
+    for (const void* scale : scales) require(address_of(scale) % 16 == 0, "scales must be aligned to 16 bytes");
   }
 
   bool has(cublasLtEpilogue_t part) const { return epilogue & part; }
@@ -145,6 +168,8 @@ struct Problem {
   int32_t pointer_mode;
   const void* bias;
   int64_t bias_stride;
+  cudaDataType bias_type;
+  std::array<const void*, 2> scales;  // of A and B, on the device; null means 1
 };
 
 /// What the heuristic hides in its answer: the most that the caller's preference let an algorithm assume.
@@ -168,9 +193,11 @@ std::vector<float> load(Memory& memory, const Matrix& m, const void* base, int64
       fault(text("unwritten memory: read of ", m.name, "\n  in cublasLtMatmul"));
     }
     for (uint64_t i = 0; i < m.length; ++i) {
-      dense[m.dense_index(line, i)] = m.type == CUDA_R_32F   ? words[i]
-                                      : m.type == CUDA_R_16F ? F16::widen(halves[i])
-                                                             : Bf16::widen(halves[i]);
+      dense[m.dense_index(line, i)] = m.type == CUDA_R_32F       ? words[i]
+                                      : m.type == CUDA_R_8F_E4M3 ? E4m3::widen(static_cast<uint8_t*>(to)[i])
+                                      : m.type == CUDA_R_8F_E5M2 ? E5m2::widen(static_cast<uint8_t*>(to)[i])
+                                      : m.type == CUDA_R_16F     ? F16::widen(halves[i])
+                                                                 : Bf16::widen(halves[i]);
     }
   }
   return dense;
@@ -232,9 +259,11 @@ void run(Memory& memory, const Problem& p, const Operands& at, const std::array<
   const auto scalar = [&](std::optional<float> known, const char* name, const void* pointer) {
     return known ? *known : load(memory, {name, CUDA_R_32F, 1, 1, 1}, pointer, 0)[0];
   };
-  const float alpha = scalar(scalars[0], "alpha", at.alpha), beta = scalar(scalars[1], "beta", at.beta);
+  float alpha = scalar(scalars[0], "alpha", at.alpha);
+  const float beta = scalar(scalars[1], "beta", at.beta);
+  for (const void* scale : p.scales) alpha *= scale ? scalar({}, "a scale", scale) : 1;
   const uint64_t m = p.d.rows(), n = p.d.columns(), k = p.a.columns();
-  const Matrix bias_layout{"the bias", p.d.type, m, 1, 0, p.bias_stride};
+  const Matrix bias_layout{"the bias", p.bias_type, m, 1, 0, p.bias_stride};
   for (int64_t batch = 0; batch < p.d.batches; ++batch) {
     std::vector<float> a = load(memory, p.a, at.a, batch), b = load(memory, p.b, at.b, batch), c, bias;
     if (p.compute == CUBLAS_COMPUTE_32F_FAST_TF32) {
@@ -256,7 +285,7 @@ void check_pointers(const Problem& p, const Operands& at, const Algorithm& algor
   const std::pair<const Matrix&, const void*> operands[] = {{p.a, at.a}, {p.b, at.b}, {p.c, at.c}, {p.d, at.d}};
   for (int i = 0; i < 4; ++i) {
     const auto& [matrix, pointer] = operands[i];
-    const uint64_t alignment = std::max<uint64_t>(algorithm.alignment[i], size_of(matrix.type));
+    const uint64_t alignment = std::max<uint64_t>(algorithm.alignment[i], is_fp8(p.a.type) ? 16 : size_of(matrix.type));
     require(
         address_of(pointer) % alignment == 0,
         text(matrix.name, " is not aligned to the ", alignment,
