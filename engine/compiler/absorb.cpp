@@ -22,23 +22,8 @@ std::optional<kernels::ApplyDropout> as_dropout(const Call& call) {
   return add != nullptr ? kernels::ApplyDropout{map->out, second, first} : kernels::ApplyDropout{map->out, first};
 }
 
-/// Whether a call writes nothing that it has as another operand, but for `allowed`.
-bool is_unaliased(const Call& call, const View& allowed = {}) {
-  const std::vector<Use> uses = call.uses();
-  for (const Use& use : uses) {
-    const auto aliases = [&](const Use& other) { return overlap(use.view, other.view); };
-    if (use.writes() && std::ranges::count_if(uses, aliases) > (coincide(use.view, allowed) ? 2 : 1)) return false;
-  }
-  return true;
-}
-
-/// Puts `both` in the place of two calls, if one of them can move to the other.
 bool join(Program& program, int first, int second, Call both, const View& may_alias = {}) {
-  const int position = program.can_move(second, first) ? first : program.can_move(first, second) ? second : -1;
-  if (position < 0 || !is_unaliased(both, may_alias)) return false;
-  program.erase(first + second - position);
-  program.replace(position, std::move(both));
-  return true;
+  return is_unaliased(both, may_alias) && program.join(first, second, std::move(both));
 }
 
 /// norm(residual + dropout(x))
@@ -47,6 +32,10 @@ void absorb_residual(Program& program, int position) {
   const int source = norm != nullptr && !norm->residual ? program.last_writer(norm->x, position) : -1;
   const auto sum = source >= 0 ? as_dropout(program[source]) : std::nullopt;
   if (!sum || !sum->addend || !coincide(sum->out, norm->x)) return;
+  for (const View& term : {sum->x, sum->addend}) {  // a gated branch, say, is better left to one chain
+    if (const int maker = program.private_source(term, source); maker >= 0 && program[maker].as<Pointwise>() != nullptr)
+      return;
+  }
   kernels::LayerNormForward both = *norm;
   both.sum = norm->x;
   both.x = shaped_like(norm->x, sum->x);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "engine/compiler/views.h"
 #include "engine/core/dispatch.h"
 #include "engine/core/precision.h"
 #include "kernels/common/operands.h"
@@ -12,7 +13,6 @@
 namespace kinema::compiler {
 
 using kernels::Access;
-using kernels::View;
 
 struct Use {
   View view;
@@ -20,6 +20,8 @@ struct Use {
 
   bool reads() const { return access != Access::write; }
   bool writes() const { return access != Access::read; }
+  /// Whether their order matters.
+  bool conflicts_with(const Use& other) const { return (writes() || other.writes()) && overlap(view, other.view); }
 };
 
 /// What a product is to a linear layer: its result, or a gradient, whose left factor is then the result's gradient.
@@ -60,6 +62,11 @@ class Call {
   }
 
   std::string name() const { return held_->name(); }
+  /// Its name and costs.
+  Span span() const {
+    const PrecisionScope scope(origin.precision);
+    return held_->span();
+  }
   void run(Device device) const {
     const PrecisionScope scope(origin.precision);
     held_->run(device);
@@ -73,6 +80,7 @@ class Call {
     virtual Call clone(Origin origin) const = 0;
     virtual void for_each_operand(const Visitor& visit) = 0;
     virtual std::string name() const = 0;
+    virtual Span span() const = 0;
     virtual void run(Device device) const = 0;
   };
 
@@ -82,7 +90,14 @@ class Call {
     Call clone(Origin origin) const override { return {contract, origin}; }
     void for_each_operand(const Visitor& visit) override { kernels::for_each_operand(contract, visit); }
     std::string name() const override { return detail::name_of(contract); }
-    void run(Device device) const override { detail::run_now(device, contract); }
+    Span span() const override { return detail::span_of(contract); }
+    void run(Device device) const override {
+      if constexpr (requires { contract.run(); }) {
+        contract.run();
+      } else {
+        detail::run_now(device, contract);
+      }
+    }
 
     Contract contract;
   };

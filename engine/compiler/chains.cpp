@@ -2,8 +2,8 @@
 // to the other.
 #include "engine/compiler/chains.h"
 
-#include <ranges>
 #include <set>
+#include <sstream>
 
 #include "engine/compiler/passes.h"
 #include "engine/compiler/patterns.h"
@@ -75,16 +75,6 @@ std::optional<Dims> common_sizes(const Chain& a, const Chain& b) {
   return sizes.empty() ? Dims{1} : sizes;
 }
 
-bool reshape(Chain& chain, const Dims& sizes) {
-  chain.sizes = sizes;
-  const auto fits = [&](View& view) {
-    const std::optional<View> result = view ? reshaped(view, sizes) : view;
-    return result && (view = *result, true);
-  };
-  return std::ranges::all_of(chain.inputs, fits, &Operand::view) &&
-         std::ranges::all_of(chain.steps, fits, &Chain::Step::out);
-}
-
 /// Whether the second depends on the first only element by element, and on none of its sums.
 bool depend_by_element(Chain& first, Chain& second) {
   const auto uses_of = [](Chain& chain) {
@@ -98,7 +88,7 @@ bool depend_by_element(Chain& first, Chain& second) {
   const std::vector<Use> later_uses = uses_of(second);
   return std::ranges::all_of(uses_of(first), [&](const Use& earlier) {
     return std::ranges::all_of(later_uses, [&](const Use& later) {
-      if ((!earlier.writes() && !later.writes()) || !overlap(earlier.view, later.view)) return true;
+      if (!earlier.conflicts_with(later)) return true;
       return coincide(earlier.view, later.view) && !is_summed(first, later.view) && !is_summed(second, earlier.view);
     });
   });
@@ -129,8 +119,8 @@ bool is_within_limits(const Chain& chain) {
 
 /// Each name once.
 std::string joined_names(std::string names, const std::string& more) {
-  for (const auto part : std::views::split(more, '+')) {
-    const std::string name(part.begin(), part.end());
+  std::istringstream parts(more);
+  for (std::string name; std::getline(parts, name, '+');) {
     if (concat('+', names, '+').find(concat('+', name, '+')) == std::string::npos) names += '+' + name;
   }
   return names;
@@ -164,10 +154,11 @@ std::set<int, std::greater<>> neighbours(const Program& program, int position, c
   for (const Operand& input : chain.inputs) {
     if (!input.view || input.view.bytes() < chain.sizes.product() * size_of(input.view.dtype)) continue;
     int seen = 0;
-    for (const Program::Mention& mention : program.mentions(input.view) | std::views::reverse) {
-      if (mention.position >= position || !overlap(mention.view, input.view)) continue;
-      found.insert(mention.position);
-      if (mention.writes() || ++seen == kLookBack) break;
+    const auto mentions = program.mentions(input.view);
+    for (auto mention = mentions.rbegin(); mention != mentions.rend(); ++mention) {
+      if (mention->position >= position || !overlap(mention->view, input.view)) continue;
+      found.insert(mention->position);
+      if (mention->writes() || ++seen == kLookBack) break;
     }
   }
   return found;
@@ -184,12 +175,9 @@ int join_backwards(Program& program, int position) {
         chain->sizes.product() <= kFewElements || program.calls_between(earlier, position, kReach) < kReach;
     std::optional<Chain> both = is_near || chain->steps.empty() ? joined(*other, *chain) : std::nullopt;
     if (!both) continue;
-    const bool rises = program.can_move(position, earlier);
-    if (!rises && !(is_near && program.can_move(earlier, position))) continue;
-    const int place = rises ? earlier : position;
-    program.erase(rises ? position : earlier);
-    program.replace(place, {std::move(*both), program[place].origin});
-    return place;
+    const bool can_meet = is_near || program.can_move(position, earlier);
+    if (can_meet && program.join(earlier, position, {std::move(*both), program[position].origin}))
+      return program[earlier] ? earlier : position;
   }
   return -1;
 }
@@ -198,10 +186,24 @@ int join_backwards(Program& program, int position) {
 
 std::optional<Chain> chain_of(const Call& call) {
   if (const auto* chain = call.as<Chain>()) return *chain;
+  const auto is_vast = [](const Use& use) {
+    return std::max(use.view.numel(), extent_of(use.view) / size_of(use.view.dtype)) > Chain::kMostElements;
+  };
+  if (!call || std::ranges::any_of(call.uses(), is_vast)) return std::nullopt;
   if (const auto* map = call.as<kernels::Pointwise>()) return as_chain(*map);
   if (const auto* dropout = call.as<kernels::ApplyDropout>()) return as_chain(*dropout);
   if (const auto* reduce = call.as<kernels::Reduce>()) return as_chain(*reduce);
   return std::nullopt;
+}
+
+bool reshape(Chain& chain, const Dims& sizes) {
+  chain.sizes = sizes;
+  const auto fits = [&](View& view) {
+    const std::optional<View> result = view ? reshaped(view, sizes) : view;
+    return result && (view = *result, true);
+  };
+  return std::ranges::all_of(chain.inputs, fits, &Operand::view) &&
+         std::ranges::all_of(chain.steps, fits, &Chain::Step::out);
 }
 
 void form_chains(Program& program) {

@@ -6,10 +6,7 @@
 namespace kinema {
 
 Compiler::Compiler(Device device, Options options) : device_(device) {
-  if (!options.is_on) return;
-  plans_ = std::make_unique<compiler::PlanCache>([show = std::move(options.show_plan)](const compiler::Plan& plan) {
-    if (show) show(plan.describe());
-  });
+  if (options.is_on) plans_ = std::make_unique<compiler::PlanCache>(std::move(options));
 }
 
 Compiler::~Compiler() = default;

@@ -21,6 +21,9 @@ class Compiler {
  public:
   struct Options {
     bool is_on = true;
+    /// If positive, tensors are dropped and computed again until those that the work makes fit so many bytes, or
+    /// until no more can be.
+    int64_t memory_budget = 0;
     /// Is given each new plan, as text.
     std::function<void(const std::string&)> show_plan;
   };

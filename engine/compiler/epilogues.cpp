@@ -3,6 +3,7 @@
 
 #include "engine/compiler/chains.h"
 #include "engine/compiler/passes.h"
+#include "engine/compiler/patterns.h"
 #include "engine/core/policy.h"
 #include "kernels/gemm/chained.h"
 
@@ -54,14 +55,6 @@ std::optional<ChainedGemm> chained(const Gemm& gemm, const Chain& chain) {
   return inputs.size() <= Chain::kMostInputs ? std::optional(std::move(both)) : std::nullopt;
 }
 
-bool has_results_apart(const Call& call) {
-  const std::vector<Use> uses = call.uses();
-  return std::ranges::all_of(uses, [&](const Use& use) {
-    const auto aliases = [&](const Use& other) { return overlap(use.view, other.view); };
-    return !use.writes() || std::ranges::count_if(uses, aliases) == 1;
-  });
-}
-
 /// On an H100. An epilogue hides only behind a block's next tile, and only if that is deep enough. The chain's own pass
 /// must also outweigh the tiles' padding and the last wave's idle blocks, by more than timings scatter.
 bool can_pay(const ChainedGemm& call, int64_t chain_bytes) {
@@ -88,13 +81,9 @@ bool join(Program& program, int source, int reader) {
   std::optional<ChainedGemm> both = chain ? chained(gemm, *chain) : std::nullopt;
   if (!both || !(everywhere || can_pay(*both, chain->bytes()))) return false;
 
-  const int position = program.can_move(reader, source) ? source : program.can_move(source, reader) ? reader : -1;
-  if (position < 0 || !has_results_apart({*both, {}})) return false;
+  if (!is_unaliased({*both, {}})) return false;
   if (!is_seen_by_others(program, gemm.out, source, reader)) both->product.out = {};
-  const Origin origin = program[source].origin;
-  program.erase(source + reader - position);
-  program.replace(position, {*std::move(both), origin});
-  return true;
+  return program.join(source, reader, {*std::move(both), program[source].origin});
 }
 
 }  // namespace

@@ -23,5 +23,11 @@ void form_chains(Program& program);
 void chain_products(Program& program);
 /// In an FP8 precision, linear layers' products take quantised factors, where that beats even an epilogue.
 void quantise_products(Program& program);
+/// On a GPU, a layer norm and the chain beside it become one call.
+void chain_norms(Program& program);
+/// On a GPU, small calls that do not depend on each other become one.
+void batch_small_calls(Program& program);
+/// Repeats calls instead of keeping their results, until the buffers that the program allocates fit `budget` bytes.
+void fit_memory(Program& program, int64_t budget);
 
 }  // namespace kinema::compiler

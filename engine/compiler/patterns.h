@@ -28,6 +28,16 @@ inline bool is_flat(const kernels::Pointwise& map) {
          std::ranges::all_of(map.inputs, [](const auto& input) { return !input.view || is_contiguous(input.view); });
 }
 
+/// Whether a call writes nothing that it has as another operand, but for `allowed`.
+inline bool is_unaliased(const Call& call, const View& allowed = {}) {
+  const std::vector<Use> uses = call.uses();
+  for (const Use& use : uses) {
+    const auto aliases = [&](const Use& other) { return overlap(use.view, other.view); };
+    if (use.writes() && std::ranges::count_if(uses, aliases) > (coincide(use.view, allowed) ? 2 : 1)) return false;
+  }
+  return true;
+}
+
 /// f32, bf16 or f16.
 inline bool holds_floats(const View& view) { return view.dtype == DType::f32 || is_half(view.dtype); }
 

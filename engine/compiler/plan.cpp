@@ -1,17 +1,17 @@
 #include "engine/compiler/plan.h"
 
-#include <ranges>
-
 #include "engine/compiler/passes.h"
 
 namespace kinema::compiler {
 
-Plan::Plan(Program program) {
+Plan::Plan(Program program, int64_t memory_budget) {
   for (auto pass :
        {remove_dead_calls, fold_constants, remove_dead_calls, remove_copies, remove_repeats, absorb_neighbours,
-        merge_products, form_chains, remove_dead_calls, chain_products, quantise_products}) {
+        merge_products, form_chains, remove_dead_calls, chain_products, quantise_products, chain_norms}) {
     pass(program);
   }
+  if (memory_budget > 0) fit_memory(program, memory_budget);
+  batch_small_calls(program);
   buffers_ = program.buffers();
   for (int position = 0; position < program.size(); ++position) {
     if (!program[position]) continue;
@@ -19,9 +19,9 @@ Plan::Plan(Program program) {
     entry.call.for_each_operand([&](const View& view, Access) { entry.operands.emplace_back(view.data); });
   }
   std::vector<bool> is_used_later(buffers_.size());
-  for (Entry& entry : entries_ | std::views::reverse) {
-    for (const Address& operand : entry.operands) {
-      if (!is_used_later[operand.buffer]) entry.last_uses.push_back(operand.buffer);
+  for (auto entry = entries_.rbegin(); entry != entries_.rend(); ++entry) {
+    for (const Address& operand : entry->operands) {
+      if (!is_used_later[operand.buffer]) entry->last_uses.push_back(operand.buffer);
       is_used_later[operand.buffer] = true;
     }
   }
@@ -74,8 +74,8 @@ std::shared_ptr<Plan> PlanCache::find(const std::string& key, const std::functio
     key_bytes_ = key.size();
   }
   longest_key_ = std::max(longest_key_, key.size());
-  const auto plan = std::make_shared<Plan>(trace());
-  if (on_new_) on_new_(*plan);
+  const auto plan = std::make_shared<Plan>(trace(), options_.memory_budget);
+  if (options_.show_plan) options_.show_plan(plan->describe());
   return plans_[key] = plan;
 }
 

@@ -3,6 +3,7 @@
 
 #include <unordered_map>
 
+#include "engine/compiler/compiler.h"
 #include "engine/compiler/program.h"
 #include "engine/core/storage.h"
 
@@ -12,7 +13,7 @@ namespace kinema::compiler {
 class Plan {
  public:
   /// Runs the passes.
-  explicit Plan(Program program);
+  Plan(Program program, int64_t memory_budget);
 
   /// `storages` are the traced buffers', with null for temporaries. `ranges` are the names of the calls' ranges.
   void run(Device device, std::vector<std::shared_ptr<Storage>> storages, std::span<const std::string> ranges) const;
@@ -34,14 +35,13 @@ class Plan {
 /// Plans, by the bytes of the traces that they came from.
 class PlanCache {
  public:
-  /// `on_new` sees each plan that has to be made.
-  explicit PlanCache(std::function<void(const Plan&)> on_new = {}) : on_new_(std::move(on_new)) {}
+  explicit PlanCache(Compiler::Options options) : options_(std::move(options)) {}
 
   std::shared_ptr<Plan> find(const std::string& key, const std::function<Program()>& trace);
   size_t longest_key() const { return longest_key_; }
 
  private:
-  std::function<void(const Plan&)> on_new_;
+  Compiler::Options options_;
   std::unordered_map<std::string, std::shared_ptr<Plan>> plans_;
   size_t key_bytes_ = 0, longest_key_ = 0;
 };

@@ -1,7 +1,6 @@
 #include "engine/compiler/program.h"
 
 #include <algorithm>
-#include <ranges>
 
 namespace kinema::compiler {
 namespace {
@@ -36,12 +35,20 @@ void Program::replace(int position, Call call) {
   calls_[position] = std::move(call);
 }
 
+bool Program::join(int first, int second, Call both) {
+  const bool rises = can_move(second, first);
+  if (!rises && !can_move(first, second)) return false;
+  both.origin.range = calls_[rises ? first : second].origin.range;
+  erase(rises ? second : first);
+  replace(rises ? first : second, std::move(both));
+  return true;
+}
+
 void Program::insert(int position, std::vector<Call> calls) {
   const auto count = static_cast<int>(calls.size());
   if (count == 0) return;
   for (auto& mentions : mentions_) {
-    for (Mention& mention : std::ranges::subrange(first_from(mentions, position), mentions.end()))
-      mention.position += count;
+    for (Mention& mention : mentions) mention.position += mention.position >= position ? count : 0;
   }
   calls_.resize(calls_.size() + count);
   std::move_backward(calls_.begin() + position, calls_.end() - count, calls_.end());
@@ -54,10 +61,12 @@ View Program::temporary(DType dtype, const Dims& sizes) {
   return kernels::dense_view(Address(static_cast<int>(buffers_.size()) - 1, 0).pointer(), dtype, sizes);
 }
 
-void Program::change_views(const View& view, const std::function<void(View&)>& change) {
+void Program::change_views(const View& view, const std::function<void(View&)>& change, int from) {
   const int buffer = buffer_of(view);
   std::vector<int> positions;
-  for (const Mention& mention : mentions_[buffer]) positions.push_back(mention.position);
+  for (const Mention& mention : mentions_[buffer]) {
+    if (mention.position >= from) positions.push_back(mention.position);
+  }
   positions.erase(std::unique(positions.begin(), positions.end()), positions.end());
   for (int position : positions) {
     Call call = erase(position);
@@ -80,8 +89,8 @@ bool Program::fills_buffer(const View& view) const {
 
 int Program::last_writer(const View& view, int position) const {
   const std::span<const Mention> all = mentions(view);
-  for (const Mention& mention : std::span(all.begin(), first_from(all, position)) | std::views::reverse) {
-    if (mention.writes() && overlap(mention.view, view)) return mention.position;
+  for (auto mention = std::reverse_iterator(first_from(all, position)); mention != all.rend(); ++mention) {
+    if (mention->writes() && overlap(mention->view, view)) return mention->position;
   }
   return -1;
 }
@@ -96,9 +105,7 @@ int Program::private_source(const View& view, int position) const {
 
 bool Program::is_clear(const Use& use, int from, int to) const {
   const std::span<const Mention> all = mentions(use.view);
-  const auto conflicts = [&](const Mention& other) {
-    return (use.writes() || other.writes()) && overlap(use.view, other.view);
-  };
+  const auto conflicts = [&](const Mention& other) { return use.conflicts_with(other); };
   return from == to ||
          std::none_of(first_from(all, std::min(from, to) + 1), first_from(all, std::max(from, to)), conflicts);
 }

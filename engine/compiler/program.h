@@ -31,18 +31,21 @@ class Program {
   const Call& operator[](int position) const { return calls_[position]; }
   const std::vector<Buffer>& buffers() const { return buffers_; }
   const Buffer& buffer(const View& view) const { return buffers_[buffer_of(view)]; }
-  /// Of the view's whole buffer, in order.
-  std::span<const Mention> mentions(const View& view) const { return mentions_[buffer_of(view)]; }
+  /// In order.
+  std::span<const Mention> mentions(int buffer) const { return mentions_[buffer]; }
+  std::span<const Mention> mentions(const View& view) const { return mentions(buffer_of(view)); }
 
   void append(Call call);
   Call erase(int position);
   void replace(int position, Call call);
+  /// Puts `both` in the place of two calls, if the second can move to the first, or else the first to the second.
+  bool join(int first, int second, Call both);
   /// In front of the call at `position`. It and all later ones get new positions.
   void insert(int position, std::vector<Call> calls);
   /// A new temporary, dense.
   View temporary(DType dtype, const Dims& sizes);
-  /// Changes every view of the buffer that `view` is in.
-  void change_views(const View& view, const std::function<void(View&)>& change);
+  /// Changes every view of the buffer that `view` is in, from a position on.
+  void change_views(const View& view, const std::function<void(View&)>& change, int from = 0);
 
   /// Strictly between, and counted only as far as `enough`.
   int calls_between(int first, int second, int enough) const;

@@ -14,6 +14,18 @@ thread_local Role current_role = Role::none;
 /// Bounds the memory of a trace. Nothing is fused across so many calls anyway.
 constexpr size_t kLongestTape = size_t{32} << 20;
 
+thread_local std::span<const std::function<void()>> running_actions;
+
+/// A plan serves many traces, so it knows an action only by its number.
+struct Action {
+  static constexpr std::string_view kName = "collective";
+  View changed;
+  size_t number;
+
+  void operands(auto& use) { use.updates(changed); }
+  void run() const { running_actions[number](); }
+};
+
 template <class T>
 void put(std::string& tape, const T& value) {
   tape.append(reinterpret_cast<const char*>(&value), sizeof value);
@@ -60,7 +72,7 @@ void* Trace::address_of(const std::shared_ptr<Storage>& storage, int64_t offset)
   return Address(find(storage), offset).pointer();
 }
 
-bool Trace::enlist(kernels::View& view) {
+bool Trace::enlist(kernels::View& view, kernels::Access access) {
   require<Error>(Address::is_traced(view.data), "a traced call has a view that was taken outside its trace");
   const Address address(view.data);
   Known& known = known_[address.buffer];
@@ -70,6 +82,7 @@ bool Trace::enlist(kernels::View& view) {
     known.buffer = static_cast<int>(pending_.size());
     pending_.push_back({address.buffer, storage->bytes(), storage->has_memory() ? storage : nullptr});
   }
+  pending_[known.buffer].is_written |= access != Access::read;
   view.data = Address(known.buffer, address.offset).pointer();
   return known.is_exposed;
 }
@@ -79,6 +92,11 @@ void Trace::append(Decoder decoder, const void* call, size_t bytes) {
   put(tape_, Origin{current_precision(), open_ranges_.empty() ? -1 : open_ranges_.back(), current_role});
   tape_.append(static_cast<const char*>(call), bytes);
   if (tape_.size() > kLongestTape) flush();
+}
+
+void Trace::add_action(const Tensor& tensor, std::function<void()> action) {
+  actions_.push_back(std::move(action));
+  add(Action{tensor, actions_.size() - 1});
 }
 
 void Trace::open_range(const std::string& name) {
@@ -91,6 +109,8 @@ void Trace::close_range() { open_ranges_.pop_back(); }
 void Trace::flush() {
   const Scoped<Trace*> paused(current, nullptr);
   const StreamScope on_own_stream(Stream::from_handle(device_, stream_));
+  const std::vector<std::function<void()>> actions = std::exchange(actions_, {});
+  const Scoped running(running_actions, std::span(actions));
   std::vector<Buffer> buffers;
   std::vector<std::shared_ptr<Storage>> storages;
   for (Pending& pending : std::exchange(pending_, {})) {
@@ -101,11 +121,19 @@ void Trace::flush() {
     buffers.push_back({pending.bytes, is_given, /*is_kept=*/known.is_exposed || storages.back().use_count() > 1});
   }
   if (!tape_.empty()) {
-    const std::shared_ptr<Plan> plan = plan_for(buffers);
-    plan->run(device_, std::move(storages), ranges_);
+    try {
+      plan_for(buffers)->run(device_, std::move(storages), ranges_);
+    } catch (...) {
+      for_each_unsettled([](Storage& storage) { storage.lose(); });
+      throw;
+    }
   }
+  for_each_unsettled([](Storage& storage) { storage.allocate(); });
+}
+
+void Trace::for_each_unsettled(void (*action)(Storage&)) {
   for (; first_unsettled_ < known_.size(); ++first_unsettled_) {
-    if (const auto storage = known_[first_unsettled_].storage.lock()) storage->allocate();
+    if (const auto storage = known_[first_unsettled_].storage.lock()) action(*storage);
   }
 }
 
@@ -130,7 +158,18 @@ std::shared_ptr<Plan> Trace::plan_for(const std::vector<Buffer>& buffers) {
 
 void Trace::settle(const std::shared_ptr<Storage>& storage) {
   if (storage->device() != device_) return;
-  if (known_[find(whole_of(storage))].buffer >= 0 || Stream::current(device_).handle() != stream_) flush();
+  const auto is_pending = [&](const std::shared_ptr<Storage>& part) {
+    return part != nullptr && known_[find(whole_of(part))].buffer >= 0;
+  };
+  const bool is_read_rounded = storage->rounded && is_pending(storage->rounded->storage);
+  if (is_pending(storage) || is_read_rounded || Stream::current(device_).handle() != stream_) flush();
+  storage->allocate();
+}
+
+void Trace::finish_writes(const std::shared_ptr<Storage>& storage) {
+  if (storage->device() != device_) return;
+  const int buffer = known_[find(whole_of(storage))].buffer;
+  if ((buffer >= 0 && pending_[buffer].is_written) || Stream::current(device_).handle() != stream_) flush();
   storage->allocate();
 }
 
@@ -150,6 +189,11 @@ Untraced::Untraced(std::initializer_list<std::shared_ptr<Storage>> storages) : p
   for (const auto& storage : storages) {
     if (current != nullptr) current->settle(storage);
   }
+  current = nullptr;
+}
+
+Untraced::Untraced(Rounding, const std::shared_ptr<Storage>& weight) : paused_(current, current) {
+  if (current != nullptr) current->finish_writes(weight);
   current = nullptr;
 }
 

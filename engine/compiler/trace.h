@@ -37,6 +37,9 @@ class Trace {
   template <class Contract>
   void add(Contract call);
 
+  /// Runs `action`, which changes `tensor`, in its place among the calls.
+  void add_action(const Tensor& tensor, std::function<void()> action);
+
   /// Calls belong to the innermost range, in which they are then run.
   void open_range(const std::string& name);
   void close_range();
@@ -44,7 +47,9 @@ class Trace {
   void flush();
   /// Brings one storage's memory up to date.
   void settle(const std::shared_ptr<Storage>& storage);
-  /// The same, for code that may keep the address: calls that use it are no longer put off.
+  /// The same, for code that only reads it.
+  void finish_writes(const std::shared_ptr<Storage>& storage);
+  /// For code that may keep the address: calls that use it are no longer put off.
   void expose(const std::shared_ptr<Storage>& storage);
 
  private:
@@ -59,6 +64,7 @@ class Trace {
     int known;
     int64_t bytes;
     std::shared_ptr<Storage> memory;  ///< if it has any
+    bool is_written = false;
   };
 
   template <class Contract>
@@ -72,9 +78,10 @@ class Trace {
     return value;
   }
 
+  void for_each_unsettled(void (*action)(Storage&));
   int find(const std::shared_ptr<Storage>& storage);
   /// Renumbers a view for the pending calls, and says whether its storage is exposed.
-  bool enlist(kernels::View& view);
+  bool enlist(kernels::View& view, kernels::Access access);
   void append(Decoder decoder, const void* call, size_t bytes);
   std::shared_ptr<Plan> plan_for(const std::vector<Buffer>& buffers);
 
@@ -86,6 +93,7 @@ class Trace {
   size_t first_unsettled_ = 0;  ///< those before it have memory, or are gone
   std::vector<Pending> pending_;
   std::string tape_;  ///< the pending calls' bytes, which are also their plan's key
+  std::vector<std::function<void()>> actions_;
   std::vector<std::string> ranges_;
   std::vector<int> open_ranges_;
   Scoped<Trace*> current_;
@@ -101,6 +109,9 @@ class [[nodiscard]] Untraced {
   Untraced();
   /// For work on these storages alone.
   Untraced(std::initializer_list<std::shared_ptr<Storage>> storages);
+  /// For remaking a weight's rounded copy. That seldom has to wait, so a step's plan is the same whether it is stale.
+  struct Rounding {};
+  Untraced(Rounding, const std::shared_ptr<Storage>& weight);
 
  private:
   Scoped<Trace*> paused_;
@@ -111,7 +122,8 @@ template <class Contract>
 void Trace::add(Contract call) {
   static_assert(std::is_trivially_copyable_v<Contract>);
   bool is_exposed = false;
-  kernels::for_each_operand(call, [&](kernels::View& view, kernels::Access) { is_exposed |= enlist(view); });
+  kernels::for_each_operand(call,
+                            [&](kernels::View& view, kernels::Access access) { is_exposed |= enlist(view, access); });
 #if __has_builtin(__builtin_clear_padding)
   __builtin_clear_padding(&call);
 #endif

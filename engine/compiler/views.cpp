@@ -27,6 +27,8 @@ Tensor layout_of(const View& view) { return {nullptr, view.dtype, view.sizes, vi
 
 }  // namespace
 
+int64_t extent_of(const View& view) { return range_of(view).end - offset_of(view); }
+
 bool overlap(const View& a, const View& b) {
   if (!a || !b || buffer_of(a) != buffer_of(b) || !range_of(a).meets(range_of(b))) return false;
   return std::ranges::none_of(a.strides, [&](int64_t stride) {

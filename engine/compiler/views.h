@@ -9,6 +9,9 @@ namespace kinema::compiler {
 
 using kernels::View;
 
+/// The bytes from its first to its last.
+int64_t extent_of(const View& view);
+
 /// It may say yes of views that interleave, other than as bands of columns.
 bool overlap(const View& a, const View& b);
 /// Whether they have the same elements in the same order.

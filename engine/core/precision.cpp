@@ -54,7 +54,7 @@ Tensor rounded(const Tensor& tensor, DType dtype) {
     copy = {std::make_shared<Storage>(storage.device(), count * size_of(dtype)), dtype, 0};
   }
   if (copy.version != storage.version()) {
-    const compiler::Untraced now{tensor.storage(), copy.storage};  // so that it is never current in name only
+    const compiler::Untraced now(compiler::Untraced::Rounding(), tensor.storage());
     Tensor(copy.storage, dtype, {count}, {1}, 0).copy_(tensor.as_strided({count}, {1}, 0));
     copy.version = storage.version();
   }

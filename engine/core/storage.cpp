@@ -20,7 +20,7 @@ Storage::Storage(const std::shared_ptr<Storage>& whole, int64_t byte_offset, int
 }
 
 void Storage::allocate() {
-  if (has_memory_) return;
+  if (has_memory_ || is_lost_) return;
   const auto block = device_state(device_).allocator.allocate(bytes_, Stream::current(device_).handle());
   data_ = block.data;
   block_bytes_ = block.bytes;

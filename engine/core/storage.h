@@ -38,6 +38,9 @@ class Storage {
 
   bool has_memory() const { return has_memory_; }
   void allocate();
+  /// If it has no memory yet, it never will: the work that was to fill it has failed.
+  void lose() { is_lost_ = !has_memory_; }
+  bool is_lost() const { return is_lost_; }
 
   /// Rises with each write in place, which is how saved tensors and rounded copies are found to be stale.
   uint64_t version() const { return version_; }
@@ -74,7 +77,7 @@ class Storage {
   std::shared_ptr<Storage> whole_;
   int64_t offset_in_whole_ = 0;
   uint64_t version_ = 1;
-  bool has_memory_ = true;
+  bool has_memory_ = true, is_lost_ = false;
 };
 
 }  // namespace kinema

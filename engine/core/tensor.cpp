@@ -72,7 +72,8 @@ void* Tensor::raw_data() const {
 }
 
 void* Tensor::address() const {
-  compiler::Trace* trace = defined() && storage_->bytes() > 0 ? compiler::Trace::on(device()) : nullptr;
+  compiler::Trace* trace =
+      defined() && storage_->bytes() > 0 && !storage_->is_lost() ? compiler::Trace::on(device()) : nullptr;
   if (trace == nullptr) return raw_data();
   if (Graph* graph = Graph::recording()) graph->uses(storage_);
   return trace->address_of(storage_, offset_ * size_of(dtype_));

@@ -62,13 +62,19 @@ class Group final : public Communicator {
             name, " for ", what, ": expected a contiguous f32 or f64 tensor on ", device_, ", got ", tensor);
     require(kind == Collective::all_reduce || tensor.numel() % size() == 0, name, " for ", what, ": ", tensor,
             " does not split into ", size(), " equal parts");
-    const compiler::Untraced now;
     tensor.storage()->mark_changed();
-    const Call call = ledger_.open(concat(name, " of ", tensor.numel(), ' ', tensor.dtype(), " for ", what));
-    transport_->start(call, kind, tensor.detach());
+    const auto begin = [this, kind, tensor = tensor.detach(),
+                        entry = concat(name, " of ", tensor.numel(), ' ', tensor.dtype(), " for ", what)] {
+      transport_->start(ledger_.open(entry), kind, tensor);
+    };
+    compiler::Trace* trace = tensor.numel() > 0 ? compiler::Trace::on(device_) : nullptr;
+    if (trace != nullptr) return trace->add_action(tensor, begin);
+    const compiler::Untraced now;
+    begin();
   }
 
   void finish() override {
+    const compiler::Untraced now;
     try {
       transport_->finish();
     } catch (const Disconnected& error) {
@@ -77,6 +83,7 @@ class Group final : public Communicator {
   }
 
   std::vector<std::string> exchange(const std::string& message, std::string_view what) override {
+    const compiler::Untraced now;  // every rank's ledger has the same order
     const Call call = ledger_.open(concat("exchange for ", what));
     std::string packed;
     try {

@@ -6,8 +6,7 @@
 namespace kinema {
 
 void require_fp8(Device device, bool is_compiled) {
-  require(is_compiled,
-          "FP8 products are made by the step compiler: leave machine.compile on, or use the precision bf16");
+  require(is_compiled, "FP8 products are made by the step compiler: leave train.compile on, or use the precision bf16");
   constexpr int64_t kSide = kernels::kFp8Multiple;
   const compiler::Untraced now;
   const Tensor codes = zeros({1, kSide, kSide}, DType::u8, device), scale = zeros({1}, DType::f32, device);

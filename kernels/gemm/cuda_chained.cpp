@@ -69,6 +69,7 @@ int choose(const Context& context, const ChainedGemm& call, std::vector<int> cho
   note(concat("one kernel could not be shown to agree with two, which therefore take ", name));
   return kApart;
 } catch (const OutOfMemory&) {
+  note_shortage();
   return kApart;
 }
 

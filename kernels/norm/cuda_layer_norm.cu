@@ -2,7 +2,9 @@
 // columns of a row that is wider than a block's packs, the overflow, are read again from the cache in each pass.
 #include "kernels/common/warp.cuh"
 #include "kernels/jit/cuda_calls.h"
+#include "kernels/norm/chained.h"
 #include "kernels/norm/cuda.cuh"
+#include "kernels/pointwise/cuda.h"
 
 namespace kinema::kernels::cuda {
 namespace {
@@ -174,11 +176,25 @@ void layer_norm_backward(const Context& context, const LayerNormBackward& call) 
   write_totals(context, pieces, call.dgain, call.dbias);
 }
 
+void chain_then_norm(const Context& context, const ChainThenNorm& call) {
+  if (jit::run(context, call)) return;
+  run_chain(context, call.chain);
+  layer_norm_forward(context, call.norm_alone());
+}
+
+void norm_backward_then_chain(const Context& context, const NormBackwardThenChain& call) {
+  if (jit::run(context, call)) return;
+  layer_norm_backward(context, call.norm);
+  run_chain(context, call.chain_alone());
+}
+
 }  // namespace
 
 void add_layer_norm(KernelTable& table) {
   table.add(layer_norm_forward);
   table.add(layer_norm_backward);
+  table.add(chain_then_norm);
+  table.add(norm_backward_then_chain);
 }
 
 }  // namespace kinema::kernels::cuda

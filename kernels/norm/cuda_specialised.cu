@@ -1,14 +1,17 @@
 #include "kernels/jit/cuda_calls.h"
 #include "kernels/jit/cuda_chains.h"
+#include "kernels/norm/chained.h"
 #include "kernels/norm/cuda.cuh"
 #include "kernels/norm/group_norm.h"
+#include "kernels/norm/specialised_chained.cuh"
 #include "kernels/norm/specialised_columns.cuh"
-#include "kernels/norm/specialised_rows.cuh"
+#include "kernels/pointwise/cuda_specialised.h"
 
 namespace kinema::kernels::cuda::jit {
 namespace {
 
 constexpr std::string_view kRows = "kernels/norm/specialised_rows.cuh";
+constexpr std::string_view kChained = "kernels/norm/specialised_chained.cuh";
 constexpr std::string_view kColumns = "kernels/norm/specialised_columns.cuh";
 
 /// For each element, of those views that are present.
@@ -33,30 +36,36 @@ RowNorm row_norm_of(const Call& call, const Dims& shape) {
           call.dropout,      call.epsilon.inside, call.epsilon.outside, static_cast<unsigned>(shape[1])};
 }
 
-}  // namespace
+/// What runs before or after a norm in its kernel, and the bytes that it fetches for each element.
+struct Companion : Chain {
+  int64_t bytes = 0;
+  int sums = 0;
+};
 
 /// A thread has at most four packs of 16 bits, or two of anything more. A block has 128 threads, or one team.
-bool run(const Context& context, const LayerNormForward& call) {
+bool run_forward(const Context& context, const LayerNormForward& call, const Companion& before) {
+  const View x = before.bytes > 0 ? View() : call.x;
   const Dims& shape = call.x.sizes;
   if (!suits_teams(call, shape) || !have_packs(call.y, call.sum, call.x, call.residual, call.skip) ||
       !is_wanted(context, call.bytes())) {
     return false;
   }
-  const int packs = bytes_of(call.x, call.residual, call.skip) == 2 ? 4 : 2;
+  const int packs = bytes_of(x, call.residual, call.skip) + before.bytes == 2 ? 4 : 2;
   const int size = team_for(ceil_div(shape[2], packs * kPack)), count = std::max(128 / size, 1);
-  const std::string kernel =
-      instance("row_norm_kernel", instance("Team", shape[2], size, count), type_of(call.dropout),
-               call.activation == Activation::relu, call.centres, type_of(call.y),
-               type_of(call.residual ? call.sum : call.x), type_of(call.x), type_of(call.residual), type_of(call.skip));
+  const std::string kernel = instance("row_norm_kernel", instance("Team", shape[2], size, count), type_of(call.dropout),
+                                      call.activation == Activation::relu, call.centres, type_of(call.y),
+                                      type_of(call.residual ? call.sum : call.x), type_of(x), type_of(call.residual),
+                                      type_of(call.skip), before.type.name);
   const RowNormForward forward{row_norm_of(call, shape), call.y.data,   call.sum.data, call.x.data,
                                call.residual.data,       call.skip.data};
-  launch(context, {kRows, kernel}, dim3(ceil_div(shape[1], count), 1, shape[0]), size * count, {&forward});
+  launch(context, {before.type.header, kernel}, dim3(ceil_div(shape[1], count), 1, shape[0]), size * count,
+         {&forward, before.call});
   return true;
 }
 
 /// Blocks are few and large, so that they leave few sums. A thread has up to 128 bytes in flight, or 96 where more
 /// would spill.
-bool run(const Context& context, const LayerNormBackward& call) {
+bool run_backward(const Context& context, const LayerNormBackward& call, const Companion& after) {
   const Dims& shape = call.s.sizes;
   if (!suits_teams(call, shape) || !have_packs(call.ds, call.dx, call.dy, call.s, call.addend) ||
       !is_wanted(context, call.bytes())) {
@@ -66,21 +75,54 @@ bool run(const Context& context, const LayerNormBackward& call) {
   const bool rectifies = call.activation == Activation::relu;
   const int size = packs <= kWarp ? team_for(packs) : static_cast<int>(round_up(packs, kWarp));
   const int count = (size <= 64 ? kBackwardThreads / 2 : kBackwardThreads) / size;
-  const int64_t ahead = std::min<int64_t>((width <= 1024 ? 16 : 12) / bytes_of(call.dy, call.s, call.addend),
-                                          size <= 64 && !rectifies ? 4 : 3);
+  const int64_t room = width <= 1024 && after.sums == GainAndBias::kSums ? 16 : 12;
+  const int64_t ahead = std::clamp<int64_t>(room / (bytes_of(call.dy, call.s, call.addend) + after.bytes), 1,
+                                            size <= 64 && !rectifies ? 4 : 3);
   const int64_t resident = gpu_of(context).multiprocessors * (kBackwardThreads / (size * count));
   const dim3 grid(1, count_pieces(ceil_div(shape[1], ahead * count), resident / shape[0]), shape[0]);
 
-  const std::string kernel = instance("row_norm_backward_kernel", instance("Team", width, size, count),
-                                      type_of(call.dropout), rectifies, call.centres, ahead, type_of(call.ds),
-                                      type_of(call.dx), type_of(call.dy), type_of(call.s), type_of(call.addend));
-  const GainAndBias totals{call.dgain.as<float>(), call.dbias.as<float>(), width};
+  const std::string kernel =
+      instance("row_norm_backward_kernel", instance("Team", width, size, count), type_of(call.dropout), rectifies,
+               call.centres, ahead, type_of(call.ds), type_of(call.dx), type_of(call.dy), type_of(call.s),
+               type_of(call.addend), after.type.name);
   const RowNormBackward backward{row_norm_of(call, shape), call.ds.data, call.dx.data, call.dy.data, call.s.data,
-                                 call.addend.data,         totals};
-  const Parts parts(context, grid, GainAndBias::kSums, width);
-  launch(context, {kRows, kernel}, grid, size * count, {&backward, parts.address()});
-  parts.finish({{kRows, "GainAndBias"}, &totals});
+                                 call.addend.data};
+  const Parts parts(context, grid, after.sums, width);
+  launch(context, {after.type.header, kernel}, grid, size * count, {&backward, after.call, parts.address()});
+  parts.finish(after);
   return true;
+}
+
+GainAndBias totals_of(const LayerNormBackward& call) {
+  return {call.dgain.as<float>(), call.dbias.as<float>(), call.s.size(2)};
+}
+
+}  // namespace
+
+bool run(const Context& context, const LayerNormForward& call) {
+  const NothingBefore nothing;
+  return run_forward(context, call, {{{kRows, "NothingBefore"}, &nothing}});
+}
+
+bool run(const Context& context, const ChainThenNorm& call) {
+  if (!suits_packs(call.chain) || fetched_bytes(call.chain) == 0) return false;
+  const FusedCall chain = call_in_packs(call.chain);
+  const std::string type =
+      instance("ChainBefore", PointwiseChain::kMostInputs + call.step, program_by_rows(call.chain));
+  return run_forward(context, call.norm_alone(), {{{kChained, type}, &chain}, fetched_bytes(call.chain)});
+}
+
+bool run(const Context& context, const LayerNormBackward& call) {
+  const GainAndBias totals = totals_of(call);
+  return run_backward(context, call, {{{kRows, "NothingAfter"}, &totals}, 0, GainAndBias::kSums});
+}
+
+bool run(const Context& context, const NormBackwardThenChain& call) {
+  if (!suits_packs(call.chain)) return false;
+  const ChainAfterCall after{totals_of(call.norm), call_in_packs(call.chain)};
+  const std::string type = instance("ChainAfter", call.ds, call.dx, program_by_rows(call.chain));
+  return run_backward(context, call.norm,
+                      {{{kChained, type}, &after}, fetched_bytes(call.chain), call.chain.sums.empty() ? 2 : 4});
 }
 
 bool run(const Context& context, const ChannelMoments& call) {

@@ -64,15 +64,22 @@ struct RowNormForward : RowNorm {
   const void *x, *residual, *skip;
 };
 
+struct NothingBefore {
+  static constexpr bool kIsThere = false;
+  using Inputs = Absent;
+};
+
 /// The threads of the forward pass that a multiprocessor holds at least. With more registers the compiler would keep
 /// rows widened, and fewer of them would be in flight.
 template <class T>
 inline constexpr int kForwardThreads = T::kPacks == 3 ? 1152 : 1024;
 
-/// A team fetches its row, finishes it and ends. S is the sum's type, or x's if there is no residual.
-template <class T, class Drop, bool kRectifies, bool kCentres, class Y, class S, class X, class Residual, class Skip>
-__global__ void __launch_bounds__(T::kThreads, kForwardThreads<T> / T::kThreads)
-    row_norm_kernel(const RowNormForward call) {
+/// A team fetches its row, finishes it and ends. S is the sum's type, or x's if there is no residual. With a chain
+/// `before` it, the row is that chain's result.
+template <class T, class Drop, bool kRectifies, bool kCentres, class Y, class S, class X, class Residual, class Skip,
+          class Before>
+__global__ void __launch_bounds__(T::kThreads, Before::kIsThere ? 0 : kForwardThreads<T> / T::kThreads)
+    row_norm_kernel(const RowNormForward call, const Before before) {
   constexpr float kShare = 1.0F / T::kWidth;
   // A team past the end redoes the last row without storing it, since shuffles and barriers need every thread.
   const unsigned wanted = blockIdx.x * T::kCount + T::index();
@@ -83,18 +90,24 @@ __global__ void __launch_bounds__(T::kThreads, kForwardThreads<T> / T::kThreads)
   Packed<X> x[T::kPacks];
   Packed<Residual> residual[T::kPacks];
   Packed<Skip> skip[T::kPacks];
+  typename Before::Inputs inputs[T::kPacks];
 #pragma unroll
   for (int p = 0; p < T::kPacks; ++p) {
     x[p] = fetch<X>(call.x, element(p));
     residual[p] = fetch<Residual>(call.residual, element(p));
     skip[p] = fetch<Skip>(call.skip, element(p));
+    if constexpr (Before::kIsThere) {  // it may work in place, so only the thread that will write a pack may read it
+      if (is_live && T::has(p)) inputs[p] = before.inputs(element(p));
+    }
   }
   const Drop drop(call.dropout);
   Packed<S> s[T::kPacks];
   float total[1] = {};
 #pragma unroll
   for (int p = 0; p < T::kPacks; ++p) {
-    if constexpr (kHas<Residual>) {
+    if constexpr (Before::kIsThere) {
+      s[p] = rounded<S>(is_live && T::has(p) ? before.apply(element(p), inputs[p]) : 0);
+    } else if constexpr (kHas<Residual>) {
       s[p] = rounded<S>(residual[p].values() + drop(element(p), x[p].values()));
       if (is_live && T::has(p)) store(call.sum, element(p), s[p]);
     } else {
@@ -144,18 +157,25 @@ struct GainAndBias {
 struct RowNormBackward : RowNorm {
   void *ds, *dx;
   const void *dy, *s, *addend;
-  GainAndBias totals;
+};
+
+struct NothingAfter : GainAndBias {
+  using Inputs = Absent;
+
+  KINEMA_DEVICE Absent constants(unsigned, int) const { return {}; }
+  KINEMA_DEVICE Absent inputs(int64_t) const { return {}; }
+  KINEMA_DEVICE void apply(int64_t, Absent, Absent, const Pack&, const Pack&, Pack*) const {}
 };
 
 /// The threads of the backward pass that a multiprocessor holds, with the 128 registers that each may then have.
 inline constexpr int kBackwardThreads = 512;
 
 /// A team walks up the rows, kAhead at a time, from the last, which the cache is likeliest to hold. A thread has one
-/// pack, and its sums for the gain and bias.
+/// pack, and its sums for the gain and bias. `after` finishes those, and may run a chain on the results.
 template <class T, class Drop, bool kRectifies, bool kCentres, int kAhead, class Ds, class Dx, class Dy, class S,
-          class Addend>
+          class Addend, class After>
 __global__ void __launch_bounds__(T::kThreads, kBackwardThreads / T::kThreads)
-    row_norm_backward_kernel(const RowNormBackward call, float* parts) {
+    row_norm_backward_kernel(const RowNormBackward call, const After after, float* parts) {
   static_assert(T::kPacks == 1);
   constexpr float kShare = 1.0F / T::kWidth;
   constexpr int kTile = kAhead * T::kCount;
@@ -163,6 +183,7 @@ __global__ void __launch_bounds__(T::kThreads, kBackwardThreads / T::kThreads)
   const unsigned end = (blockIdx.z + 1) * call.rows;
   const Pack gain = parameters(call.gain + own), bias = kRectifies ? parameters(call.bias + own) : 0;
   const Drop drop(call.dropout);
+  const auto constants = after.constants(blockIdx.z, static_cast<int>(T::element(0, 0)));
   const auto element = [](unsigned row) { return T::element(row, 0); };
 
   struct Row {
@@ -170,6 +191,7 @@ __global__ void __launch_bounds__(T::kThreads, kBackwardThreads / T::kThreads)
     Packed<Dy> dy;
     Packed<S> s;
     Packed<Addend> addend;
+    typename After::Inputs later;
   };
   /// The gradient in front of the activation, by forward's formula, so that it sees the same signs.
   const auto upstream_of = [&](const Row& in, const Pack& centred) {
@@ -177,7 +199,7 @@ __global__ void __launch_bounds__(T::kThreads, kBackwardThreads / T::kThreads)
     return kRectifies ? relu_backward(dy, multiply_add(centred * (in.rstd + call.outside), gain, bias)) : dy;
   };
 
-  Pack sums[GainAndBias::kSums] = {};
+  Pack sums[After::kSums] = {};
   int turn = 0;
 #pragma unroll 1
   for (int tile = (call.rows - 1) / kTile - blockIdx.y; tile >= 0; tile -= gridDim.y, turn ^= 1) {
@@ -191,6 +213,7 @@ __global__ void __launch_bounds__(T::kThreads, kBackwardThreads / T::kThreads)
       rows[r] = {call.mean[row], call.rstd[row], fetch<Dy>(call.dy, element(row)), fetch<S>(call.s, element(row))};
       // The addend may be ds, so only the thread that will write a pack may read it.
       if (is_live(r)) rows[r].addend = fetch<Addend>(call.addend, element(row));
+      if (is_live(r)) rows[r].later = after.inputs(element(row));
     }
 
     float moments[2 * kAhead];
@@ -212,11 +235,15 @@ __global__ void __launch_bounds__(T::kThreads, kBackwardThreads / T::kThreads)
       sums[0] = multiply_add(scaled, centred, sums[0]);
       sums[1] += upstream;
       const Pack ds = multiply_add(scaled, gain, multiply_add(centred, -slope, -intercept)) + in.addend.values();
-      store<Ds>(call.ds, element(row_at(r)), ds);
-      if constexpr (kHas<Dx>) store<Dx>(call.dx, element(row_at(r)), drop(element(row_at(r)), ds));
+      const int64_t i = element(row_at(r));
+      const Packed<Ds> stream = rounded<Ds>(ds);
+      Packed<Dx> branch;
+      store(call.ds, i, stream);
+      if constexpr (kHas<Dx>) store(call.dx, i, branch = rounded<Dx>(drop(i, ds)));
+      after.apply(i, constants, in.later, stream.values(), branch.values(), sums);
     }
   }
-  leave_sums<T::kWidth, T::kSize, T::kCount>(call.totals, parts, blockIdx.z, 0, sums);
+  leave_sums<T::kWidth, T::kSize, T::kCount>(after, parts, blockIdx.z, 0, sums);
 }
 
 }  // namespace kinema::kernels::cuda::jit

@@ -17,6 +17,7 @@ namespace kinema::kernels {
 struct PointwiseChain {
   static constexpr std::string_view kName = "chain";
   static constexpr int kMostInputs = 16, kMostSteps = 24, kMostDropouts = 2, kMostSums = 2, kMostAxes = 4;
+  static constexpr int64_t kMostElements = INT32_MAX;  ///< also between the ends of a view
   static constexpr int kMostValues = kMostInputs + kMostSteps;
 
   struct Step {
@@ -55,6 +56,41 @@ struct PointwiseChain {
     for (const Operand& input : inputs) total += input.view.bytes();
     for (const Step& step : steps) total += step.out.bytes();
     for (const Sum& sum : sums) total += sum.out.bytes();
+    return total;
+  }
+};
+
+/// Small chains without sums, none of which touches what another writes, in one launch. Only a GPU has it.
+struct ChainBatch {
+  static constexpr std::string_view kName = "small_calls";
+  static constexpr size_t kMostChains = 16, kMostInputs = 32, kMostSteps = 32;
+
+  std::vector<PointwiseChain> chains;
+
+  bool is_within_limits() const {
+    size_t inputs = 0, steps = 0, dropouts = 0;
+    for (const PointwiseChain& chain : chains) {
+      inputs += chain.inputs.size();
+      steps += chain.steps.size();
+      for (const PointwiseChain::Step& step : chain.steps) dropouts += step.dropout.active() ? 1 : 0;
+    }
+    return chains.size() <= kMostChains && inputs <= kMostInputs && steps <= kMostSteps &&
+           dropouts <= PointwiseChain::kMostDropouts;
+  }
+
+  std::string label() const {
+    std::string names;
+    for (const PointwiseChain& chain : chains) {
+      if (("," + names).find("," + chain.ops + ",") == std::string::npos) names += chain.ops + ",";
+    }
+    return names.substr(0, names.size() - 1);
+  }
+  void operands(auto& use) {
+    for (PointwiseChain& chain : chains) chain.operands(use);
+  }
+  int64_t bytes() const {
+    int64_t total = 0;
+    for (const PointwiseChain& chain : chains) total += chain.bytes();
     return total;
   }
 };

@@ -19,6 +19,12 @@ TileFunction tile_function() {
   return vector_function(fn::Functions::index_of<F>());
 }
 
+bool is_comparison(int function) {
+  using List = fn::Functions;
+  return function == List::index_of<fn::Less>() || function == List::index_of<fn::LessEqual>() ||
+         function == List::index_of<fn::Equal>();
+}
+
 /// One thread's.
 class Interpreter {
  public:
@@ -64,7 +70,7 @@ class Interpreter {
     } else {
       drop_tile(step.dropout, tiling_.offset(numbering_, tile), operands, tile.rows, tile.columns);
     }
-    if (step.dtype == DType::boolean) {
+    if (step.dtype == DType::boolean && !is_comparison(step.function)) {
       auto* const floats = static_cast<float*>(result.data);
       std::transform(floats, floats + tile.rows * tile.columns, floats, [](float x) { return x != 0 ? 1.0F : 0.0F; });
     }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <utility>
 #include "kernels/backend/cpu.h"
 
 namespace kinema::kernels::cpu {
@@ -12,14 +13,16 @@ constexpr int64_t kShortRow = 16;  ///< shorter rows are joined, since they woul
 
 template <class To, class From>
 void convert(To* to, int64_t to_stride, const From* from, int64_t from_stride, int64_t count) {
+  const auto converted = [](From x) {
+    if constexpr (std::is_class_v<To>)
+      return To(static_cast<float>(x));
+    else
+      return static_cast<To>(x);
+  };
+  if (to_stride == 1 && from_stride == 0) return (void)std::fill_n(to, count, converted(*from));
+  if (to_stride == 1 && from_stride == 1) return (void)std::transform(from, from + count, to, converted);
 #pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) {
-    if constexpr (std::is_class_v<To>) {
-      to[i * to_stride] = To(static_cast<float>(from[i * from_stride]));
-    } else {
-      to[i * to_stride] = static_cast<To>(from[i * from_stride]);
-    }
-  }
+  for (int64_t i = 0; i < count; ++i) to[i * to_stride] = converted(from[i * from_stride]);
 }
 
 /// The hardware cannot foresee short rows that lie far apart. GCC would drop a call that only prefetches.
@@ -41,7 +44,8 @@ void exchange_as(const Tiling::Matrix& matrix, void* buffer, int64_t rows, int64
     prefetch(strided, columns * strided.stride, columns, rows);  // the next tile along the columns
     return transpose_tile(dense, strided, columns, rows);
   }
-  const bool by_rows = columns >= rows;
+  if (matrix.row_stride == columns * matrix.column_stride) columns *= std::exchange(rows, 1);  // one line
+  const bool by_rows = columns >= std::min(rows, kShortRow);
   const int64_t lines = by_rows ? rows : columns, length = by_rows ? columns : rows;
   const int64_t step = by_rows ? matrix.column_stride : matrix.row_stride, dense_step = by_rows ? 1 : columns;
   with_type(matrix.dtype, [&]<class Element>(Element) {
@@ -79,25 +83,6 @@ Tiling::Tiling(const Dims& sizes, DType compute, std::span<const View* const> tu
   is_joined_ = columns_ < kShortRow;
   counts_[-1] = ceil_div(columns_, tile_columns_);
   if (row_axis_ >= 0) counts_[row_axis_] = ceil_div(rows_, tile_rows_);
-}
-
-int64_t Tiling::offset(const Dims& strides, const Tile& tile) const {
-  const int last = counts_.size() - 1;
-  int64_t offset = 0;
-  for (int axis = 0; axis <= last; ++axis) {
-    offset += tile.place[axis] * strides[axis] * (axis == last ? tile_columns_ : axis == row_axis_ ? tile_rows_ : 1);
-  }
-  return offset;
-}
-
-Tiling::Matrix Tiling::locate(const View& view, const Tile& tile) const {
-  return {address(view, offset(view.strides, tile)), view.dtype, row_axis_ < 0 ? 0 : view.stride(row_axis_),
-          view.stride(-1)};
-}
-
-bool Tiling::is_usable(const Matrix& matrix) const {
-  const bool is_readable = matrix.dtype == compute_ || (compute_ == DType::f32 && is_half(matrix.dtype));
-  return is_readable && matrix.column_stride == 1 && (!is_joined_ || rows_ == 1 || matrix.row_stride == columns_);
 }
 
 Rows Tiling::in_place(const View& out, const Tile& tile) const {

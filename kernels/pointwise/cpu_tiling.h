@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "kernels/backend/cpu.h"
 #include "kernels/pointwise/cpu.h"
 
 namespace kinema::kernels::cpu {
@@ -91,5 +92,24 @@ class Tiling {
   int64_t rows_, columns_, tile_rows_, tile_columns_;
   bool is_joined_, is_transposed_;
 };
+
+inline int64_t Tiling::offset(const Dims& strides, const Tile& tile) const {
+  const int last = counts_.size() - 1;
+  int64_t offset = 0;
+  for (int axis = 0; axis <= last; ++axis) {
+    offset += tile.place[axis] * strides[axis] * (axis == last ? tile_columns_ : axis == row_axis_ ? tile_rows_ : 1);
+  }
+  return offset;
+}
+
+inline Tiling::Matrix Tiling::locate(const View& view, const Tile& tile) const {
+  return {address(view, offset(view.strides, tile)), view.dtype, row_axis_ < 0 ? 0 : view.stride(row_axis_),
+          view.stride(-1)};
+}
+
+inline bool Tiling::is_usable(const Matrix& matrix) const {
+  const bool is_readable = matrix.dtype == compute_ || (compute_ == DType::f32 && is_half(matrix.dtype));
+  return is_readable && matrix.column_stride == 1 && (!is_joined_ || rows_ == 1 || matrix.row_stride == columns_);
+}
 
 }  // namespace kinema::kernels::cpu

@@ -196,6 +196,7 @@ void add_pointwise(KernelTable& table) {
   table.add(pointwise);
   table.add(gated_backward);
   table.add(run_chain);
+  table.add(run_batch);
 }
 
 }  // namespace kinema::kernels::cuda

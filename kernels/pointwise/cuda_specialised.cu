@@ -117,6 +117,22 @@ std::string program_of(const PointwiseChain& chain, const LayoutOf& input_layout
                 instance("Steps", listed(chain.steps.size(), step)));
 }
 
+std::string program_by_rows(const PointwiseChain& chain) {
+  const auto input_layout = [](const View& view) {
+    return !is_repeated(view) && view.stride(1) == 0 ? instance("ByColumn", type_of(view)) : layout_of(view);
+  };
+  std::string program = program_of(chain, input_layout, layout_of);
+  for (size_t k = 0; k < chain.sums.size(); ++k)
+    program += ", " + instance("Sum", k, chain.sums[k].value, type_of(chain.sums[k].out));
+  return program;
+}
+
+int64_t fetched_bytes(const PointwiseChain& chain) {
+  int64_t bytes = 0;
+  for (const Operand& input : chain.inputs) bytes += input.view.bytes() / chain.sizes.product();
+  return bytes;
+}
+
 bool run(const Context& context, const Pointwise& call) {
   const View &out = call.out, &a = call.inputs[0].view, &b = call.inputs[1].view, &c = call.inputs[2].view;
   const auto all = [&](auto holds) { return holds(out) && holds(a) && holds(b) && holds(c); };
@@ -163,22 +179,15 @@ bool run(const Context& context, const PointwiseChain& chain) {
   const auto named = [&](const std::string& type) {
     return Chain{{"kernels/pointwise/specialised_chain.cuh", type}, &fused};
   };
-  const auto layout = [&](const View& view) {
-    if (!by_packs) return instance("Single", type_of(view));
-    return !chain.sums.empty() && !is_repeated(view) && view.stride(1) == 0 ? instance("ByColumn", type_of(view))
-                                                                            : layout_of(view);
-  };
-  const std::string program = program_of(chain, layout, layout);
   if (!by_packs) {
-    run_elements(context, named(instance("Fused", sizes.size(), program, "float")), count, /*are_narrow=*/false);
+    const auto single = [](const View& view) { return instance("Single", type_of(view)); };
+    run_elements(context, named(instance("Fused", sizes.size(), program_of(chain, single, single), "float")), count,
+                 /*are_narrow=*/false);
   } else if (sums.empty()) {
-    run_flat(context, named(instance("Fused", sizes.size(), program)), count);
+    run_flat(context, named(instance("Fused", sizes.size(), program_of(chain, layout_of, layout_of))), count);
   } else {
-    const auto sum = [&](int k) { return instance("Sum", k, chain.sums[k].value, type_of(chain.sums[k].out)); };
-    int64_t fetched = 0;  // bytes for each element
-    for (const Operand& input : inputs) fetched += input.view.bytes() / count;
-    sum_strips(context, named(instance("FusedSums", program, listed(sums.size(), sum))), sizes,
-               static_cast<int>(sums.size()), std::clamp<int64_t>(fetched, 4, 16));
+    sum_strips(context, named(instance("FusedSums", program_by_rows(chain))), sizes, static_cast<int>(sums.size()),
+               std::clamp<int64_t>(fetched_bytes(chain), 4, 16));
   }
   return true;
 }

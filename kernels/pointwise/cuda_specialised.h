@@ -19,4 +19,9 @@ using LayoutOf = std::function<std::string(const View&)>;
 /// Its Inputs and Steps.
 std::string program_of(const PointwiseChain& chain, const LayoutOf& input_layout, const LayoutOf& result_layout);
 
+/// For a kernel that walks down [groups, rows, width]: its Inputs, Steps and any Sums.
+std::string program_by_rows(const PointwiseChain& chain);
+/// For each element, without what is broadcast.
+int64_t fetched_bytes(const PointwiseChain& chain);
+
 }  // namespace kinema::kernels::cuda::jit

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/common/pack.cuh"
-#include "kernels/pointwise/chain.h"
+#include "kernels/pointwise/cuda.h"
 
 namespace kinema::kernels::cuda {
 
@@ -26,7 +26,5 @@ KINEMA_DEVICE V evaluate(TypeList<F...>, int function, const V (&x)[kInputs]) {
   (void)((function == position++ && (result = apply<F>(x[0], x[1], x[2]), true)) || ...);
   return result;
 }
-
-void run_chain(const Context& context, const PointwiseChain& chain);
 
 }  // namespace kinema::kernels::cuda

@@ -18,6 +18,8 @@
 namespace kinema::kernels::cuda {
 namespace {
 
+thread_local int64_t shortages = 0;
+
 /// The share of the known way's time that another must save. Timings of one kernel differ by a few percent.
 constexpr double kMargin = 0.05;
 /// A program that keeps meeting new shapes would gain less than it spends on timing them.
@@ -83,6 +85,7 @@ std::vector<double> time_ways(const Context& context, const Contest& contest) {
     try {
       return contest.run(scratch.again(), way);
     } catch (const OutOfMemory&) {
+      note_shortage();
       return false;
     }
   };
@@ -149,6 +152,8 @@ bool is_capturing(const Context& context) {
   return status != cudaStreamCaptureStatusNone;
 }
 
+void note_shortage() { ++shortages; }
+
 bool times_everything() { return timed_shapes() == Autotune::all; }
 
 // No lock is held while kernels are timed, since one of them may have a choice of its own.
@@ -164,7 +169,9 @@ int choice_for(const Context& context, const std::string& name, const std::funct
   if (may_time) {
     const ChoiceFile file(concat(gpu, times_everything() ? " fast" : ""));
     const std::optional<int> kept = file.find(name);
-    choice = kept ? *kept : file.add(name, decide(true));
+    const int64_t earlier_shortages = shortages;
+    choice = kept ? *kept : decide(true);
+    if (!kept && shortages == earlier_shortages) choice = file.add(name, choice);
   } else {
     choice = decide(false);
   }
@@ -186,6 +193,7 @@ int fastest(const Context& context, const Contest& contest) try {
   const auto best = std::min_element(times.begin(), times.end());
   return *best < (1 - kMargin) * times[contest.known] ? static_cast<int>(best - times.begin()) : contest.known;
 } catch (const OutOfMemory&) {
+  note_shortage();
   return contest.known;  // nothing has run
 }
 

@@ -27,6 +27,8 @@ inline bool is_contested(double flops) { return is_large(flops) || times_everyth
 /// What this process has chosen or been told for the calls of this name; or else what the cache on disk says; or else
 /// what `decide` does. That may time the kernels only if it is told so, and otherwise follows its rule.
 int choice_for(const Context& context, const std::string& name, const std::function<int(bool may_time)>& decide);
+/// Says that the choice being made was forced by a lack of memory, so that it is not kept on disk.
+void note_shortage();
 
 /// Ways to make one call, which are tried on its own memory.
 struct Contest {

@@ -12,6 +12,7 @@ using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 using ::testing::Not;
+using ::testing::SizeIs;
 
 using Plans = CompilerTest;
 
@@ -74,6 +75,37 @@ TEST_F(Plans, MergeQueriesKeysAndValuesBothWays) {
   const auto projected = [&](int i) { return linear(x, weights[i]).unsqueeze(1); };
   const auto step = [&] { backward(attention(projected(0), projected(1), projected(2)), {.upstream = upstream}); };
   EXPECT_THAT(calls_of(step), Contains("gemm").Times(3));
+}
+
+TEST_F(Plans, PutAGatedBranchIntoTheNormBothWaysOnAGpu) {
+  const Tensor x = noise({32, 16}), branch = leaf(noise({32, 16})), gate = leaf(noise({16})), gain = noise({16});
+  const auto step = [&] { backward(layer_norm(x + gate * branch, gain, gain), {.upstream = x}); };
+  EXPECT_THAT(calls_of(step), SizeIs(test_device() == Device::cpu() ? 4 : 2));
+}
+
+TEST_F(Plans, LaunchSmallCallsTogetherOnAGpu) {
+  const Tensor a = noise({3}), b = noise({5, 7});
+  const auto work = [&] { return std::vector{exp(a), tanh(b)}; };
+  EXPECT_THAT(calls_of(work), SizeIs(test_device() == Device::cpu() ? 2 : 1));
+}
+
+TEST_F(Plans, RecomputeToFitABudget) {
+  const Tensor x = noise({256, 32}), up = leaf(noise({256, 32}) / 6), down = leaf(noise({32, 256}) / 16);
+  const auto peak_and_gradient = [&](int64_t budget) {
+    clear_gradient(up), clear_gradient(down);
+    reset_peak_memory(test_device());
+    const int64_t before = memory_stats(test_device()).live_bytes;
+    Compiler(test_device(), {.memory_budget = budget})([&] {
+      Tensor y = x;
+      for (int layer = 0; layer < 16; ++layer) y = y + linear(gelu(linear(y, up)), down);
+      backward(mean(y));
+    });
+    return std::pair(memory_stats(test_device()).peak_bytes - before, gradient_of(up).clone());
+  };
+  const auto [roomy, want] = peak_and_gradient(0);
+  const auto [tight, got] = peak_and_gradient(1);
+  EXPECT_GT(roomy - tight, 12 * 256 * 256 * 4) << "most of the layers' hidden values should go";
+  EXPECT_EQ(relative_error(got, want), 0);
 }
 
 }  // namespace

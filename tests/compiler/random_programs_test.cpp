@@ -99,7 +99,8 @@ class RandomProgram {
       case 17: return x * full(shape_, pick(2) == 0 ? 1 : 0.3, x.dtype(), x.device());
       case 18: return x + state_[pick(3)].clone();
       default: {
-        values_.push_back(y + dropout(x, {pick(2) == 0 ? 0 : 0.25}));
+        const Tensor branch = dropout(x, {pick(2) == 0 ? 0 : 0.25});
+        values_.push_back(y + (pick(2) == 0 ? branch : tanh(parameter({shape_[2]})) * branch));
         const Tensor gain = 1 + 0.1 * parameter({shape_[2]});
         return layer_norm(values_.back(), gain, parameter({shape_[2]}));
       }
@@ -134,7 +135,8 @@ class RandomProgram {
   const PrecisionScope scope(precision);
   for (int seed = 0; seed < count; ++seed) {
     std::string plans;
-    Compiler compiled(test_device(), {.show_plan = [&](const std::string& plan) { plans += plan; }});
+    Compiler compiled(test_device(), {.memory_budget = seed % 4 == 3 ? 1 : 0,
+                                      .show_plan = [&](const std::string& plan) { plans += plan; }});
     const std::vector<Tensor> want = RandomProgram(seed).run();
     std::vector<Tensor> got;
     {

@@ -3,9 +3,12 @@
 
 #include "engine/core/graphed.h"
 #include "engine/core/own_kernel.h"
+#include "engine/core/precision.h"
 #include "engine/core/profile.h"
 #include "engine/core/stream.h"
+#include "engine/nn/layers.h"
 #include "engine/ops/ops.h"
+#include "engine/optim/adamw.h"
 #include "tests/compiler/plans.h"
 
 namespace kinema::testing {
@@ -90,6 +93,31 @@ TEST_F(Traces, FinishWhatCameBeforeAnError) {
                  }),
                  "do not broadcast");
   EXPECT_THAT(values_of(x), ElementsAre(2, 4));
+}
+
+TEST_F(Traces, LeaveNothingToReadThatAnErrorCutShort) {
+  if (test_device() != Device::cpu()) GTEST_SKIP() << "only the CPU's kernels throw";
+  const Tensor x = tensor_of({1, 2}), index = from_vector<int64_t>({7});
+  Tensor later;
+  const auto work = [&] {
+    const Tensor picked = index_select(x, 0, index);
+    later = picked + 1;
+    return picked.item();
+  };
+  EXPECT_THROW(compiled(work), Error);
+  EXPECT_REFUSED(later.item(), "has not been computed");
+  EXPECT_REFUSED(compiled([&] { return later + 1; }), "has not been computed");
+}
+
+TEST_F(Traces, AreNotCutWhenWeightsMustBeRoundedAgain) {
+  const nn::Weights weights({.device = test_device()});
+  const nn::Linear first(weights.root() / "first", 8, 8), second(weights.root() / "second", 8, 8);
+  const optim::AdamW optimizer(weights.trained(), {.precision = Precision::bf16});
+  const PrecisionScope scope(Precision::bf16);
+  const Tensor x = noise({4, 8});
+  for (const auto& [name, weight] : weights.trained()) weight.detach().fill_(1);
+  calls_of([&] { return second(first(x)).detach(); });
+  EXPECT_THAT(plans, SizeIs(1));
 }
 
 TEST_F(Traces, AreRecordedAsGraphs) {

@@ -35,7 +35,7 @@ if(TARGET kinema_cuda)
   add_dependencies(work_test kinema_cuda)
   kinema_gpu_test(NAME work_test COMMAND work_test ENVIRONMENT KINEMA_CUDA_GEMM=own KINEMA_CUDA_CUDNN=off)
 
-  kinema_test(specialised_test SOURCES specialised_test.cpp judge.cpp LIBRARIES kinema_op_cases kinema_test_support ${CMAKE_DL_LIBS})
+  kinema_test(specialised_test SOURCES specialised_test.cpp specialised_chains_test.cpp judge.cpp LIBRARIES kinema_op_cases kinema_test_support ${CMAKE_DL_LIBS})
   add_dependencies(specialised_test kinema_cuda)
   kinema_gpu_test(NAME specialised_test COMMAND specialised_test ENVIRONMENT KINEMA_TEST_DEVICE=cuda)
   add_test(NAME kernel_cache_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/kernel_cache_test.py $<TARGET_FILE:specialised_test>

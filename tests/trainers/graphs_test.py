@@ -121,6 +121,14 @@ class Precisions(Simulated):
             self.simulate(self.command(EGOALLO, resumed, f"{ON_GPU}{more}--steps {steps}"), KINEMA_SIM_GPU="h100")
         self.assert_identical(resumed, unbroken)
 
+    def test_a_step_after_a_validation_of_the_average_resumes_with_the_same_bits(self):
+        more = "--precision bf16 ema.decay=0.9 eval.every=1 eval.max_batches=1 machine.graphs=false --resume "
+        unbroken, _ = self.train_on_gpu(EGOALLO, more + "--steps 2")
+        resumed = self.new_run()
+        for steps in (1, 2):
+            self.simulate(self.command(EGOALLO, resumed, f"{ON_GPU}{more}--steps {steps}"))
+        self.assert_identical(resumed, unbroken)
+
     def test_fp8_is_refused_by_an_older_gpu(self):
         command = self.command(VQVAE, self.new_run(), "machine.device=cuda --precision fp8")
         result = self.attempt(command, LD_PRELOAD=str(BUILD / "lib/libkinema_sim.so"), KINEMA_SIM_GPU="a100")

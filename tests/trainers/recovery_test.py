@@ -62,7 +62,7 @@ class Fp8(TrainerTest):
         self.assert_identical(run, unbroken)
 
     def test_it_needs_the_compiler(self):
-        self.refuse(self.command(EGOALLO, self.new_run(), "--precision fp8 machine.compile=false"), "machine.compile")
+        self.refuse(self.command(EGOALLO, self.new_run(), "--precision fp8 train.compile=false"), "train.compile")
 
 
 class FailingDisk(TrainerTest):

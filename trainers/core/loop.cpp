@@ -141,16 +141,15 @@ void Loop::take_step(const data::Batch& batch) {
   if (config_.check_finite || dumps)
     probe.emplace(recipe_, config_.check_finite, dumps ? config_.dump_activations : std::vector<std::string>());
 
-  StateDict results;
-  if (probe) {
+  const StateDict inputs = recipe_.to_device(batch.tensors);
+  if (probe) {  // in a pass of its own, since looking at each op keeps it from being fused
     {
       const ObserverScope scope(&*probe);
-      results = stepper_.differentiate(recipe_.to_device(batch.tensors));
+      stepper_.differentiate(inputs);
     }
-    results = stepper_.update(std::move(results));
-  } else {
-    results = stepper_.step(recipe_.to_device(batch.tensors));
+    stepper_.discard();
   }
+  const StateDict results = stepper_.step(inputs);
   if (step == phase.first_step + 1) agree_on_routes(recipe_.model().device());
   meter_.add(results);
   skips_.add(step, batch, results.at("skipped"));

@@ -91,7 +91,6 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   s.add("machine.cache_limit_gib", loop.cache_limit_gib, "the most that the cache on disk may hold; 0: no such cache")
       .at_least(0)
       .below(1e9);
-  s.add("machine.compile", loop.compile, "fuse the kernels of each step, instead of running its ops one by one");
   s.add("machine.graphs", loop.graphs, "on a GPU, launch each step as one CUDA graph");
   s.add("machine.autotune", loop.autotune, "on a GPU, time rival kernels at each large shape; false: fixed rules only");
   s.add("machine.fast", loop.fast, "on a GPU, time them at every shape, and more of them");
@@ -104,6 +103,11 @@ Recipe::Recipe(std::string recipe_name) : name(std::move(recipe_name)) {
   s.add("train.minutes", loop.minutes, "validate, save and stop after this long; 0: no limit").at_least(0);
   s.add("train.batch_size", loop.batch_size, "the samples of one update, over all ranks").at_least(1);
   s.add("train.accumulate", loop.accumulate, "parts in which a rank takes its samples, to save memory").at_least(1);
+  s.add("train.compile", loop.compile, "fuse the kernels of each step, instead of running its ops one by one");
+  s.add("train.activations_gib", loop.activations_gib,
+        "recompute activations until a compiled step's own tensors fit this much memory; 0: no limit")
+      .at_least(0)
+      .below(1e6);
   s.add_choice("train.precision", loop.precision,
                {"fp32", "tf32", "bf16", "fp16", "tf32_conv", "fp8", "fp8_all", "auto", "default", "pytorch"},
                "auto is bf16 where that is faster; on a GPU, default is bf16 and pytorch is tf32_conv");

@@ -36,6 +36,7 @@ struct LoopConfig : OptimizerConfig {
   std::filesystem::path cache_dir;
   double cache_limit_gib = 64;
   double timeout = 300;
+  double activations_gib = 0;
   bool compile = true, graphs = true, autotune = true, fast = false;
 
   PrecisionChoice precision = PrecisionChoice::by_default;

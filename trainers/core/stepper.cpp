@@ -51,8 +51,9 @@ Stepper::Stepper(const Recipe& recipe)
     : recipe_(recipe),
       group_(dist::current_group()),
       clock_(from_vector<int64_t>({recipe.loop.seed, 0}, recipe.model().device())),
-      compiled_(clock_.device(),
-                {.is_on = recipe.loop.compile, .show_plan = recipe.loop.print_plan ? note_lines : nullptr}),
+      compiled_(clock_.device(), {.is_on = recipe.loop.compile,
+                                  .memory_budget = static_cast<int64_t>(recipe.loop.activations_gib * 0x1p30),
+                                  .show_plan = recipe.loop.print_plan ? note_lines : nullptr}),
       graphed_(clock_.device(), &group_) {
   const int64_t parts = recipe.loop.accumulate * group_.size();
   require(recipe.loop.batch_size % parts == 0, "train.batch_size (", recipe.loop.batch_size,
