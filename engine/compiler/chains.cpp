@@ -7,6 +7,7 @@
 
 #include "engine/compiler/passes.h"
 #include "engine/compiler/patterns.h"
+#include "engine/core/policy.h"
 #include "kernels/random/random.h"
 #include "kernels/reduce/reduce.h"
 
@@ -22,6 +23,7 @@ constexpr int kMostViews = 8;
 /// Moving a call changes how long tensors live, so one with more elements than this moves past at most kReach others.
 constexpr int64_t kFewElements = 1 << 16;
 constexpr int kReach = 24;
+constexpr int64_t kCachedElements = 1 << 18;
 
 std::optional<Chain> as_chain(const kernels::Pointwise& map) {
   if (map.compute != DType::f32 || (!holds_floats(map.out) && map.out.dtype != DType::boolean)) return std::nullopt;
@@ -168,6 +170,8 @@ std::set<int, std::greater<>> neighbours(const Program& program, int position, c
 int join_backwards(Program& program, int position) {
   const std::optional<Chain> chain = chain_of(program[position]);
   if (!chain) return -1;
+  // What a CPU's cache holds anyway is summed faster by the reduction's own kernel.
+  if (chain->steps.empty() && chain->sizes.product() <= kCachedElements && has_cpu_policy(program.device())) return -1;
   for (int earlier : neighbours(program, position, *chain)) {
     const std::optional<Chain> other = chain_of(program[earlier]);
     if (!other) continue;

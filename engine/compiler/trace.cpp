@@ -58,8 +58,8 @@ std::shared_ptr<Storage> Trace::make_storage(int64_t bytes) {
 int Trace::find(const std::shared_ptr<Storage>& storage) {
   const auto [entry, is_new] = numbers_.try_emplace(storage.get());
   if (is_new || known_[entry->second].storage.expired()) {
-    require<OutOfMemory>(storage->bytes() >> Address::kOffsetBits == 0, "a tensor of ",
-                         format_bytes(static_cast<double>(storage->bytes())), " fits in no device's memory");
+    require<OutOfMemory>(storage->bytes() >> Address::kOffsetBits == 0, "a tensor of ", storage->bytes(),
+                         " bytes fits in no device's memory");
     require(known_.size() >> Address::kBufferBits == 0, "a compiled function made too many tensors: compile its parts");
     entry->second = static_cast<int>(known_.size());
     known_.push_back({storage, /*is_exposed=*/!storage->owns_memory()});

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include <memory_resource>
 #include "engine/compiler/address.h"
 #include "engine/compiler/call.h"
 #include "engine/core/scoped.h"
@@ -89,7 +90,8 @@ class Trace {
   void* stream_;
   PlanCache& plans_;
   std::vector<Known> known_;
-  std::unordered_map<const Storage*, int> numbers_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_map<const Storage*, int> numbers_{&arena_};
   size_t first_unsettled_ = 0;  ///< those before it have memory, or are gone
   std::vector<Pending> pending_;
   std::string tape_;  ///< the pending calls' bytes, which are also their plan's key

@@ -51,9 +51,11 @@ TEST_F(Plans, CastATensorOnce) {
 }
 
 TEST_F(Plans, SumABiasGradientWhereItIsMade) {
-  const Tensor x = noise({64, 16}), weight = noise({16, 16}), bias = leaf(noise({16})), upstream = noise({64, 16});
+  const Tensor x = noise({2100, 8}), weight = noise({136, 8}), bias = leaf(noise({136})), upstream = noise({2100, 136});
   const Tensor y = gelu(linear(x, weight, {.bias = bias}));
+  const Tensor want = grad(y, {bias}, {.upstream = upstream, .retain_graph = true})[0];
   EXPECT_THAT(calls_of([&] { backward(y, {.upstream = upstream}); }), ElementsAre("gelu+sum"));
+  EXPECT_LT(relative_error(gradient_of(bias), want), 1e-6);
 }
 
 TEST_F(Plans, PutAResidualAndAReluIntoTheProduct) {
@@ -80,7 +82,7 @@ TEST_F(Plans, MergeQueriesKeysAndValuesBothWays) {
 TEST_F(Plans, PutAGatedBranchIntoTheNormBothWaysOnAGpu) {
   const Tensor x = noise({32, 16}), branch = leaf(noise({32, 16})), gate = leaf(noise({16})), gain = noise({16});
   const auto step = [&] { backward(layer_norm(x + gate * branch, gain, gain), {.upstream = x}); };
-  EXPECT_THAT(calls_of(step), SizeIs(test_device() == Device::cpu() ? 4 : 2));
+  EXPECT_THAT(calls_of(step), SizeIs(test_device() == Device::cpu() ? 5 : 2));
 }
 
 TEST_F(Plans, LaunchSmallCallsTogetherOnAGpu) {
