@@ -5,6 +5,7 @@
 #include <set>
 #include <sstream>
 
+#include "engine/compiler/epilogues.h"
 #include "engine/compiler/passes.h"
 #include "engine/compiler/patterns.h"
 #include "engine/core/policy.h"
@@ -171,7 +172,8 @@ int join_backwards(Program& program, int position) {
   const std::optional<Chain> chain = chain_of(program[position]);
   if (!chain) return -1;
   // What a CPU's cache holds anyway is summed faster by the reduction's own kernel.
-  if (chain->steps.empty() && chain->sizes.product() <= kCachedElements && has_cpu_policy(program.device())) return -1;
+  const bool is_cached = chain->sizes.product() <= kCachedElements && has_cpu_policy(program.device());
+  if (chain->steps.empty() && is_cached && !fuses_everywhere()) return -1;
   for (int earlier : neighbours(program, position, *chain)) {
     const std::optional<Chain> other = chain_of(program[earlier]);
     if (!other) continue;

@@ -90,6 +90,8 @@ bool join(Program& program, int source, int reader) {
 
 ChainingEveryProduct::ChainingEveryProduct() : everywhere_(everywhere, true) {}
 
+bool fuses_everywhere() { return everywhere; }
+
 void chain_products(Program& program) {
   if (has_cpu_policy(program.device()) && !everywhere) return;
   for (int source = 0; source < program.size(); ++source) {

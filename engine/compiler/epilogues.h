@@ -4,7 +4,8 @@
 
 namespace kinema::compiler {
 
-/// In this scope a chain joins its product on any device and at any size, so that small programs can test that.
+/// In this scope a chain joins its product, and a sum its chain, on any device and at any size, so that small programs
+/// can test that.
 class ChainingEveryProduct {
  public:
   ChainingEveryProduct();
@@ -12,5 +13,7 @@ class ChainingEveryProduct {
  private:
   Scoped<bool> everywhere_;
 };
+
+bool fuses_everywhere();
 
 }  // namespace kinema::compiler

@@ -32,16 +32,16 @@ struct ChainAfter : ChainAfterCall {
   using Inputs = In;
 
   KINEMA_DEVICE const auto& own() const { return static_cast<const FusedSums<In, Work, Sums...>&>(chain); }
-  KINEMA_DEVICE In constants(unsigned group, int column) const { return own().constants(group, column); }
+  KINEMA_DEVICE auto constants(unsigned group, int column) const { return own().constants(group, column); }
   KINEMA_DEVICE In inputs(int64_t element) const { return own().inputs(element); }
 
-  KINEMA_DEVICE void apply(int64_t element, const In& constants, const In& in, const Pack& ds, const Pack& dx,
+  KINEMA_DEVICE void apply(int64_t element, const auto& constants, const In& in, const Pack& ds, const Pack& dx,
                            Pack* sums) const {
     Pack values[FusedCall::kValues];
-    in.unpack(constants, values);
+    in.unpack(constants.columns, values);
     if constexpr (kDs >= 0) values[kDs] = ds;
     if constexpr (kDx >= 0) values[kDx] = dx;
-    Work::run(chain, own().place(element), values);
+    own().run(element, constants, values);
     (Sums::add(values, sums + GainAndBias::kSums), ...);
   }
 

@@ -114,15 +114,28 @@ struct FusedSums : FusedCall {
 
   KINEMA_DEVICE Place<3> place(int64_t element) const { return {*this, static_cast<unsigned>(element / kPack)}; }
 
-  KINEMA_DEVICE In constants(unsigned group, int column) const {
-    return In::template fetch<true>(*this,
-                                    place(int64_t{group} * sizes[1].value() * sizes[0].value() * kPack + column));
+  /// Also the dropouts' generators, whose clocks would otherwise be read again for each pack.
+  struct Constants {
+    In columns;
+    PackDropout dropouts[2];
+  };
+  struct Drawing {
+    const PointwiseCall::Operand* operands;
+    const PackDropout* dropouts;
+  };
+
+  KINEMA_DEVICE Constants constants(unsigned group, int column) const {
+    const int64_t first = int64_t{group} * sizes[1].value() * sizes[0].value() * kPack + column;
+    return {In::template fetch<true>(*this, place(first)), {PackDropout(dropouts[0]), PackDropout(dropouts[1])}};
+  }
+  KINEMA_DEVICE void run(int64_t element, const Constants& constants, Pack* values) const {
+    Work::run(Drawing{operands, constants.dropouts}, place(element), values);
   }
   KINEMA_DEVICE In inputs(int64_t element) const { return In::fetch(*this, place(element)); }
-  KINEMA_DEVICE void apply(int64_t element, const In& constants, const In& in, Pack* sums) const {
+  KINEMA_DEVICE void apply(int64_t element, const Constants& constants, const In& in, Pack* sums) const {
     Pack values[kValues];
-    in.unpack(constants, values);
-    Work::run(*this, place(element), values);
+    in.unpack(constants.columns, values);
+    run(element, constants, values);
     (Sums::add(values, sums), ...);
   }
   KINEMA_DEVICE void finish(unsigned group, int column, const float* sums) const {

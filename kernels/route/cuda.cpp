@@ -99,6 +99,8 @@ class Search {
       note(concat("cuDNN's result differs from ours, so our kernels take ", name_));
     } catch (const cudnn::Failure& failure) {
       give_up(failure);
+    } catch (const OutOfMemory&) {
+      note(concat("there is no memory in which to check cuDNN, so our kernels take ", name_));
     }
     return {};
   }

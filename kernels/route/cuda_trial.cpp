@@ -82,7 +82,9 @@ bool Trial::agrees(const Rival& rival) {
     const View ours = span_of(views_[i]), theirs = span_of(others[i]);
     map<fn::Subtract>(context_, theirs, {theirs}, {ours});
     const float difference = largest_magnitude(theirs);
-    if (!(difference <= tolerance(work_.dtype, context_.tf32) * largest_magnitude(ours))) return false;
+    const View alone = context_.scratch(ours.dtype, views_[i].sizes);  // without the noise between a band's rows
+    copy(context_, alone, views_[i]);
+    if (!(difference <= tolerance(work_.dtype, context_.tf32) * largest_magnitude(span_of(alone)))) return false;
   }
   return true;
 }

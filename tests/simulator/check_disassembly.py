@@ -107,15 +107,16 @@ RULES = [
             "sum_rows",
         )
     ),
+    Rule("fp8_(convert|settle)_kernel", needs=[WIDE_LOAD]),
     Rule("extreme_kernel<float>", needs=[WIDE_LOAD]),
-    # The stack is for the cosine's reduction of large arguments.
     Rule("unfold_kernel", needs=[WIDE_STORE]),
+    # The stack is for the cosine's reduction of large arguments.
     Rule("random_fill_kernel", needs=[WIDE_STORE], may_use_stack=True),
     # These move an element at a time: other types and strides; small tables; a few numbers for each joint or vertex.
     Rule("(pointwise_elements|sum_elements|gemm_f64)_kernel|(extreme|sum_runs|sum_segments)_kernel<(double|long)>"),
     Rule("(arrange_filter|attention_merge|pool_groups|random_rows|sample)_kernel"),
     Rule("(rank_entries|scan_batches|scan_rows|place_entries)_kernel"),
-    Rule("body_kernel"),
+    Rule("body_kernel|chain_kernel|fp8_sample_kernel"),
 ]
 
 HOPPER_RULES = [
