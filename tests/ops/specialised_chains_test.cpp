@@ -79,7 +79,8 @@ class Chains : public ::testing::TestWithParam<Case> {
     const Tensors got = run(dtype_of(precision), true);
     unsetenv("KINEMA_CUDA_JIT");
     for (size_t i = 0; i < want.size(); ++i) {
-      if (want[i].defined()) EXPECT_LE(relative_error(got[i], want[i]), step) << "result " << i;
+      if (!want[i].defined()) continue;
+      EXPECT_LE(relative_error(got[i], want[i]), step) << "result " << i;
     }
     for (size_t i = 0; launches != nullptr && i < before.size(); ++i)
       EXPECT_GT(count(GetParam().kernels[i]), before[i]) << GetParam().kernels[i] << " did not run";
