@@ -154,12 +154,8 @@ FINGERPRINTS = [
     Fingerprint("stream and norm of 384", "row_norm_kernel<Team<384, .* T, float, T, float", 2, 48, 48),
     Fingerprint("their backward", "row_norm_backward_kernel<Team<384, .* float, T, T, float, float", 1, 80, 48),
     Fingerprint("RMS norm of 256 and skip", "row_norm_kernel<Team<256, .* T, T, Absent, float", 2, 48, 32),
-    Fingerprint(
-        "GELU and dropout", r"flat_kernel<Fused<1, .*Step<16, 35, .*Step<17, -1, 16, 16, 16, T", 1, 16, 16, (186, 64)
-    ),
-    Fingerprint(
-        "their backward and sums", r"strip_kernel<FusedSums<.*Step<17, 36, .* T, Packs.*, 4096", 4, 32, 16, (201, 16)
-    ),
+    Fingerprint("GELU and dropout", r"flat_kernel<Fused<1, .*Step<16, 35, .*Step<17, -1, 16, 16, 16, T", 1, 16, 16),
+    Fingerprint("their backward and sums", r"strip_kernel<FusedSums<.*Step<17, 36, .* T, Packs.*, 4096", 4, 32, 16),
     Fingerprint("GELU's backward and sums", r"strip_kernel<FusedSums<.*Step<16, 29, .* T, Packs.*, 2048", 4, 32, 16),
     Fingerprint("gate, dropout and norm", r"row_norm_kernel<Team<1024, .*false, true, T, .*ChainBefore", 2, 48, 64),
     Fingerprint("their backward", r"row_norm_backward_kernel<Team<1024, .* T, float, float, ChainAfter", 1, 96, 48),
