@@ -49,8 +49,8 @@ class Call {
   /// Null if it is another contract.
   template <class Contract>
   Contract* as() const {
-    const bool is_that = held_ != nullptr && typeid(*held_) == typeid(Holder<Contract>);
-    return is_that ? &static_cast<Holder<Contract>&>(*held_).contract : nullptr;
+    auto* const holder = dynamic_cast<Holder<Contract>*>(held_.get());
+    return holder != nullptr ? &holder->contract : nullptr;
   }
 
   /// Those that are present, always in the same order.

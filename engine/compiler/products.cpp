@@ -47,8 +47,9 @@ class Merger {
     if (!can_meet_at(position)) return;
 
     std::vector<Stack> stacks;
-    for (const auto& [matrix, axis] : kind_.joined)
-      stacks.emplace_back(program_, collect([&](const Gemm& gemm) { return gemm.*matrix; }), axis, members_);
+    for (const Kind::Joined& joined : kind_.joined)
+      stacks.emplace_back(program_, collect([&](const Gemm& gemm) { return gemm.*joined.matrix; }), joined.axis,
+                          members_);
     const int64_t saved = (std::ssize(members_) - 1) * (product(members_[0]).*kind_.shared).bytes();
     if (saved > 2 * (stacks[0].copied_bytes() + stacks[1].copied_bytes())) rewrite(position, stacks);
   }
