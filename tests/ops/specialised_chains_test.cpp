@@ -52,7 +52,8 @@ class Chains : public ::testing::TestWithParam<Case> {
  protected:
   /// The results and the gradients.
   static Tensors run(DType dtype, bool is_compiled) {
-    const auto& [name, shape, block, kernels] = GetParam();
+    const Dims& shape = GetParam().shape;
+    const Block block = GetParam().block;
     const RandomScope draws(0, 0, Device::cuda());
     const auto noise = [](const Dims& sizes, DType type) { return random_normal("noise", sizes).to(type); };
     const Tensors inputs{leaf(noise(shape, dtype)), leaf(noise(shape, DType::f32)),
