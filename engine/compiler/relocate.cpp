@@ -5,6 +5,7 @@
 #include "engine/compiler/chains.h"
 #include "kernels/attention/attention.h"
 #include "kernels/gemm/gemm.h"
+#include "kernels/norm/qk_norm.h"
 #include "kernels/reduce/reduce.h"
 
 namespace kinema::compiler {
@@ -15,6 +16,8 @@ bool takes_any_pitch(const Call& call, const Use& use) {
     const std::array dense{gemm->out, gemm->epilogue.addend, gemm->epilogue.bias};
     return std::ranges::none_of(dense, [&](const View& view) { return overlap(view, use.view); });
   }
+  if (call.as<kernels::QkNormForward>() != nullptr || call.as<kernels::QkNormBackward>() != nullptr)
+    return use.view.sizes.size() == 3;  // tokens
   if (call.as<kernels::AttentionForward>() != nullptr || call.as<kernels::AttentionBackward>() != nullptr)
     return use.view.sizes.size() == 5;                                                // heads
   if (call.as<kernels::Reduce>() != nullptr) return !use.writes() && chain_of(call);  // which it then becomes

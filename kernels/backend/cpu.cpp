@@ -114,6 +114,7 @@ void add_depthwise(KernelTable& table);
 void add_fp8(KernelTable& table);
 void add_group_norm(KernelTable& table);
 void add_linear_attention(KernelTable& table);
+void add_qk_norm(KernelTable& table);
 void add_shuffle(KernelTable& table);
 }  // namespace cpu
 
@@ -139,6 +140,7 @@ Backend& cpu_backend() {
                      cpu::add_loss,
                      cpu::add_optimizer,
                      cpu::add_pointwise,
+                     cpu::add_qk_norm,
                      cpu::add_random,
                      cpu::add_reduce,
                      cpu::add_resample,

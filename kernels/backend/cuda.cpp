@@ -20,6 +20,7 @@ void add_depthwise(KernelTable& table);
 void add_group_norm(KernelTable& table);
 void add_linear_attention(KernelTable& table);
 void add_quantise(KernelTable& table);
+void add_qk_norm(KernelTable& table);
 void add_shuffle(KernelTable& table);
 /// Puts a choice of cuDNN in front of some of those.
 void add_routes(Backend& backend);
@@ -246,6 +247,7 @@ Backend* make_backend() {
            add_loss,
            add_optimizer,
            add_pointwise,
+           add_qk_norm,
            add_quantise,
            add_random,
            add_reduce,

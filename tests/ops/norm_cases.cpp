@@ -1,5 +1,6 @@
 // Norms and losses.
 #include "engine/ops/group_norm.h"
+#include "engine/ops/qk_norm.h"
 #include "tests/ops/op_case.h"
 
 namespace kinema::testing {
@@ -39,6 +40,24 @@ OpCase rms_norm_case(const Dims& shape, bool skips) {
           [=](const Tensors& x) {
             const Tensor y = x[0] / sqrt(mean(x[0] * x[0], {-1}, true) + 1e-5) * x[1] + x[2];
             return skips ? y + x[3] : as_output(relu(y));
+          }};
+}
+
+/// Of the first half of a projection's heads.
+OpCase qk_norm_case(const Dims& shape) {
+  const auto heads = [=](const Tensor& x) { return x.narrow(2, 0, shape[2]); };
+  const auto table = [=](Device device) {
+    return rotary_table(arange(shape[1], device), 1 / (1.0 + arange(shape[3] / 2, device)));
+  };
+  return {concat("norm/qk ", label(shape)),
+          {activation(shape.with(2, 2 * shape[2])), weight({shape[3]})},
+          [=](const Tensors& x) { return qk_norm(heads(x[0]), x[1], table(x[0].device())); },
+          [=](const Tensors& x) {
+            const Tensor y = heads(x[0]) / sqrt(mean(heads(x[0]) * heads(x[0]), {-1}, true) + 1e-6) * x[1];
+            const Tensor pairs = y.unflatten(3, {-1, 2}), turns = table(y.device()).reshape({shape[1], 1, -1, 2});
+            const Tensor a = pairs.select(-1, 0), b = pairs.select(-1, 1), c = turns.select(-1, 0),
+                         s = turns.select(-1, 1);
+            return as_output(stack({a * c - b * s, a * s + b * c}, -1).flatten(3));
           }};
 }
 
@@ -136,6 +155,8 @@ void add_norm_cases(CaseTable& table) {
   table.test(rms_norm_case({2, 19, 37}, true));
   table.test(rms_norm_case({3, 2100}, true));
   table.test(rms_norm_case({150, 16}, false));
+  table.test(qk_norm_case({2, 5, 3, 10}));
+  table.test(qk_norm_case({2, 47, 3, 64}));
   table.test(cross_entropy_case(23, 17));
   table.test(cross_entropy_case(9, 1032));
   table.test({"loss/mse",
@@ -170,6 +191,7 @@ void add_norm_cases(CaseTable& table) {
   table.bench(layer_norm_case(activation({n, 8192, 512}), false, {0, 1e-5}));
   table.bench(batch_norm_case(activation({n, 240, 8, 32, 32}), true, Activation::relu));
   table.bench(rms_norm_case({n, 4096, 256}, true));
+  table.bench(qk_norm_case({n * 4, 1024, 12, 64}));
   table.bench(group_norm_case(activation({n * 16, 320, 32, 32}), 32, true));
   table.bench(cross_entropy_case(n * 8192, 1024));
   table.bench(table.named("norm/layer " + label({n * 16, 120, 1024})));

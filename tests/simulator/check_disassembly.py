@@ -84,6 +84,8 @@ RULES = [
             "max_pool_backward",
             "move_rows",
             "pointwise_packs",
+            "qk_norm",
+            "qk_norm_backward",
             "regroup",
             "transpose",
             "write_totals",
