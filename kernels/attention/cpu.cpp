@@ -137,9 +137,18 @@ struct ScoreTile {
       seen_by[j] = diagonal ? ~0U << j : ~0U;
       if (mask.key_valid && !mask.key_valid.as<bool>()[sequence.outer * problem.k.size(3) + first_key + j])
         seen_by[j] = 0;
-      for (int i = 0; split && i < queries; ++i) {
-        if (!allows(mask.sparsity, first_query + i, first_key + j)) seen_by[j] &= ~(1U << i);
+    }
+    for (int j = 0, columns = 0; split && j < keys; j += columns) {  // a pair of blocks at a time
+      const auto rest_of_block = [&](int64_t first, int count) {
+        return static_cast<int>(std::min<int64_t>(count, mask.sparsity.block - first % mask.sparsity.block));
+      };
+      uint32_t hidden = 0;
+      for (int i = 0, rows = 0; i < queries; i += rows) {
+        rows = rest_of_block(first_query + i, queries - i);
+        if (!allows(mask.sparsity, first_query + i, first_key + j)) hidden |= ~0U >> (32 - rows) << i;
       }
+      columns = rest_of_block(first_key + j, keys - j);
+      for (int column = j; column < j + columns; ++column) seen_by[column] &= ~hidden;
     }
     return std::all_of(seen_by, seen_by + key_rows, [](uint32_t bits) { return bits == ~0U; }) ? nullptr : seen_by;
   }
