@@ -19,9 +19,11 @@ class FrameDataset : public Dataset {
   std::string why_slow() const override { return clips_->why_slow(); }
 
   StateDict get(int64_t index, ItemRandom& random) const override {
-    const Tensor clip = clips_->get(index, random).at("video");
+    StateDict item = clips_->get(index, random);
+    const Tensor clip = item.at("video");
     std::for_each_n(clip.data<float>(), clip.numel(), [](float& value) { value += 0.5F; });
-    return {{"video", clip.transpose(0, 1)}};
+    item.set("video", clip.transpose(0, 1));
+    return item;
   }
 
  private:

@@ -10,6 +10,7 @@
 #include "data/video_index.h"
 #include "engine/io/json.h"
 #include "engine/io/npy.h"
+#include "engine/io/torch_file.h"
 
 namespace kinema::data {
 namespace {
@@ -33,12 +34,12 @@ std::optional<int64_t> number_of(const io::Object& label) {
   return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
 }
 
-std::vector<Entry> read_entries(const fs::path& list) {
+std::vector<Entry> read_entries(const fs::path& list, bool use_latent = false) {
   std::vector<Entry> entries;
   for (const io::Object& given : io::read_json(list).elements()) {
     const auto optional = [&](const char* key) { return given.find(key).value_or(io::Object()); };
     const io::Object actions = optional("action_path"), label = optional("label");
-    entries.push_back({with_forward_slashes(given["video_path"].as_string()),
+    entries.push_back({with_forward_slashes(given[use_latent ? "latent_path" : "video_path"].as_string()),
                        actions.is_none() ? "" : with_forward_slashes(actions.as_string()), number_of(label)});
   }
   require(!entries.empty(), list, " lists no videos");
@@ -88,7 +89,9 @@ Tensor integer(int64_t value) { return from_host(&value, {}, DType::i64); }
 class VideoList : public Dataset {
  public:
   explicit VideoList(const VideoListOptions& options)
-      : options_(options), entries_(read_entries(options.path)), cache_(options.cache_bytes, options.disk_cache) {
+      : options_(options),
+        entries_(read_entries(options.path, options.use_latent)),
+        cache_(options.cache_bytes, options.disk_cache) {
     require(options.type == Type::ucf101 || (!options.use_flip && options.evaluation == Evaluation::all),
             "use_flip and evaluation_type apply only to UCFDataset, not to ", options.path);
     if (!options.training && options.evaluation == Evaluation::latte) entries_ = balanced(entries_, options);
@@ -103,7 +106,8 @@ class VideoList : public Dataset {
 
     for (Entry& entry : entries_) {
       if (!options.training) io::expect_input(entry.video);
-      if (options.type != Type::minecraft) entry.actions = options.type == Type::dmlab ? entry.video : "";
+      if (options.type != Type::minecraft && !options.use_latent)
+        entry.actions = options.type == Type::dmlab ? entry.video : "";
       has_actions_ = has_actions_ && !entry.actions.empty();
       has_labels_ = has_labels_ && entry.label;
     }
@@ -114,11 +118,13 @@ class VideoList : public Dataset {
   std::string why_slow() const override { return cache_.why_slow(); }
   std::string describe() const override {
     return concat(options_.path, ": ", size(), " videos, in clips of ", options_.n_frames, " frames ",
-                  options_.type == Type::ucf101 ? concat("of ", options_.resolution, 'x', clip_size().width)
-                                                : "at their stored size");
+                  options_.use_latent             ? "of stored latents"
+                  : options_.type == Type::ucf101 ? concat("of ", options_.resolution, 'x', clip_size().width)
+                                                  : "at their stored size");
   }
 
   StateDict pixel_levels() const override {
+    if (options_.use_latent) return {};
     return {{"video", tabulate_levels([](int level, int) { return static_cast<float>(level) / 255; })}};
   }
 
@@ -131,7 +137,7 @@ class VideoList : public Dataset {
   void fill_cache(const Progress& on_progress) const override {
     const auto video_at = [&](int64_t index) -> std::shared_ptr<const Video> {
       try {
-        return options_.type == Type::dmlab ? nullptr : open(entries_[index].video);
+        return options_.type == Type::dmlab || options_.use_latent ? nullptr : open(entries_[index].video);
       } catch (const InputError& error) {
         skip(item_name(index), error.what());
         return nullptr;
@@ -173,15 +179,15 @@ class VideoList : public Dataset {
             Resizer::Filter::antialiased};
   }
 
-  Span choose_frames(const Video& video, const ItemRandom& random) const {
+  Span choose_frames(int64_t frames, const ItemRandom& random) const {
     const int64_t count = options_.n_frames, interval = options_.frame_interval;
-    const int64_t starts = video.frames - (count - 1) * interval;
+    const int64_t starts = frames - (count - 1) * interval;
     if (starts >= 1 && options_.training) return {random.below("start", starts), count, interval};
     if (starts >= 1) return {0, count, options_.type == Type::bair ? 1 : interval};
-    const bool pads = options_.type == Type::bair || options_.type == Type::ucf101;
-    require(video.frames > 0 && (pads || (!options_.training && video.frames >= count)), "it has ", video.frames,
+    const bool pads = (options_.type == Type::bair || options_.type == Type::ucf101) && !options_.use_latent;
+    require(frames > 0 && (pads || (!options_.training && frames >= count)), "it has ", frames,
             " frames, too few for a clip of ", count, " that are ", interval, " apart");
-    return {0, std::min(count, video.frames), 1};
+    return {0, std::min(count, frames), 1};
   }
 
   Resizer::Crop choose_crop(const Resizer& resizer, const ItemRandom& random) const {
@@ -207,10 +213,19 @@ class VideoList : public Dataset {
     return from_vector(chosen);
   }
 
-  StateDict read(int64_t index, ItemRandom& random) const {
-    const Entry& entry = entries_[index];
-    const auto video = open(entry.video);
-    const Span span = choose_frames(*video, random);
+  Tensor read_latents(const fs::path& file, const ItemRandom& random, Span& span) const {
+    const Tensor all = io::read_torch(file).as_tensor();
+    require(all.rank() == 4 && is_floating(all.dtype()), file, ": expected latents [frames, channels, h, w], got ",
+            all);
+    span = choose_frames(all.size(0), random);
+    Tensor clip = empty(all.shape().with(0, span.count));
+    for (int64_t t = 0; t < span.count; ++t) clip[t].copy_(all[span.start + t * span.interval]);
+    return clip;
+  }
+
+  Tensor read_frames(const fs::path& file, const ItemRandom& random, Span& span) const {
+    const auto video = open(file);
+    span = choose_frames(video->frames, random);
     const Resizer resizer = resizer_of(*video);
     const Resizer::Crop crop = choose_crop(resizer, random);
 
@@ -219,8 +234,15 @@ class VideoList : public Dataset {
     cache_.read(*video, resizer, span.start, span.count, span.interval,
                 [&](const float* frame) { out = resizer.crop(frame, crop, 0, out); });
     std::fill(out, clip.data<float>() + clip.numel(), 0.0F);
+    return clip.movedim(3, 1);
+  }
 
-    StateDict item{{"video", clip.movedim(3, 1)}, {"index", integer(index)}};
+  StateDict read(int64_t index, ItemRandom& random) const {
+    const Entry& entry = entries_[index];
+    Span span{};
+    StateDict item{options_.use_latent ? StateDict::Entry("latent", read_latents(entry.video, random, span))
+                                       : StateDict::Entry("video", read_frames(entry.video, random, span)),
+                   {"index", integer(index)}};
     if (has_labels_) item.set("label", integer(*entry.label));
     if (has_actions_) item.set("action", read_actions(entry.actions, span));
     return item;

@@ -24,6 +24,9 @@ struct VideoListOptions {
   DiskCache::Options disk_cache;
   OnUnreadable on_unreadable;
   std::function<void(const std::string&)> on_note = [](const std::string&) {};
+  /// Entries have `latent_path`, a torch file of [frames, channels, h, w], and an item has `latent` in place of
+  /// `video`.
+  bool use_latent = false;
 };
 
 /// Files are opened only when they are read. An item has `video` as in frame_dataset.h, `index` and, if every entry has

@@ -2,6 +2,7 @@
 
 #include "trainers/dcae/recipe.h"
 #include "trainers/egoallo/recipe.h"
+#include "trainers/far/recipe.h"
 #include "trainers/genmo/recipe.h"
 #include "trainers/videogpt/prior_recipe.h"
 #include "trainers/videogpt/vqvae_recipe.h"
@@ -11,8 +12,8 @@ namespace kinema::trainers {
 
 const std::map<std::string, Program (*)()>& shipped_models() {
   static const std::map<std::string, Program (*)()> kModels{
-      {"vqvae", vqvae_program},     {"videogpt", videogpt_program}, {"dcae", dcae_program},
-      {"egoallo", egoallo_program}, {"genmo", genmo_program},       {"vpp", vpp_program},
+      {"vqvae", vqvae_program}, {"videogpt", videogpt_program}, {"dcae", dcae_program}, {"egoallo", egoallo_program},
+      {"genmo", genmo_program}, {"vpp", vpp_program},           {"far", far_program},
   };
   return kModels;
 }

@@ -51,10 +51,12 @@ MODELS = {
         8, 128, 59, 2, MOTION, ("body.model=simple", "data.train_sets=own", "data.test_sets=own"), "gem_smpl"
     ),
     "vpp": Model(1, 28, 15, 2, CALVIN, ("pretrained.random=true",)),
+    # No H100 has run its peer, so the memory is the authors' figure.
+    "far": Model(1, 4, 9, 3, VIDEOS, (f"vae.train_from={ROOT}/configs/dcae/far_small.toml",)),
 }
 # For each sampler, how many calls to time after a warm-up, and its settings. One clip is thousands of tokens, so there
 # the first call is timed.
-SAMPLERS = {"videogpt": (0, []), "egoallo": (3, ["sample.guidance_mode=off"])}
+SAMPLERS = {"videogpt": (0, []), "egoallo": (3, ["sample.guidance_mode=off"]), "far": (1, ["data.n_frames=6"])}
 
 
 def find_data(folders: list[Path], model: str) -> Path | None:

@@ -8,7 +8,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from . import dcae, egoallo, videogpt, vqvae
+from . import dcae, egoallo, far, videogpt, vqvae
 from .genmo.body import Body
 from .genmo.network import Denoiser
 from .genmo.recipe import GenmoRecipe
@@ -188,6 +188,31 @@ def replay_genmo(case: Case) -> Tensors:
     return got
 
 
+def replay_far(case: Case) -> Tensors:
+    c, batch = case.config, case.batch()
+    given = vars(getattr(c.model, "condition_cfg", Config(type="none", num_classes=0)))
+    defaults = {"attention_head_dim": 64, "axes_dims_rope": [16, 24, 24], "patch_size": 1, "slope_scale": 0}
+    c.model = Config(**defaults | vars(c.model), condition=given["type"], num_classes=given["num_classes"])
+    recipe = case.recipe(far.FarRecipe, "model.")
+    assert isinstance(recipe, far.FarRecipe)
+    if case.task == "forward":
+        return outputs({"prediction": recipe.model(batch["latent"], batch["timestep"], batch.get("label"))})
+    c.noise.shift = 1
+    if case.task == "train":
+        warm_up, total = c.schedule.warmup_iter, c.schedule.total_iter
+
+        def rate(step: int) -> float:
+            return (
+                step / warm_up if step < warm_up else (1 + math.cos(math.pi * (step - warm_up) / (total - warm_up))) / 2
+            )
+
+        return case.train(recipe, rate, "model.")
+    sampler = far.FarSampler(recipe, 0)
+    if case.compiled:
+        sampler.compile()
+    return outputs(sampler(batch | {"latent": case.random["0/noise"]}, case.draws()))
+
+
 def tri_stage(c: Config, step: int) -> float:
     s = c.schedule
     if s.lr_schedule == "constant" or step == 0:
@@ -228,6 +253,7 @@ CASES: dict[str, tuple[Callable[[Case], Tensors], list[str]]] = {
     "dcae": (replay_dcae, ["dcae/train", "dcae/forward*", "dcae/lpips"]),
     "genmo": (replay_genmo, ["genmo/train*", "genmo/forward"]),
     "vpp": (replay_vpp, ["vpp/train*", "vpp/text", "vpp/vae", "vpp/features"]),
+    "far": (replay_far, ["far/train", "far/forward_class", "far/forward_uncond", "far/sample"]),
 }
 
 

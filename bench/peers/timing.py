@@ -12,6 +12,7 @@ import torch
 
 from .dcae import DcaeRecipe
 from .egoallo import EgoAlloRecipe, EgoAlloSampler
+from .far import FarRecipe, FarSampler
 from .genmo.recipe import GenmoRecipe
 from .layers import Policy
 from .recipe import Draws, Recipe, Sampler, Stepper
@@ -26,6 +27,7 @@ RECIPES: dict[str, type[Recipe]] = {
     "dcae": DcaeRecipe,
     "genmo": GenmoRecipe,
     "vpp": VppRecipe,
+    "far": FarRecipe,
 }
 
 
@@ -113,8 +115,10 @@ def time_sampler(recipe: Recipe, compiled: bool, steps: int) -> dict[str, float]
     elif isinstance(recipe, EgoAlloRecipe):
         sampler, path = EgoAlloSampler(recipe, size), batch["T_world_cpf"]
         batch = {"T_world_cpf": torch.cat([path[:, :1], path], 1)}
+    elif isinstance(recipe, FarRecipe):
+        sampler = FarSampler(recipe, recipe.config.metrics.context_length)
     else:
-        raise ValueError("only videogpt and egoallo have a sampler to time")
+        raise ValueError("only videogpt, egoallo and far have a sampler to time")
     if compiled:
         sampler.compile()
     with on_all_cores():

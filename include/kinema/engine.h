@@ -17,6 +17,7 @@
 #include "engine/nn/layers.h"
 #include "engine/nn/sinusoid.h"
 #include "engine/ops/ops.h"
+#include "engine/ops/qk_norm.h"
 #include "engine/optim/adamw.h"
 #include "engine/optim/schedule.h"
 #include "kernels.h"

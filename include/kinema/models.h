@@ -9,6 +9,8 @@
 #include "models/diffusion/solvers.h"
 #include "models/egoallo/diffusion.h"
 #include "models/egoallo/guidance.h"
+#include "models/far/loss.h"
+#include "models/far/rollout.h"
 #include "models/genmo/objective.h"
 #include "models/genmo/sampler.h"
 #include "models/geometry/body_params.h"

@@ -59,6 +59,7 @@ void bind_ops(nb::module_& m);
 void bind_layers(nb::module_& m);
 void bind_training(nb::module_& m);
 void bind_models(nb::module_& m);
+void bind_rollout(nb::module_& m);
 
 }  // namespace kinema::python
 

@@ -32,6 +32,7 @@ void bind_models(nb::module_& m) {
       .def(nb::init<const fs::path&, const Overrides&>(), kInterruptible)
       .def("reset", &vpp::Policy::reset)
       .def("step", &vpp::Policy::step, kInterruptible);
+  bind_rollout(m);
 }
 
 }  // namespace kinema::python

@@ -16,7 +16,7 @@ from ._arguments import require
 from ._exchange import shared, tensor
 from ._tensor import Tensor
 
-__all__ = ["DCAE", "GENMO", "VPP", "VQVAE", "EgoAllo", "Model", "VideoGPT"]
+__all__ = ["DCAE", "FAR", "GENMO", "VPP", "VQVAE", "EgoAllo", "Model", "Rollout", "VideoGPT"]
 
 _Path = str | os.PathLike[str]
 
@@ -106,6 +106,47 @@ class DCAE(_Named):
 
     def decode(self, latents: Any) -> Tensor:
         return self.call("decode", {"latents": latents})["images"]
+
+
+class Rollout:
+    """A world to step through, from `FAR.rollout`. Frames are [batch, 3, H, W] in [0, 1].
+
+    An action is a number, one for each clip, or None. A model with labels takes the clip's label in its place.
+    """
+
+    def __init__(self, world: _engine.Rollout, lock: threading.Lock) -> None:
+        self._world, self._lock, self._batch = world, lock, 1
+
+    def _actions(self, action: Any) -> Tensor | None:
+        if isinstance(action, int | np.integer):
+            action = np.full(self._batch, action, np.int64)
+        return None if action is None else _input(np.array(action) if isinstance(action, list) else action)
+
+    def observe(self, frame: Any, action: Any = None) -> Tensor:
+        """Appends a true frame, and the action that led to it. Returns it as the autoencoder keeps it."""
+        self._batch = len(frame)
+        with self._lock:
+            return self._world.observe(_input(frame), self._actions(action))
+
+    def step(self, action: Any = None) -> Tensor:
+        """The frame that the action leads to."""
+        with self._lock:
+            return self._world.step(self._actions(action))
+
+
+class FAR(_Named):
+    _name = "far"
+
+    def rollout(self, variant: int = 0) -> Rollout:
+        """An empty world. Another `variant` has other noise."""
+        with self._lock:
+            return Rollout(_engine.Rollout.of(self._model, variant), self._lock)
+
+    def sample(self, video: Any, frames: int, *, label: Any = None, action: Any = None, seed: int = 0) -> Tensor:
+        """Clips [batch, given, 3, H, W] in [0, 1], with so many more frames. `action` is for all of them."""
+        require(frames > 0, f"sample: frames must be positive, got {frames}")
+        inputs = {"video": video, "label": label, "action": action}
+        return self.call("sample", inputs, {"sample.frames": frames, "train.seed": seed})["video"]
 
 
 class EgoAllo(_Named):

@@ -6,7 +6,7 @@ import unittest
 import kinema
 import numpy as np
 from kinema import models
-from recipes import BUILD, DCAE, EGOALLO, GENMO, PRIOR, VPP, VQVAE, TrainerTest
+from recipes import BUILD, DCAE, EGOALLO, FAR, GENMO, PRIOR, VPP, VQVAE, TrainerTest
 from support import Test, values
 
 CPU = {"machine.device": "cpu"}
@@ -75,6 +75,19 @@ class Models(Test, TrainerTest):
         self.assert_same(as_bytes((dcae.decode(latents) + 1) / 2), want)
         with self.refused("floating-point"):
             dcae.encode(np.zeros((1, 3, 8, 8), np.uint8))
+
+    def test_far_steps_as_its_command_continues(self):
+        clip = np.random.default_rng(0).integers(256, size=(2, 8, 8, 3), dtype=np.uint8)
+        np.save(self.root / "given.npy", clip)
+        words = f"--video {self.root}/given.npy --context 2 --frames 3".split()
+        want = self.written_by(FAR, "sample", "continued.npy", *words)[:, 1]
+        far, given = models.FAR(self.first_run(FAR), CPU), kinema.tensor(clip).movedim(-1, 1)[None] / 255
+        world = far.rollout()
+        frames = [world.observe(given[:, i]) for i in range(2)] + [world.step() for _ in range(3)]
+        self.assert_same(as_bytes(kinema.stack(frames, 2)), want)
+        self.assert_same(as_bytes(far.sample(given, 3).movedim(2, 1)), want)
+        with self.refused("neither labels nor actions"):
+            world.step(9)
 
     def test_egoallo(self):
         head = np.array([[0.5**0.5, 0.5**0.5, 0, 0, 0, -0.03 * t, 1.7] for t in range(7)])

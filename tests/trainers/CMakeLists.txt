@@ -45,6 +45,13 @@ add_test(NAME dcae_fvd_test COMMAND dcae_test --gtest_filter=*Fvd* WORKING_DIREC
 add_test(NAME dcae_learns COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/dcae-learns $<TARGET_FILE:kinema-dcae> WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 set_tests_properties(dcae_fvd_test dcae_learns PROPERTIES LABELS full)
 
+kinema_test(far_cases_test SOURCES far_cases_test.cpp LIBRARIES kinema_harness)
+kinema_test_on_each_device(far_cases_test)
+kinema_test(far_test SOURCES far_test.cpp LIBRARIES kinema_harness)
+add_test(NAME far_test COMMAND far_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+add_test(NAME far_learns COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/far-learns $<TARGET_FILE:kinema-far> WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(far_learns PROPERTIES LABELS full)
+
 # What the loop promises every recipe, tested on real processes.
 add_library(failing_io MODULE failing_io.cpp)
 target_compile_options(failing_io PRIVATE -fno-sanitize=all -U_FORTIFY_SOURCE -Wno-ignored-attributes)
@@ -102,7 +109,7 @@ if(KINEMA_MPI)
 endif()
 if(TARGET kinema_nccl)
   process_test(parallel SimulatedGpus.test_two_ranks_over_nccl RECIPE vqvae)
-  foreach(recipe videogpt dcae egoallo genmo vpp)
+  foreach(recipe videogpt dcae egoallo genmo vpp far)
     process_test(parallel SimulatedGpus.test_two_ranks_over_nccl full RECIPE ${recipe})
   endforeach()
   process_test(parallel SimulatedGpus.test_sharded_optimizer full)

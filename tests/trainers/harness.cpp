@@ -6,6 +6,7 @@
 #include "engine/ops/ops.h"
 #include "trainers/dcae/replay.h"
 #include "trainers/egoallo/replay.h"
+#include "trainers/far/replay.h"
 #include "trainers/genmo/replay.h"
 #include "trainers/videogpt/replay.h"
 #include "trainers/vpp/replay.h"
@@ -20,8 +21,8 @@ double norm_of(const Tensor& x) { return std::sqrt(sum_of_squares(x.to(DType::f6
 trainers::Program Harness::program(const std::string& trainer) {
   using namespace trainers;
   const std::map<std::string, void (*)(const Invocation&)> adapters{
-      {"vqvae", replay_videogpt},  {"videogpt", replay_videogpt}, {"dcae", replay_dcae},
-      {"egoallo", replay_egoallo}, {"genmo", replay_genmo},       {"vpp", replay_vpp}};
+      {"vqvae", replay_videogpt}, {"videogpt", replay_videogpt}, {"dcae", replay_dcae}, {"egoallo", replay_egoallo},
+      {"genmo", replay_genmo},    {"vpp", replay_vpp},           {"far", replay_far}};
   return with_replay(program_named(trainer), adapters.at(trainer));
 }
 

@@ -6,10 +6,10 @@ import re
 import unittest
 from pathlib import Path
 
-from recipes import BUILD, CHOSEN, DCAE, TrainerTest
+from recipes import BUILD, CHOSEN, DCAE, FAR, TrainerTest
 
 MEMORY = 80 * 10**9
-DCAE_GPUS = 8  # in the authors' launch command, whose whole batch the configurations have
+GPUS = 8  # in FAR's launch command, whose whole batch the configurations have
 COUNTS = r"at batch (\d+) in (\w+): (\S+) TFLOP.*least (\S+) GB.*peaks, (\S+) ms, (\d+%).* and (\d+%)"
 
 
@@ -18,10 +18,11 @@ def published(recipe):
 
 
 def settings(recipe, config):
-    if recipe is not DCAE:
+    if recipe not in (DCAE, FAR):
         return [str(config)]
-    batch = int(re.findall(r"^batch_size = (\d+)", config.read_text(), re.MULTILINE)[0]) // DCAE_GPUS
-    return [str(config), "--batch", str(batch), "loss.disc_start_iter=0"]  # the later phase, which has every network
+    batch = int(re.findall(r"^batch_size = (\d+)", config.read_text(), re.MULTILINE)[0]) // GPUS
+    later_phase = ["loss.disc_start_iter=0"] * (recipe is DCAE)  # which has every network
+    return [str(config), "--batch", str(batch), *later_phase]
 
 
 class Steps(TrainerTest):

@@ -24,7 +24,8 @@ MACHINE_FIGURES = {"steps_per_second", "data_wait", "peak_bytes", "resident_byte
 @dataclass(frozen=True)
 class Recipe:
     name: str
-    # Over its tiny.toml. {clips} is a run of the VQ-VAE, and {own} one of this recipe; each generated its data/.
+    # Over its tiny.toml. {clips} is a run of the VQ-VAE, {frames} of DC-AE, and {own} of this recipe;
+    # each generated its data/.
     settings: str
     has_batch_statistics: bool
     # A bias that cancels has a gradient of rounding noise, which Adam amplifies. Running means absorb it.
@@ -88,8 +89,18 @@ GENMO = Recipe(
     fewer_tensors="model.in_attr=obs",
     long_run="--steps 60 --precision bf16",
 )
-RECIPES = (VQVAE, PRIOR, DCAE, EGOALLO, VPP, GENMO)
-ON_VIDEO = (VQVAE, PRIOR, DCAE)
+FAR = Recipe(
+    "far",
+    CLIPS + "--vae {frames} data.frame_interval=1 model.type=FAR_Long model.num_layers=1 model.num_attention_heads=1 "
+    "model.attention_head_dim=8 model.axes_dims_rope=4,2,2 model.context_patch_size=2 model.short_term_ctx_winsize=2 "
+    "model.condition=none loss.training_type=long_context schedule.warmup_steps=0 "
+    "sampling.num_inference_steps=1 eval.clips=2",
+    has_batch_statistics=False,
+    long_run="--steps 120 --precision bf16 model.condition=label model.num_classes=4",
+    fewer_tensors="model.type=FAR",
+)
+RECIPES = (VQVAE, PRIOR, DCAE, EGOALLO, VPP, GENMO, FAR)
+ON_VIDEO = (VQVAE, PRIOR, DCAE, FAR)
 ON_FILES = (*ON_VIDEO, EGOALLO, GENMO)  # whose data is any folder of files
 CHOSEN = [recipe for recipe in RECIPES if recipe.name == os.environ.get("KINEMA_RECIPE", recipe.name)]
 assert CHOSEN, "every trainer needs a row in RECIPES"
@@ -173,14 +184,14 @@ class TrainerTest(unittest.TestCase):
         if not run.exists():
             run.mkdir()
             command = cls.command(
-                recipe, run, f"--steps {30 if recipe is VQVAE else 1} " + "data.path=" * (recipe is not PRIOR)
+                recipe, run, f"--steps {30 if recipe is VQVAE else 1} " + "data.path=" * (recipe not in (PRIOR, FAR))
             )
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=TIME_LIMIT)
         return run
 
     @classmethod
     def command(cls, recipe: Recipe, run: Path, more: str = "") -> list[str]:
-        sources = {"clips": VQVAE, "own": recipe}
+        sources = {"clips": VQVAE, "frames": DCAE, "own": recipe}
         runs = {name: cls.first_run(source) for name, source in sources.items() if f"{{{name}}}" in recipe.settings}
         words = (
             f"train configs/{recipe.name}/tiny.toml --out {run} machine.device=cpu --threads 1 train.batch_size=4 "

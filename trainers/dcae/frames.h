@@ -22,6 +22,12 @@ class FrameSource {
   int64_t resolution() const { return train_.resolution; }
   int64_t width() const { return train_.width > 0 ? train_.width : train_.resolution; }
   int64_t n_frames(data::Split split) const { return table(split).n_frames; }
+  /// Whether training clips are cropped or mirrored at random, so that a frame seldom recurs.
+  bool crops_at_random() const;
+
+  bool use_latent = false;  ///< lists give stored latents, in place of frames
+  /// What data.generate makes up, if not files of gliding shapes.
+  std::function<std::shared_ptr<data::Dataset>(data::Split, int64_t resolution, int64_t n_frames)> generated;
 
  private:
   struct Table {

@@ -51,12 +51,12 @@ dcae::Config::Side side_of(const StateDict& weights, std::vector<std::pair<int64
 
 }  // namespace
 
-void declare_dcae(Settings& s, dcae::Config& c) {
+void declare_dcae(Settings& s, dcae::Config& c, const std::string& table) {
   constexpr double kWidest = 1 << 20;
-  s.add("model.in_channels", c.in_channels, "the channels of an image").at_least(1).below(kWidest);
-  s.add("model.latent_channels", c.latent_channels, "the channels of a latent").at_least(1).below(kWidest);
-  s.add("model.attention_head_dim", c.attention_head_dim, "the channels of an attention head").at_least(1);
-  for (const auto& [name, side] : {std::pair("model.encoder_", &c.encoder), {"model.decoder_", &c.decoder}}) {
+  s.add(table + ".in_channels", c.in_channels, "the channels of an image").at_least(1).below(kWidest);
+  s.add(table + ".latent_channels", c.latent_channels, "the channels of a latent").at_least(1).below(kWidest);
+  s.add(table + ".attention_head_dim", c.attention_head_dim, "the channels of an attention head").at_least(1);
+  for (const auto& [name, side] : {std::pair(table + ".encoder_", &c.encoder), {table + ".decoder_", &c.decoder}}) {
     s.add(concat(name, "block_out_channels"), side->block_out_channels, "the width of each level, from the finest")
         .at_least(1)
         .below(kWidest);
@@ -66,13 +66,13 @@ void declare_dcae(Settings& s, dcae::Config& c) {
         .at_least(1)
         .below(256);
   }
-  s.add("model.decoder_norm_types", c.decoder.norm_types, "rms_norm or batch_norm, for each level or for all");
-  s.add("model.decoder_act_fns", c.decoder.act_fns, "relu, silu, gelu or mish, for each level or for all");
-  s.add("model.downsample_block_type", c.downsample_block_type,
+  s.add(table + ".decoder_norm_types", c.decoder.norm_types, "rms_norm or batch_norm, for each level or for all");
+  s.add(table + ".decoder_act_fns", c.decoder.act_fns, "relu, silu, gelu or mish, for each level or for all");
+  s.add(table + ".downsample_block_type", c.downsample_block_type,
         "how the encoder halves an image: pixel_unshuffle, or Conv for a stride");
-  s.add("model.upsample_block_type", c.upsample_block_type,
+  s.add(table + ".upsample_block_type", c.upsample_block_type,
         "how the decoder doubles an image: pixel_shuffle or interpolate");
-  s.add("model.scaling_factor", c.scaling_factor,
+  s.add(table + ".scaling_factor", c.scaling_factor,
         "what a generative model should multiply the latents by; `encode` measures it")
       .above(0);
 }

@@ -6,7 +6,7 @@
 
 namespace kinema::trainers {
 
-void declare_dcae(Settings& settings, dcae::Config& config);
+void declare_dcae(Settings& settings, dcae::Config& config, const std::string& table = "model");
 
 /// Gives each key that was not set the value that `weights` imply or, without any, the default for that many levels.
 /// Says so where that is a guess.

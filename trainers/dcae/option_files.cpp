@@ -16,6 +16,8 @@ using io::Object;
 using Words = std::vector<std::string>;
 using Rename = std::pair<std::string_view, const char*>;
 
+constexpr std::string_view kAutoencoderPipeline = "DCAETrainer";
+
 constexpr Rename kOptions[] = {
     {"manual_seed", "train.seed"},
     {"models.perceptual_weight", "loss.perceptual_weight"},
@@ -54,78 +56,6 @@ constexpr Rename kDataOptions[] = {
     {"data_cfg.evaluation_type", "evaluation_type"},
 };
 
-/// The options that are not null, by their dotted paths. Each is taken once.
-class OptionFile {
- public:
-  explicit OptionFile(fs::path file) : path(std::move(file)), lines_(io::yaml_key_lines(path)) {
-    const Object root = io::resolve_references(io::read_yaml(path));
-    require(root.is_mapping(), path, " is not one of FAR's option files: expected name, datasets, models and train");
-    flatten(root, "");
-  }
-
-  std::optional<Object> take(const std::string& option) {
-    known_.push_back(option);
-    auto node = left.extract(option);
-    return node ? std::optional(node.mapped().from(origin(option))) : std::nullopt;
-  }
-  Object require_option(const std::string& option) {
-    const auto value = take(option);
-    require(value.has_value(), path, " lacks ", option);
-    return *value;
-  }
-  /// However it is spelled, as for any setting.
-  int64_t count(const std::string& option, const Object& value) const {
-    int64_t number = 0;
-    Settings alone;
-    alone.add(option, number, "");
-    alone.apply({{option, value, origin(option)}});
-    return number;
-  }
-  void expect(const std::string& option, const char* only) {
-    const Object value = take(option).value_or(only);
-    require(value == Object(only), origin(option), " must be ", only, ", got ", value);
-  }
-
-  void set(const std::string& key, const Object& value, const std::string& option) {
-    settings.push_back({key, value, origin(option), path.parent_path()});
-  }
-  void copy(const std::string& option, const std::string& key) {
-    if (const auto value = take(option)) set(key, *value, option);
-  }
-
-  /// An option that is left over is an error if it is nearly a known one, or may shape the model.
-  void leave_out(const std::string& option) const {
-    std::vector<std::string> known = known_;
-    for (const auto& [theirs, ours] : kOptions) known.emplace_back(theirs);
-    const auto meant = nearest_spelling(option, known);
-    require(!meant && !option.starts_with("models."), "unknown option ", origin(option),
-            meant ? concat(". Did you mean ", *meant, "?") : "");
-    note(concat("warning: ", origin(option), " has no effect"));
-  }
-
-  const fs::path path;
-  std::map<std::string, Object> left;
-  Assignments settings;
-
- private:
-  std::string origin(const std::string& option) const {
-    return concat(option, " in ", path, lines_.contains(option) ? concat(" line ", lines_.at(option)) : "");
-  }
-
-  void flatten(const Object& table, const std::string& prefix) {
-    for (const auto& [key, value] : table.items()) {
-      if (value.is_mapping()) {
-        flatten(value, prefix + key.as_string() + ".");
-      } else if (!value.is_none()) {
-        left[prefix + key.as_string()] = value;
-      }
-    }
-  }
-
-  std::map<std::string, int64_t> lines_;
-  std::vector<std::string> known_;
-};
-
 /// From the working folder, as the authors' script takes it, or else from the nearest folder above the option file.
 fs::path find_model_file(const fs::path& named, const fs::path& options) {
   if (fs::path found = find_above(named, options); fs::exists(found)) return found;
@@ -135,7 +65,7 @@ fs::path find_model_file(const fs::path& named, const fs::path& options) {
        published != named.filename() ? concat(". Did you mean ", named.parent_path() / published, "?") : "");
 }
 
-void read_model(OptionFile& file) {
+void read_model(OptionFile& file, const std::string& table) {
   const std::string vae = "models.model_cfg.vae.";
   file.expect(vae + "type", "MyAutoencoderDC");
   fs::path model_file;
@@ -145,9 +75,11 @@ void read_model(OptionFile& file) {
     const auto folder = file.take(vae + "from_pretrained");
     require(folder.has_value(), file.path, " needs from_config or from_pretrained in models.model_cfg.vae");
     model_file = find_model_file(fs::path(folder->as_string()) / "config.json", file.path);
-    file.set("model.pretrained", model_file.parent_path().string(), vae + "from_pretrained");
+    file.set(table == "model" ? "model.pretrained" : "vae.checkpoint", model_file.parent_path().string(),
+             vae + "from_pretrained");
   }
-  for (const Assignment& key : read_model_file(model_file)) file.settings.push_back(key);
+  for (Assignment& a : read_model_file(model_file))
+    file.settings.emplace_back(a).key = table + a.key.substr(a.key.find('.'));
 }
 
 void read_data(OptionFile& file) {
@@ -173,10 +105,12 @@ void read_data(OptionFile& file) {
   file.set("metrics.names", Object::list(), "val.eval_cfg");
 }
 
-void read_training(OptionFile& file) {
-  file.expect("train.train_pipeline", "DCAETrainer");
+void read_training(OptionFile& file, const char* pipeline) {
+  file.expect("train.train_pipeline", pipeline);
   for (const char* type : {"train.optim_g.type", "train.optim_d.type"}) file.expect(type, "AdamW");
-  for (const Assignment& key : far_defaults()) file.settings.push_back(key);
+  for (const Assignment& a : far_defaults()) {
+    if (a.key.starts_with("optimizer.") || pipeline == kAutoencoderPipeline) file.settings.push_back(a);
+  }
   file.set("ema.decay", 0.0, "train.ema_decay");
   file.set("schedule.shape", shape_of_far_schedule(file.require_option("train.lr_scheduler")), "train.lr_scheduler");
 
@@ -218,6 +152,76 @@ void add_start(Words& words, const fs::path& checkpoint) {
 
 }  // namespace
 
+OptionFile::OptionFile(fs::path file) : path(std::move(file)), lines_(io::yaml_key_lines(path)) {
+  const Object root = io::resolve_references(io::read_yaml(path));
+  require(root.is_mapping(), path, " is not one of FAR's option files: expected name, datasets, models and train");
+  flatten(root, "");
+}
+
+std::optional<Object> OptionFile::take(const std::string& option) {
+  known_.push_back(option);
+  auto node = left.extract(option);
+  return node ? std::optional(node.mapped().from(origin(option))) : std::nullopt;
+}
+
+Object OptionFile::require_option(const std::string& option) {
+  const auto value = take(option);
+  require(value.has_value(), path, " lacks ", option);
+  return *value;
+}
+
+int64_t OptionFile::count(const std::string& option, const Object& value) const {
+  int64_t number = 0;
+  Settings alone;
+  alone.add(option, number, "");
+  alone.apply({{option, value, origin(option)}});
+  return number;
+}
+
+void OptionFile::expect(const std::string& option, const char* only) {
+  const Object value = take(option).value_or(only);
+  require(value == Object(only), origin(option), " must be ", only, ", got ", value);
+}
+
+fs::path OptionFile::locate(const Object& named) const { return find_above(named.as_string(), path); }
+
+void OptionFile::set(const std::string& key, const Object& value, const std::string& option) {
+  settings.push_back({key, value, origin(option), path.parent_path()});
+}
+
+void OptionFile::copy(const std::string& option, const std::string& key) {
+  if (const auto value = take(option)) set(key, *value, option);
+}
+
+void OptionFile::copy_all(const std::string& prefix, const std::string& table) {
+  for (const auto& [option, value] : std::map(left)) {
+    if (option.starts_with(prefix)) copy(option, table + option.substr(prefix.size()));
+  }
+}
+
+void OptionFile::leave_out(const std::string& option) const {
+  std::vector<std::string> known = known_;
+  for (const auto& [theirs, ours] : kOptions) known.emplace_back(theirs);
+  const auto meant = nearest_spelling(option, known);
+  require(!meant && !option.starts_with("models."), "unknown option ", origin(option),
+          meant ? concat(". Did you mean ", *meant, "?") : "");
+  note(concat("warning: ", origin(option), " has no effect"));
+}
+
+std::string OptionFile::origin(const std::string& option) const {
+  return concat(option, " in ", path, lines_.contains(option) ? concat(" line ", lines_.at(option)) : "");
+}
+
+void OptionFile::flatten(const Object& table, const std::string& prefix) {
+  for (const auto& [key, value] : table.items()) {
+    if (value.is_mapping()) {
+      flatten(value, prefix + key.as_string() + ".");
+    } else if (!value.is_none()) {
+      left[prefix + key.as_string()] = value;
+    }
+  }
+}
+
 std::string key_for_far_option(std::string_view option) {
   for (const auto& [theirs, ours] : kOptions) {
     if (option == theirs) return ours;
@@ -245,9 +249,20 @@ Assignments far_defaults() {
 
 Assignments read_far_options(const fs::path& path) {
   OptionFile file(path);
+  return read_common_far_options(file, kAutoencoderPipeline.data(), "model");
+}
+
+Assignments read_common_far_options(OptionFile& file, const char* pipeline, const std::string& vae_table) {
+  if (pipeline != kAutoencoderPipeline && !file.left.contains("datasets.train.data_list")) {  // one for test.py
+    constexpr std::string_view kTested = "datasets.sample.";
+    for (const auto& [option, value] : std::map(file.left)) {
+      if (option.starts_with(kTested)) file.left.emplace("datasets.train." + option.substr(kTested.size()), value);
+    }
+    file.left.emplace("train.lr_scheduler", "constant_with_warmup");
+  }
   for (const char* option : {"name", "path.pretrain_network"}) file.take(option);  // the command line's
-  read_training(file);
-  read_model(file);
+  read_training(file, pipeline);
+  read_model(file, vae_table);
   read_data(file);
   for (const auto& [option, value] : file.left) {
     if (const std::string key = key_for_far_option(option); !key.empty()) {

@@ -6,6 +6,7 @@
 #include "engine/io/temporary.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
+#include "models/metrics/frechet.h"
 #include "models/metrics/image.h"
 #include "trainers/core/log.h"
 
@@ -70,11 +71,11 @@ std::pair<Tensor, Tensor> Validator::as_measured(const Tensor& reconstruction, c
   return {both.narrow(-1, 0, width), both.narrow(-1, width, width)};
 }
 
-StateDict Validator::compare(const Tensor& reconstruction, const Tensor& truth) {
+StateDict Validator::compare(const Tensor& reconstruction, const Tensor& truth, int64_t tries) {
   load_networks();
   const PrecisionScope exact(Precision::fp32);
   const auto [made, real] = as_measured(reconstruction, truth);
-  return metrics(made.unsqueeze(1), real.unsqueeze(1));
+  return metrics(made.unflatten(0, {-1, tries}), real.unflatten(0, {-1, tries}));
 }
 
 std::pair<Tensor, Tensor> Validator::features(const Tensor& reconstruction, const Tensor& truth) {
@@ -82,6 +83,22 @@ std::pair<Tensor, Tensor> Validator::features(const Tensor& reconstruction, cons
   const auto of = [&](const Tensor& clips) { return i3d_->features(to_bytes(clips).movedim(2, -1)); };
   const auto [made, real] = as_measured(reconstruction, truth);
   return {of(made), of(real)};
+}
+
+void ClipScores::add(const Tensor& made, const Tensor& truth) {
+  const Tensor all = made.flatten(0, 1), real = truth.unsqueeze(1).expand(made.shape()).flatten(0, 1);
+  for (const auto& [name, value] : validator_.compare(all, real, made.size(1)))
+    sums_[name] += value.item() * static_cast<double>(made.size(0));
+  if (validator_.measures("fvd") && count_ < validator_.fvd_clips)
+    std::tie(made_features_.emplace_back(), real_features_.emplace_back()) = validator_.features(all, real);
+  count_ += made.size(0);
+}
+
+Metrics ClipScores::after(Metrics others, const std::string& prefix) const {
+  for (const auto& [name, sum] : sums_) others.emplace_back(prefix + name, sum / static_cast<double>(count_));
+  if (!made_features_.empty())
+    others.emplace_back(prefix + "fvd", frechet_distance(cat(made_features_, 0), cat(real_features_, 0)));
+  return others;
 }
 
 }  // namespace kinema::trainers

@@ -16,8 +16,8 @@ class Validator {
   /// Loads the networks that the metrics need, unless that has been done.
   void load_networks();
 
-  /// Every metric but FVD.
-  StateDict compare(const Tensor& reconstruction, const Tensor& truth);
+  /// Every metric but FVD. Each clip comes `tries` times in a row.
+  StateDict compare(const Tensor& reconstruction, const Tensor& truth, int64_t tries = 1);
   /// I3D's features of the two, on the CPU.
   std::pair<Tensor, Tensor> features(const Tensor& reconstruction, const Tensor& truth);
 
@@ -34,6 +34,23 @@ class Validator {
   Device device_;
   bool from_mp4_ = false;
   std::optional<I3d> i3d_;
+};
+
+/// A Validator's figures, FVD included, over clips that come a batch at a time.
+class ClipScores {
+ public:
+  explicit ClipScores(Validator& validator) : validator_(validator) {}
+
+  /// `made` is [clips, tries, frames, 3, H, W].
+  void add(const Tensor& made, const Tensor& truth);
+  /// `others`, and then these with a prefix.
+  Metrics after(Metrics others, const std::string& prefix) const;
+
+ private:
+  Validator& validator_;
+  std::map<std::string, double> sums_;
+  int64_t count_ = 0;
+  std::vector<Tensor> made_features_, real_features_;
 };
 
 }  // namespace kinema::trainers

@@ -1,0 +1,126 @@
+#include "trainers/far/authors_files.h"
+
+#include "engine/io/file.h"
+#include "engine/io/json.h"
+#include "engine/io/torch_file.h"
+#include "engine/io/weights.h"
+#include "models/far/network.h"
+#include "trainers/core/output_names.h"
+#include "trainers/dcae/authors_files.h"
+#include "trainers/dcae/option_files.h"
+#include "trainers/interop/accelerate.h"
+
+namespace kinema::trainers {
+namespace {
+
+namespace fs = std::filesystem;
+
+const std::string kInit = "models.model_cfg.transformer.init_cfg.";
+
+/// No file records the network, so its settings are those that the weights show.
+Checkpoint read_weights(const fs::path& file) {
+  const StateDict weights = io::read_weights(file);
+  require(weights.contains("x_embedder.weight"), file, " is not a state dict of FAR: expected x_embedder.weight");
+  far::Config c{.attention_head_dim = weights.at("transformer_blocks.0.attn.norm_q.weight").numel()};
+  c.num_attention_heads = weights.at("x_embedder.weight").size(0) / c.attention_head_dim;
+  c.axes_dims_rope = {c.attention_head_dim, 0, 0};
+  while (weights.contains(concat("transformer_blocks.", c.num_layers, ".norm1.linear.bias"))) ++c.num_layers;
+  if (weights.contains("context_embedder.weight")) c.type = far::Config::Type::plain_long;
+  Checkpoint checkpoint{.source = file, .recipe = "far", .parts = {{"model", weights}, {"optimizer", {}}}};
+  const auto set = [&](const char* key, const io::Object& value) {
+    checkpoint.settings.push_back({concat("model.", key), value, file});
+  };
+  set("type", far::kTypeNames[static_cast<int>(c.type)]);
+  set("num_layers", c.num_layers);
+  set("num_attention_heads", c.num_attention_heads);
+  set("attention_head_dim", c.attention_head_dim);
+  for (const auto& [name, kind] :
+       {std::pair("label", far::Config::Condition::label), {"action", far::Config::Condition::action}}) {
+    const Tensor table = weights.find(concat(name, "_embedder.embedding_table.weight"));
+    if (!table.defined()) continue;
+    c.condition = kind;
+    set("condition", name);
+    set("num_classes", c.num_classes = table.size(0) - 1);
+  }
+
+  const fs::path folder = fs::canonical(file).parent_path();
+  if (file.filename() != "model.safetensors" || step_in_name(folder, "checkpoint-") < 0) return checkpoint;
+  checkpoint.source = folder;
+  checkpoint.step = step_in_name(folder, "checkpoint-");
+  const nn::Weights order({Device::meta()});
+  const far::Network network(order.root(), c);
+  read_adam(checkpoint, "optimizer", io::read_torch(AccelerateFiles(folder).optimizer), parameter_names(order));
+  if (fs::exists(folder / "ema.pth")) checkpoint.parts["ema"] = io::read_weights(folder / "ema.pth");
+  return checkpoint;
+}
+
+/// As test.py takes an option file.
+Checkpoint read_tested(const fs::path& options) {
+  OptionFile file(options);
+  const auto named = file.take(kInit + "pretrained_path"), run = file.take("path.pretrain_network");
+  const fs::path weights = named ? file.locate(*named) : run ? far_weights_in(file.locate(*run)) : fs::path();
+  require(!weights.empty(), options, " names no weights: set pretrained_path, or path.pretrain_network to a run");
+  Checkpoint checkpoint = read_weights(weights);
+  for (const Assignment& a : read_transformer_options(options)) checkpoint.settings.push_back(a);
+  return checkpoint;
+}
+
+void write(const Recipe& recipe, const Checkpoint& checkpoint, const fs::path& out) {
+  if (names_a_file(out, {".pth", ".pt", ".safetensors"})) return io::write_torch(out, recipe.model().state_dict());
+  const double factor = recipe.loop.lr_factor(checkpoint.step);
+  io::write_folder_atomically(out / concat("checkpoint-", checkpoint.step), [&](const fs::path& folder) {
+    AccelerateFiles(folder).write(
+        checkpoint.part("model"),
+        adam_state_dict(checkpoint.part("optimizer"), parameter_names(recipe.model()), recipe.loop, factor),
+        scheduler_state_dict(recipe.loop.lr, factor, checkpoint.step));
+    io::write_torch(folder / "ema.pth",
+                    checkpoint.parts.contains("ema") ? checkpoint.averages() : checkpoint.part("model"));
+  });
+}
+
+}  // namespace
+
+Format transformer_format(const Recipe& recipe) {
+  return {
+      .read = [](const fs::path& file) { return file.extension() == ".yml" ? read_tested(file) : read_weights(file); },
+      .write = [&](const Checkpoint& checkpoint, const fs::path& out) { write(recipe, checkpoint, out); },
+      .file_in = far_weights_in,
+      .is_folder = true};
+}
+
+Assignments read_transformer_options(const fs::path& path) {
+  OptionFile file(path);
+  for (const char* text :
+       {"loss.weighting_scheme=uniform", "loss.clean_context_ratio=0", "vae.scaling_factor=1", "eval.roll_out=true"})
+    file.settings.push_back(parse_override(text, "FAR's code"));
+  for (const auto& [theirs, ours] : std::initializer_list<std::pair<std::string, const char*>>{
+           {kInit + "type", "model.type"},
+           {kInit + "pretrained_path", "model.pretrained"},
+           {kInit + "config.condition_cfg.type", "model.condition"},
+           {kInit + "config.condition_cfg.num_classes", "model.num_classes"},
+           {kInit + "config.condition_cfg.num_action_classes", "model.num_classes"},
+           {kInit + "config.out_channels", "model.in_channels"},
+           {"models.model_cfg.vae.from_config_pretrained", "vae.checkpoint"},
+           {"datasets.sample.use_latent", "data.use_latent"},
+           {"datasets.train.use_latent", "data.use_latent"},
+           {"val.sample_cfg.unroll_length", "sample.frames"},
+           {"val.sample_cfg.sample_trajectory_per_video", "eval.tries"}})
+    file.copy(theirs, ours);
+  file.copy_all(kInit + "config.", "model.");
+  for (const char* key : {"clean_context_ratio", "weighting_scheme", "training_type"})
+    file.copy(concat("models.", key), concat("loss.", key));
+  for (const char* key : {"guidance_scale", "num_inference_steps"})
+    file.copy(concat("val.sample_cfg.", key), concat("sampling.", key));
+  for (const char* moot : {"val.val_pipeline", "val.sample_cfg.use_kv_cache", "val.sample_cfg.sample_size",
+                           "models.model_cfg.transformer.gradient_checkpointing"})
+    file.take(moot);
+  require(file.take("models.context_timestep_idx").value_or(-1).as_int() == -1, path,
+          ": context_timestep_idx must be -1");
+  const fs::path scheduler = file.locate(file.require_option("models.model_cfg.scheduler.from_pretrained"));
+  for (const auto& [key, value] : io::read_json(scheduler).items()) {
+    if (!key.as_string().starts_with('_')) file.settings.push_back({"noise." + key.as_string(), value, scheduler});
+  }
+  return read_common_far_options(file, "FARTrainer", "vae");
+}
+
+}  // namespace kinema::trainers
