@@ -20,6 +20,9 @@ endif()
 add_executable(fit fit.cpp)
 target_link_libraries(fit PRIVATE kinema::engine)
 
+add_executable(plan plan.cpp)
+target_link_libraries(plan PRIVATE kinema::engine)
+
 add_executable(spirals recipe.cpp)
 target_link_libraries(spirals PRIVATE kinema::trainers)
 

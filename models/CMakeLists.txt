@@ -3,7 +3,7 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 # Geometry is a layer of its own, since data sets of motion use it too.
 kinema_glob(geometry geometry/*.cpp)
 kinema_layer(geometry ${geometry})
-target_link_libraries(kinema_geometry PUBLIC kinema::engine PRIVATE Eigen3::Eigen)
+target_link_libraries(kinema_geometry PUBLIC kinema::engine)
 
 kinema_glob(sources *.cpp)
 list(REMOVE_ITEM sources ${geometry})

@@ -61,14 +61,21 @@ std::vector<Job> op_jobs(const OpCase& op_case, const Setup& setup) {
   const double after_forward = flops_launched();
   // Decoding reads one query of its first argument.
   const Tensors read(arguments.begin() + (op_case.name.starts_with("attention/decode") ? 1 : 0), arguments.end());
-  std::vector<Job> jobs{{"forward", [op = op_case.op, arguments] { return Tensors{op(arguments)}; },
-                         after_forward - at_start, distinct_bytes(joined(read, {output}))}};
+  // Compiled apart from its backward pass, a fused case would store what a step does not.
+  const auto forward = [=] {
+    return Tensors{op_case.is_fused ? (NoGrad(), op_case.op(arguments)) : op_case.op(arguments)};
+  };
+  std::vector<Job> jobs{{"forward", forward, after_forward - at_start, distinct_bytes(joined(read, {output}))}};
   if (!output.requires_grad()) return jobs;
 
   std::copy_if(arguments.begin(), arguments.end(), std::back_inserter(leaves), std::mem_fn(&Tensor::requires_grad));
   const Tensor upstream = empty_like(output);
   upstream.copy_(random_uniform("upstream", output.shape()) - 0.5);
-  const auto differentiate = [=] { return grad(output, leaves, {upstream, true}); };
+  const auto differentiate = [=] {
+    Tensors gradients;
+    as_case_needs(op_case, upstream.device(), [&] { gradients = grad(output, leaves, {upstream, true}); });
+    return gradients;
+  };
   const Tensors touched = joined(differentiate(), joined(saved_behind(output.node().get()), {upstream}));
   // A sum hands its upstream gradient on as it is, which leaves nothing to time.
   if (const double bytes = distinct_bytes(touched); bytes > distinct_bytes({upstream})) {

@@ -14,7 +14,7 @@ using RemakeFunction = std::function<Tensor(std::span<const Tensor> sources)>;
 /// can itself make again.
 void offer_remake(const Tensor& output, std::initializer_list<Tensor> sources, RemakeFunction function);
 
-/// The longest chain of offers behind a tensor, or 0 if it must be kept.
-int passes_to_remake(const Tensor& tensor);
+/// Whether there is such an offer for it.
+bool can_be_remade(const Tensor& tensor);
 
 }  // namespace kinema

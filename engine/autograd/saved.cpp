@@ -1,6 +1,4 @@
 // What the tape keeps for backward: a tensor, or the means to make it again.
-#include <algorithm>
-
 #include "engine/autograd/node.h"
 #include "engine/autograd/remake.h"
 #include "engine/core/policy.h"
@@ -27,7 +25,6 @@ struct Remake {
   uint64_t version;
   std::vector<SavedTensor> sources;
   RemakeFunction function;
-  int passes;
   std::shared_ptr<Storage> made;
 };
 
@@ -36,12 +33,9 @@ void offer_remake(const Tensor& output, std::initializer_list<Tensor> sources, R
   const bool has_exact_products = current_precision() == Precision::fp32 || current_precision() == Precision::tf32_conv;
   if (!output.requires_grad() || (!has_cpu_policy(output.device()) && !has_exact_products)) return;
   if (output.node()->recomputation != nullptr) return;  // which keeps none of the sources
-  int passes = 0;
-  for (const Tensor& source : sources) passes = std::max(passes, passes_to_remake(source));
   const std::shared_ptr<Storage>& storage = output.storage();
-  storage->remake = output.node()->remake = std::make_shared<Remake>(
-      Remake{storage, storage->version(), std::vector<SavedTensor>(sources.begin(), sources.end()), std::move(function),
-             passes + 1});
+  storage->remake = output.node()->remake = std::make_shared<Remake>(Remake{
+      storage, storage->version(), std::vector<SavedTensor>(sources.begin(), sources.end()), std::move(function)});
 }
 
 namespace {
@@ -53,10 +47,7 @@ std::shared_ptr<Remake> remake_of(const Tensor& tensor) {
 
 }  // namespace
 
-int passes_to_remake(const Tensor& tensor) {
-  const auto remake = remake_of(tensor);
-  return remake != nullptr ? remake->passes : 0;
-}
+bool can_be_remade(const Tensor& tensor) { return remake_of(tensor) != nullptr; }
 
 SavedTensor::SavedTensor(const Tensor& value) : remake_(remake_of(value)) {
   if (remake_ != nullptr) {

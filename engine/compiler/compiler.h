@@ -51,4 +51,8 @@ class Compiler {
   std::unique_ptr<compiler::PlanCache> plans_;  ///< null if it is off
 };
 
+/// This thread's own, for work that has no other place to keep its plans. Inside another Compiler's work it leaves all
+/// to that one, even if that is off.
+Compiler& compiler_for(Device device);
+
 }  // namespace kinema

@@ -11,10 +11,16 @@ void remove_dead_calls(Program& program);
 void fold_constants(Program& program);
 /// A copy's source is made in its destination, or its readers read the source.
 void remove_copies(Program& program);
-/// Pointwise calls whose result exists already, such as a second cast of one tensor.
+/// Pointwise calls whose result exists already, such as a second cast of one tensor. In inference, GEMMs too.
 void remove_repeats(Program& program);
-/// Pointwise calls go into the norm or the product beside them, where its contract has room.
-void absorb_neighbours(Program& program);
+/// In inference on a GPU, calls on a few rows become those of kernels/decode.
+void specialise_few_rows(Program& program);
+/// A ReLU or a SiLU goes into the norm before it, forward and backward.
+void absorb_activations(Program& program);
+/// So do a residual and a dropout before a norm, and a skip after it.
+void absorb_into_norms(Program& program);
+/// What is left of them goes into GEMMs and convolutions.
+void absorb_into_products(Program& program);
 /// Products that share an input become one.
 void merge_products(Program& program);
 /// Pointwise calls, dropouts and column sums over the same elements become one call.
@@ -27,6 +33,8 @@ void quantise_products(Program& program);
 void chain_norms(Program& program);
 /// On a GPU, small calls that do not depend on each other become one.
 void batch_small_calls(Program& program);
+/// Lets those of kernels/decode start before their predecessors end. It comes last, since it depends on the order.
+void overlap_launches(Program& program);
 /// Repeats calls instead of keeping their results, until the buffers that the program allocates fit `budget` bytes.
 void fit_memory(Program& program, int64_t budget);
 

@@ -38,6 +38,19 @@ inline bool is_unaliased(const Call& call, const View& allowed = {}) {
   return true;
 }
 
+/// Whether no call is a linear layer's backward pass.
+inline bool is_inference(const Program& program) {
+  for (int position = 0; position < program.size(); ++position) {
+    if (program[position] && program[position].origin.role == Role::gradient) return false;
+  }
+  return true;
+}
+
+/// Program::join, unless `both` would write one of its other operands.
+inline bool join_unaliased(Program& program, int first, int second, Call both, const View& may_alias = {}) {
+  return is_unaliased(both, may_alias) && program.join(first, second, std::move(both));
+}
+
 /// f32, bf16 or f16.
 inline bool holds_floats(const View& view) { return view.dtype == DType::f32 || is_half(view.dtype); }
 

@@ -5,13 +5,14 @@
 namespace kinema::compiler {
 
 Plan::Plan(Program program, int64_t memory_budget) {
-  for (auto pass :
-       {remove_dead_calls, fold_constants, remove_dead_calls, remove_copies, remove_repeats, absorb_neighbours,
-        merge_products, form_chains, remove_dead_calls, chain_products, quantise_products, chain_norms}) {
+  for (auto pass : {remove_dead_calls, fold_constants, remove_dead_calls, remove_copies, remove_repeats,
+                    specialise_few_rows, absorb_activations, absorb_into_norms, remove_dead_calls, absorb_into_products,
+                    merge_products, form_chains, remove_dead_calls, chain_products, quantise_products, chain_norms}) {
     pass(program);
   }
   if (memory_budget > 0) fit_memory(program, memory_budget);
   batch_small_calls(program);
+  overlap_launches(program);
   buffers_ = program.buffers();
   for (int position = 0; position < program.size(); ++position) {
     if (!program[position]) continue;

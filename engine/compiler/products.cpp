@@ -23,10 +23,11 @@ struct Kind {
     View Gemm::*matrix;
     int axis;
   } joined[2];
+  View Gemm::*weights;  ///< which of those are a layer's, or their gradient
 };
-constexpr Kind kSameA{&Gemm::a, {{&Gemm::b, 2}, {&Gemm::out, 2}}};
-constexpr Kind kSameOut{&Gemm::out, {{&Gemm::a, 2}, {&Gemm::b, 1}}};
-constexpr Kind kSameB{&Gemm::b, {{&Gemm::a, 1}, {&Gemm::out, 1}}};
+constexpr Kind kSameA{&Gemm::a, {{&Gemm::b, 2}, {&Gemm::out, 2}}, &Gemm::b};
+constexpr Kind kSameOut{&Gemm::out, {{&Gemm::a, 2}, {&Gemm::b, 1}}, &Gemm::b};
+constexpr Kind kSameB{&Gemm::b, {{&Gemm::a, 1}, {&Gemm::out, 1}}, &Gemm::out};
 
 const Gemm* plain_product(const Call& call) {
   const Gemm* gemm = call.as<Gemm>();
@@ -58,9 +59,14 @@ class Merger {
   bool sums() const { return kind_.shared == &Gemm::out; }
   const Gemm& product(int position) const { return *program_[position].as<Gemm>(); }
 
+  /// In the order of the weights, if one buffer holds them all, so that neighbours need no copy.
   std::vector<View> collect(const auto& view_of) const {
+    std::vector<int> order = members_;
+    const auto place = [&](int position) { return Address((product(position).*kind_.weights).data); };
+    if (std::ranges::all_of(order, [&](int position) { return place(position).buffer == place(order[0]).buffer; }))
+      std::ranges::stable_sort(order, {}, [&](int position) { return place(position).offset; });
     std::vector<View> views;
-    for (int position : members_) {
+    for (int position : order) {
       if (const View view = view_of(product(position))) views.push_back(view);
     }
     return views;

@@ -4,6 +4,7 @@
 #include "engine/compiler/passes.h"
 #include "engine/compiler/patterns.h"
 #include "engine/compiler/relocate.h"
+#include "kernels/gemm/gemm.h"
 #include "kernels/pointwise/chain.h"
 
 namespace kinema::compiler {
@@ -77,6 +78,32 @@ bool is_overwritten_fill(const Program& program, int position) {
     if ((left -= mention.view.numel()) == 0) return true;
   }
   return false;
+}
+
+/// Such as the projections of a context that a sampler's every step reads.
+void remove_repeated_product(Program& program, int position) {
+  const auto* gemm = program[position].as<kernels::Gemm>();
+  if (gemm == nullptr) return;
+  const auto is_repeated = [&](const Program::Mention& mention) {
+    const auto* first = mention.position < position ? program[mention.position].as<kernels::Gemm>() : nullptr;
+    const auto is_same = [&](const View& then, const View& now) {
+      return coincide(then, now) && then.sizes == now.sizes &&
+             (!now || program.last_writer(now, position) < mention.position);
+    };
+    return first != nullptr && first->out.dtype == gemm->out.dtype &&
+           program[mention.position].origin.precision == program[position].origin.precision &&
+           is_same(first->a, gemm->a) && is_same(first->b, gemm->b) &&
+           is_same(first->epilogue.bias, gemm->epilogue.bias) &&
+           is_same(first->epilogue.addend, gemm->epilogue.addend) &&
+           program.last_writer(first->out, position) == mention.position &&
+           can_read_instead(program, gemm->out, first->out, position);
+  };
+  const auto readers = program.mentions(gemm->a);
+  const auto found = std::ranges::find_if(readers, is_repeated);
+  if (found == readers.end()) return;
+  const View out = gemm->out, twin = program[found->position].as<kernels::Gemm>()->out;
+  program.erase(position);
+  relocate(program, out, Address(twin.data));
 }
 
 }  // namespace
@@ -154,8 +181,10 @@ void remove_copies(Program& program) {
 }
 
 void remove_repeats(Program& program) {
-  constexpr int kNear = 16;  // calls
+  constexpr int kNear = 16;                           // calls
+  const bool keeps_products = is_inference(program);  // training repeats them on purpose, to save memory
   for (int position = 0; position < program.size(); ++position) {
+    if (keeps_products) remove_repeated_product(program, position);
     const Pointwise* map = program[position].as<Pointwise>();
     if (map == nullptr || !map->inputs[0].view) continue;
     const auto is_repeated = [&](const Program::Mention& mention) {

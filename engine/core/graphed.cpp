@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "engine/compiler/compiler.h"
 #include "engine/compiler/trace.h"
 #include "engine/core/graph.h"
 #include "engine/core/precision.h"
@@ -13,6 +14,7 @@ namespace kinema {
 namespace {
 
 std::atomic<bool> graphs_are_on = true;
+thread_local bool is_inside_one = false;
 
 std::string signature_of(const StateDict& inputs, int64_t variant) {
   std::string text = concat(variant, ' ', current_precision());
@@ -42,8 +44,10 @@ bool Graphed::on_every_rank(bool own) const {
 
 StateDict Graphed::operator()(const Function& function, const StateDict& inputs, int64_t variant) {
   has_replayed_ = false;
-  const bool is_nested = Graph::recording() != nullptr || compiler::Trace::on(device_) != nullptr;
-  if (device_.kind != Device::Kind::cuda || !graphs_are_on || is_nested) return function(inputs);
+  if (is_inside_one || Graph::recording() != nullptr) return function(inputs);
+  const Scoped inside(is_inside_one, true);
+  const compiler::Untraced on_its_own;
+  if (device_.kind != Device::Kind::cuda || !graphs_are_on) return function(inputs);
 
   const std::string signature = signature_of(inputs, variant);
   const bool repeats = std::exchange(latest_, signature) == signature, is_allowed = !is_profiling();
@@ -64,6 +68,10 @@ StateDict Graphed::operator()(const Function& function, const StateDict& inputs,
     recorded_ = signature;
   }
   return outputs;
+}
+
+StateDict Graphed::compiled(const Function& function, const StateDict& inputs) {
+  return (*this)([&](const StateDict& in) { return compiler_for(device_)([&] { return function(in); }); }, inputs);
 }
 
 void Graphed::record(const Function& function, const StateDict& inputs) {

@@ -17,6 +17,7 @@ class Communicator;
 ///
 /// The function must launch the same kernels with the same numbers each time, and must have no other effect on the
 /// host: it is called once more for the recording, and then no longer. What changes between calls belongs in a tensor.
+/// A call inside another such function is simply a part of that one.
 class Graphed {
  public:
   using Function = std::function<StateDict(const StateDict& inputs)>;
@@ -27,6 +28,9 @@ class Graphed {
 
   /// `variant` tells apart functions that do different work on the same inputs. Only the latest graph is kept.
   StateDict operator()(const Function& function, const StateDict& inputs = {}, int64_t variant = 0);
+
+  /// The same, with the function compiled too.
+  StateDict compiled(const Function& function, const StateDict& inputs = {});
 
   /// Whether the latest call was the launch of a graph.
   bool has_replayed() const { return has_replayed_; }

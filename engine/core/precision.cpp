@@ -9,7 +9,7 @@
 namespace kinema {
 namespace {
 
-constexpr std::array<std::string_view, 7> kNames{"fp32", "tf32", "bf16", "fp16", "tf32_conv", "fp8", "fp8_all"};
+constexpr std::array<std::string_view, 8> kNames{"fp32", "tf32", "bf16", "fp16", "tf32_conv", "fp8", "fp8_all", "int8"};
 thread_local Precision precision = Precision::fp32;
 
 }  // namespace
@@ -19,7 +19,7 @@ std::string_view to_string(Precision precision) { return kNames[static_cast<int>
 Precision parse_precision(std::string_view name) {
   const auto* found = std::find(kNames.begin(), kNames.end(), name);
   require(found != kNames.end(), "unknown precision '", name,
-          "': expected fp32, tf32_conv, tf32, bf16, fp16, fp8 or fp8_all");
+          "': expected fp32, tf32_conv, tf32, bf16, fp16, fp8, fp8_all or int8");
   return static_cast<Precision>(found - kNames.begin());
 }
 

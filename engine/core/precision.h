@@ -12,7 +12,9 @@ namespace kinema {
 ///
 /// `fp8` is bf16, in which a Compiler gives FP8 products to the linear layers that gain by them. `fp8_all` gives them
 /// to all whose sizes allow it. See docs/fp8.md.
-enum class Precision { fp32, tf32, bf16, fp16, tf32_conv, fp8, fp8_all };
+///
+/// `int8` is bf16 for inference, in which the CPU's linear layers read their weights in 8 bits.
+enum class Precision { fp32, tf32, bf16, fp16, tf32_conv, fp8, fp8_all, int8 };
 
 std::string_view to_string(Precision precision);
 Precision parse_precision(std::string_view name);
@@ -22,7 +24,9 @@ constexpr Precision without_fp8(Precision precision) { return has_fp8(precision)
 
 constexpr DType dtype_of(Precision precision) {
   precision = without_fp8(precision);
-  return precision == Precision::bf16 ? DType::bf16 : precision == Precision::fp16 ? DType::f16 : DType::f32;
+  return precision == Precision::bf16 || precision == Precision::int8 ? DType::bf16
+         : precision == Precision::fp16                               ? DType::f16
+                                                                      : DType::f32;
 }
 
 Precision current_precision();

@@ -60,6 +60,8 @@ class Storage {
   };
   /// Engaged for weights, which are used many times between changes.
   std::optional<Rounded> rounded;
+  /// The same in 8 bits; see ops/int8.h.
+  Rounded quantised;
 
   /// How to get these contents back; see offer_remake.
   std::weak_ptr<Remake> remake;

@@ -25,14 +25,14 @@ Tensor Attention::attend(const Tensor& x, const Tensor& context, const Attention
   return merge(attention(split(query(x), heads), split(key(context), heads), split(value(context), heads), options));
 }
 
-Tensor Attention::along(int axis, const Tensor& x, const Tensor& residual) const {
+Tensor Attention::along(int axis, const Tensor& x) const {
   axis = x.wrap(axis);
   const int64_t before = x.shape().slice(0, axis).product(), after = x.shape().slice(axis + 1, x.rank() - 1).product();
   const auto sequences = [&](const Linear& projection) {  // [before, after, heads, length, size]
     return projection(x).reshape({before, x.size(axis), after, heads, -1}).permute({0, 2, 3, 1, 4});
   };
   const Tensor attended = attention(sequences(query), sequences(key), sequences(value));
-  return out(attended.permute({0, 3, 1, 2, 4}).reshape(x.shape().with(-1, -1)), residual);
+  return out(attended.permute({0, 3, 1, 2, 4}).reshape(x.shape().with(-1, -1)));
 }
 
 KeyValueCache Attention::empty_cache(int64_t batch, int64_t length) const {

@@ -20,9 +20,8 @@ struct Attention {
   /// The same, without the last projection.
   Tensor attend(const Tensor& x, const Tensor& context, const AttentionOptions& options = {}) const;
 
-  /// Self-attention along one axis of a grid [batch, ..., width], plus `residual` if one is given. Nothing is
-  /// transposed.
-  Tensor along(int axis, const Tensor& x, const Tensor& residual = {}) const;
+  /// Self-attention along one axis of a grid [batch, ..., width]. Nothing is transposed.
+  Tensor along(int axis, const Tensor& x) const;
 
   /// Room for decoding self-attention, in the current precision.
   KeyValueCache empty_cache(int64_t batch, int64_t length) const;

@@ -16,7 +16,6 @@ struct GroupNorm {
   }
 
   Tensor operator()(const Tensor& x) const { return group_norm(x, weight, bias, {groups, epsilon}); }
-  Tensor then_silu(const Tensor& x) const { return group_norm(x, weight, bias, {groups, epsilon, /*silu=*/true}); }
 
   Tensor weight, bias;
   int64_t groups;

@@ -12,9 +12,9 @@ Linear::Linear(const Scope& s, int64_t in, int64_t out, const Options& options)
                         : Tensor()),
       output_count(out) {}
 
-Tensor Linear::operator()(const Tensor& x, const Tensor& residual) const {
+Tensor Linear::operator()(const Tensor& x) const {
   const auto own = [&](const Tensor& all) { return all.defined() ? all.narrow(0, first_output, output_count) : all; };
-  return linear(x, own(weight), {own(bias), residual});
+  return linear(x, own(weight), {own(bias)});
 }
 
 Linear Linear::outputs(int64_t start, int64_t count) const {
@@ -34,23 +34,14 @@ Conv::Conv(const Scope& s, int64_t in, int64_t out, const Options& options)
   if (options.bias) bias = s.parameter("bias", {out}, init);
 }
 
-Tensor Conv::operator()(const Tensor& x, Activation activation) const {
-  return (transposed ? conv_transpose : conv)(x, weight, {bias, window, activation});
-}
-
-Tensor Conv::added_to(const Tensor& residual, const Tensor& x) const {
-  return (transposed ? conv_transpose : conv)(x, weight, {.bias = bias, .window = window, .residual = residual});
+Tensor Conv::operator()(const Tensor& x) const {
+  return (transposed ? conv_transpose : conv)(x, weight, {bias, window});
 }
 
 Embedding::Embedding(const Scope& s, int64_t count, int64_t width, const Init& init)
     : weight(s.parameter("weight", {count, width}, init)) {}
 
 Tensor Embedding::operator()(const Tensor& ids) const { return index_select(weight, 0, ids); }
-
-Tensor Mlp::operator()(const Tensor& x, const Tensor& residual) const {
-  const Tensor hidden = hidden_dropout(activation(up(x)));
-  return output_dropout.scope ? dropout(down(hidden), output_dropout.options(), residual) : down(hidden, residual);
-}
 
 LayerNorm::LayerNorm(const Scope& s, int64_t width, double epsilon, bool has_bias)
     : weight(s.parameter("weight", {width}, constant(1))),
@@ -72,11 +63,10 @@ BatchNorm::BatchNorm(const Scope& s, int64_t channels, double epsilon, double mo
       epsilon(epsilon),
       momentum(momentum) {}
 
-Tensor BatchNorm::operator()(const Tensor& x, Activation activation, const Tensor& skip, int uses) const {
-  if (!scope.training()) return batch_norm(x, weight, bias, {running_mean, running_var, epsilon, activation, skip}).y;
+Tensor BatchNorm::operator()(const Tensor& x, int uses) const {
+  if (!scope.training()) return batch_norm(x, weight, bias, {running_mean, running_var, epsilon}).y;
 
-  const auto [y, mean, variance] =
-      batch_norm(x, weight, bias, {.epsilon = epsilon, .activation = activation, .skip = skip});
+  const auto [y, mean, variance] = batch_norm(x, weight, bias, {.epsilon = epsilon});
   const double count = static_cast<double>(x.numel() * dist::current_group().size()) / static_cast<double>(x.size(1));
   for (int use = 0; use < uses; ++use) {
     scope.stage(running_mean, lerp(scope.staged(running_mean), mean, momentum));

@@ -5,6 +5,7 @@
 
 #include "engine/nn/scope.h"
 #include "engine/ops/conv.h"
+#include "engine/ops/dropout.h"
 #include "engine/ops/norm.h"
 
 namespace kinema::nn {
@@ -20,8 +21,8 @@ struct Linear {
   Linear(const Scope& s, int64_t in, int64_t out) : Linear(s, in, out, Options{}) {}
   Linear(const Scope& s, int64_t in, int64_t out, const Options& options);
 
-  /// [..., in] to [..., out], plus `residual` if one is given.
-  Tensor operator()(const Tensor& x, const Tensor& residual = {}) const;
+  /// [..., in] to [..., out].
+  Tensor operator()(const Tensor& x) const;
   /// A layer that computes `count` of this one's outputs, sharing its weights.
   Linear outputs(int64_t start, int64_t count) const;
 
@@ -40,9 +41,7 @@ struct Conv {
 
   Conv(const Scope& s, int64_t in, int64_t out, const Options& options);
 
-  Tensor operator()(const Tensor& x, Activation activation = Activation::none) const;
-  /// residual + the layer's result, in one pass.
-  Tensor added_to(const Tensor& residual, const Tensor& x) const;
+  Tensor operator()(const Tensor& x) const;
 
   Tensor weight, bias;
   Window window;
@@ -76,17 +75,14 @@ struct Mlp {
   Linear down;
   Dropout hidden_dropout, output_dropout;
 
-  /// Plus `residual` if one is given.
-  Tensor operator()(const Tensor& x, const Tensor& residual = {}) const;
+  Tensor operator()(const Tensor& x) const { return output_dropout(down(hidden_dropout(activation(up(x))))); }
 };
 
 /// Over the last axis.
 struct LayerNorm {
   LayerNorm(const Scope& s, int64_t width, double epsilon = 1e-5, bool has_bias = true);
 
-  Tensor operator()(const Tensor& x, Activation activation = Activation::none) const {
-    return layer_norm(x, weight, bias, {.epsilon = epsilon, .activation = activation});
-  }
+  Tensor operator()(const Tensor& x) const { return layer_norm(x, weight, bias, {.epsilon = epsilon}); }
 
   Tensor weight, bias;
   double epsilon;
@@ -96,10 +92,7 @@ struct LayerNorm {
 struct RmsNorm {
   RmsNorm(const Scope& s, int64_t width, double epsilon = 1e-5, bool has_bias = false);
 
-  /// `skip` is added last.
-  Tensor operator()(const Tensor& x, Activation activation = Activation::none, const Tensor& skip = {}) const {
-    return rms_norm(x, weight, bias, {.epsilon = epsilon, .activation = activation, .skip = skip});
-  }
+  Tensor operator()(const Tensor& x) const { return rms_norm(x, weight, bias, {.epsilon = epsilon}); }
 
   Tensor weight, bias;
   double epsilon;
@@ -110,9 +103,8 @@ struct BatchNorm {
   BatchNorm(const Scope& s, int64_t channels, double epsilon = 1e-5, double momentum = 0.1,
             const Init& gain = constant(1));
 
-  /// `skip` is added last. With `uses`, the running averages move as if the layer had seen `x` that many times.
-  Tensor operator()(const Tensor& x, Activation activation = Activation::none, const Tensor& skip = {},
-                    int uses = 1) const;
+  /// With `uses`, the running averages move as if the layer had seen `x` that many times.
+  Tensor operator()(const Tensor& x, int uses = 1) const;
 
   Scope scope;
   Tensor weight, bias, running_mean, running_var, num_batches_tracked;

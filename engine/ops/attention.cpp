@@ -38,7 +38,8 @@ kernels::BlockSparsity sparsity_of(const BlockMask& mask) {
           mask.key_tiles,
           mask.column_starts,
           mask.query_tiles,
-          static_cast<double>(mask.allowed_blocks * mask.block * mask.block)};
+          static_cast<double>(mask.allowed_blocks * mask.block * mask.block),
+          mask.most_key_tiles};
 }
 
 /// The type to compute in.
@@ -108,6 +109,8 @@ BlockMask::BlockMask(int64_t length, int block, const std::function<bool(int64_t
       }
     }
   }
+  for (auto row = touched.begin(); row != touched.end(); row += tiles)
+    most_key_tiles = std::max(most_key_tiles, static_cast<int>(std::count(row, row + tiles, 1)));
   allowed = from_host(table.data(), {blocks, blocks}, DType::boolean, device);
   std::tie(row_starts, key_tiles) = compress_rows(
       tiles, [&](int64_t i, int64_t j) { return touched[i * tiles + j]; }, device);

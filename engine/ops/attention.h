@@ -20,6 +20,7 @@ struct BlockMask {
   int64_t length = 0;
   int block = 0;
   int64_t allowed_blocks = 0;
+  int most_key_tiles = 0;
   Tensor allowed;  ///< bool [blocks, blocks]
   /// The kernels' lists of tiles to visit.
   Tensor row_starts, key_tiles, column_starts, query_tiles;

@@ -3,6 +3,7 @@
 #include "engine/autograd/record.h"
 #include "engine/core/launch.h"
 #include "kernels/body/body.h"
+#include "kernels/body/polar.h"
 
 namespace kinema {
 namespace {
@@ -49,6 +50,15 @@ Tensor rotation_from_6d(const Tensor& rows) {
     launch(drows.device(), kernels::RotationFrom6dBackward{drows, as_items(b.upstream(), 2), b.saved(0)});
     b.give(0, drows.reshape(b.shape(0)));
   });
+}
+
+Tensor nearest_orthogonal(const Tensor& matrices, bool may_reflect) {
+  require(matrices.rank() >= 2 && matrices.size(-1) == 3 && matrices.size(-2) == 3,
+          "nearest_orthogonal: expected [..., 3, 3], got ", matrices);
+  Tensor out = empty(matrices.shape(), DType::f32, matrices.device());
+  const auto each = [](const Tensor& x) { return x.detach().to(DType::f32).reshape({-1, 3, 3}).contiguous(); };
+  if (out.numel() > 0) launch(out.device(), kernels::NearestOrthogonal{each(out), each(matrices), may_reflect});
+  return out;
 }
 
 JointTree::JointTree(const std::vector<int64_t>& list, Device device) {

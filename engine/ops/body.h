@@ -9,6 +9,9 @@ namespace kinema {
 /// Continuity of Rotation Representations in Neural Networks", 2019).
 Tensor rotation_from_6d(const Tensor& rows);
 
+/// Of each of [..., 3, 3]; a rotation, unless it `may_reflect`. Not recorded.
+Tensor nearest_orthogonal(const Tensor& matrices, bool may_reflect);
+
 /// Which joint hangs from which. Make it once.
 struct JointTree {
   JointTree() = default;

@@ -19,17 +19,23 @@ Tensor nearest_code(const Tensor& z, const Tensor& codes) {
   return index;
 }
 
-Tensor sample_categorical(const Tensor& logits, const Tensor& uniform, double temperature) {
+Tensor sample_categorical(const Tensor& logits, const Tensor& uniform, double temperature,
+                          const Truncation& truncation) {
   require(logits.rank() > 0 && logits.numel() > 0 && uniform.shape() == logits.shape().slice(0, logits.rank() - 1),
           "sample_categorical: expected logits [..., classes] and one uniform number a row, got ", logits, " and ",
           uniform);
   require(temperature > 0, "sample_categorical: the temperature must be positive, got ", temperature);
+  const auto [top_k, top_p] = truncation;
+  require(top_k >= 0 && top_p > 0 && top_p <= 1,
+          "sample_categorical: top_k must be at least 0, and top_p in (0, 1], got ", top_k, " and ", top_p);
   const auto dense = [](const Tensor& x, const Dims& shape) {
     return x.detach().to(DType::f32).reshape(shape).contiguous();
   };
   Tensor index = empty(uniform.shape(), DType::i64, common_device("sample_categorical", {logits, uniform}));
-  launch(index.device(), kernels::SampleCategorical{index.flatten(), dense(logits, {-1, logits.size(-1)}),
-                                                    dense(uniform, {-1}), static_cast<float>(temperature)});
+  launch(index.device(),
+         kernels::SampleCategorical{index.flatten(), dense(logits, {-1, logits.size(-1)}), dense(uniform, {-1}),
+                                    static_cast<float>(temperature), static_cast<int>(std::min(top_k, logits.size(-1))),
+                                    static_cast<float>(top_p)});
   return index;
 }
 

@@ -121,47 +121,38 @@ Tensor convolution(const char* op, Direction direction, const Tensor& x, const T
               weight.numel() > 0,
           op, ": expected an input [batch, in, 1 to 3 sizes] and a weight ", forward ? "[out, in" : "[in, out",
           ", kernel...], got ", x, " and ", weight);
-  const Device device = common_device(op, {x, weight, options.bias, options.residual});
+  const Device device = common_device(op, {x, weight, options.bias});
   const DType dtype = product_dtype(op, {x, weight});
   require(dtype != DType::f64, op, ": f64 is not supported; convert the arguments to f32");
   const Sliding sliding(op, weight.shape().slice(2, weight.rank()), options.window);
   const Dims shape =
       forward ? sliding.output_shape(x.shape(), weight.size(0)) : sliding.transposed_shape(x.shape(), weight.size(1));
-  const Tensor& residual = options.residual;
-  require(!residual.defined() || residual.shape() == shape, op, ": the residual is ", residual, ", the result ", shape);
-  if (x.size(0) == 0) return empty_result(op, shape, dtype, {x, weight, options.bias, residual});
-  if (forward && sliding.is_pointwise()) {
-    const Tensor added = residual.defined() ? residual.to(dtype).movedim(1, -1) : residual;
-    return linear(x.movedim(1, -1), weight.flatten(1), {options.bias, added, options.activation}).movedim(-1, 1);
-  }
+  if (x.size(0) == 0) return empty_result(op, shape, dtype, {x, weight, options.bias});
+  if (forward && sliding.is_pointwise())
+    return linear(x.movedim(1, -1), weight.flatten(1), {options.bias}).movedim(-1, 1);
 
   const Tensor in = channels_last(x, dtype),
                filter = channels_last(weight, is_read_unrounded(weight, dtype) ? DType::f32 : dtype);
   const Tensor out = empty_channels_last(shape, dtype, device);
   const Tensor bias = checked_bias(op, options.bias, shape[1], dtype);
   const kernels::ConvGeometry geometry = sliding.geometry();
-  const Activation activation = options.activation;
-  const Tensor addend = residual.defined() ? channels_last(residual, dtype) : residual;
-  convolve(direction, out, in, filter, geometry, {bias, volume(addend), activation});
+  convolve(direction, out, in, filter, geometry, {bias});
 
-  return record(op, out, {x, weight, options.bias, residual},
-                {weight.requires_grad() ? in : Tensor(), filter, activation != Activation::none ? out : Tensor()},
-                [=](Backward& b) {
-                  const Tensor dout = channels_last(before_activation(b.upstream(), b.saved(2), activation), dtype);
-                  if (b.needs(0)) {
-                    const GradientSink dx = channels_last_sink(b, 0, dtype);
-                    convolve(forward ? Direction::transposed : Direction::forward, dx.tensor, dout, b.saved(1),
-                             geometry, {.addend = volume(dx.addend())});
-                  }
-                  if (b.needs(1)) {
-                    const GradientSink dw = channels_last_sink(b, 1, DType::f32);
-                    const Tensor &fine = forward ? b.saved(0) : dout, &coarse = forward ? dout : b.saved(0);
-                    launch(device, kernels::ConvFilterGradient{volume(dw.tensor), volume(fine), volume(coarse),
-                                                               geometry, dw.accumulate});
-                  }
-                  give_bias_gradient(b, 2, dout);
-                  b.give(3, dout);
-                });
+  return record(op, out, {x, weight, options.bias}, {weight.requires_grad() ? in : Tensor(), filter}, [=](Backward& b) {
+    const Tensor dout = channels_last(b.upstream(), dtype);
+    if (b.needs(0)) {
+      const GradientSink dx = channels_last_sink(b, 0, dtype);
+      convolve(forward ? Direction::transposed : Direction::forward, dx.tensor, dout, b.saved(1), geometry,
+               {.addend = volume(dx.addend())});
+    }
+    if (b.needs(1)) {
+      const GradientSink dw = channels_last_sink(b, 1, DType::f32);
+      const Tensor &fine = forward ? b.saved(0) : dout, &coarse = forward ? dout : b.saved(0);
+      launch(device,
+             kernels::ConvFilterGradient{volume(dw.tensor), volume(fine), volume(coarse), geometry, dw.accumulate});
+    }
+    give_bias_gradient(b, 2, dout);
+  });
 }
 
 /// [from, to]: column j blends the two inputs around output j's centre.

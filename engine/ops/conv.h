@@ -18,8 +18,6 @@ struct Window {
 struct ConvOptions {
   Tensor bias;
   Window window;
-  Activation activation = Activation::none;
-  Tensor residual;  ///< shaped like the result, and added before the activation
 };
 
 /// weight is [out channels, in channels, kernel...].

@@ -12,7 +12,7 @@ struct DropoutOptions {
   std::string name = "dropout";
 };
 
-/// residual + dropout(x), in one pass; `residual` is optional. Elements are numbered in row-major order.
-Tensor dropout(const Tensor& x, const DropoutOptions& options, const Tensor& residual = {});
+/// Elements are numbered in row-major order.
+Tensor dropout(const Tensor& x, const DropoutOptions& options);
 
 }  // namespace kinema

@@ -1,7 +1,6 @@
 #include "engine/ops/epilogue.h"
 
 #include "engine/core/launch.h"
-#include "engine/core/map.h"
 #include "engine/core/policy.h"
 #include "engine/core/precision.h"
 #include "kernels/reduce/reduce.h"
@@ -17,13 +16,6 @@ Tensor checked_bias(const char* op, const Tensor& bias, int64_t columns, DType p
   if (!bias.defined()) return {};
   require(bias.shape() == Dims{columns}, op, ": expected a bias of shape [", columns, "], got ", bias);
   return bias.detach().to(promote(product, DType::f32)).contiguous();
-}
-
-Tensor before_activation(const Tensor& upstream, const Tensor& output, kernels::Activation activation) {
-  if (activation == kernels::Activation::none) return upstream;
-  Tensor gradient = empty_like(output);
-  map_into<fn::ReluBackward>("relu", gradient, upstream, output);
-  return gradient;
 }
 
 void give_bias_gradient(Backward& b, int bias, const Tensor& gradient) {

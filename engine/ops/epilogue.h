@@ -14,9 +14,6 @@ bool is_read_unrounded(const Tensor& weight, DType product);
 /// The bias as kernels take it, or an undefined tensor.
 Tensor checked_bias(const char* op, const Tensor& bias, int64_t columns, DType product);
 
-/// The gradient at the product, from the upstream one and, with an activation, the saved output.
-Tensor before_activation(const Tensor& upstream, const Tensor& output, kernels::Activation activation);
-
 /// Gives input `bias` the sum of the rows of `gradient`, which is dense with the columns innermost.
 void give_bias_gradient(Backward& b, int bias, const Tensor& gradient);
 

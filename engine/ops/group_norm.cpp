@@ -26,7 +26,7 @@ void group_norm_backward(Backward& b, const GroupNormOptions& options) {
   const Tensor rstd = 1 / sqrt(group_mean(b.saved(4) + spread * spread) + options.epsilon), scale = rstd * gain;
 
   const Tensor dy = as_rows(laid_out(b.upstream(), channels_last_strides(x.shape()), b.upstream().dtype()));
-  const kernels::GroupNormUpstream upstream{dy, as_rows(x), centre, scale, b.saved(2), options.silu};
+  const kernels::GroupNormUpstream upstream{dy, as_rows(x), centre, scale, b.saved(2), b.saved(4)};
   const Tensor moment = empty_like(means), total = empty_like(means);
   launch(x.device(), kernels::GroupNormSums{moment, total, upstream});
   if (b.needs(0)) {
@@ -59,9 +59,9 @@ Tensor group_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, const
   const Tensor y = empty_strided(x.shape(), strides, product_dtype("group_norm", {x}), device);
   const Tensor means = empty({x.size(0), channels}, DType::f32, device), variances = empty_like(means);
   launch(device, kernels::ChannelMoments{means, variances, as_rows(in)});
-  launch(device, kernels::GroupNormForward{as_rows(y), as_rows(in), means, variances, g, b,
-                                           static_cast<int>(channels / options.groups),
-                                           static_cast<float>(options.epsilon), options.silu});
+  launch(device,
+         kernels::GroupNormForward{as_rows(y), as_rows(in), means, variances, g, b,
+                                   static_cast<int>(channels / options.groups), static_cast<float>(options.epsilon)});
   return record("group_norm", y, {x, gain, bias}, {in, g, b, means, variances},
                 [options](Backward& back) { group_norm_backward(back, options); });
 }

@@ -5,6 +5,7 @@
 #include "engine/core/map.h"
 #include "engine/core/precision.h"
 #include "engine/ops/epilogue.h"
+#include "engine/ops/int8.h"
 
 namespace kinema {
 namespace {
@@ -18,18 +19,16 @@ Tensor as_matrices(const Tensor& tensor) {
   return by_rows || by_columns ? m : m.contiguous();
 }
 
-/// out = activation(a b + bias + addend). `out` and `addend` are contiguous.
-void gemm(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias = {}, const Tensor& addend = {},
-          Activation activation = Activation::none) {
+/// out = a b + bias + addend. `out` and `addend` are contiguous.
+void gemm(const Tensor& out, const Tensor& a, const Tensor& b, const Tensor& bias = {}, const Tensor& addend = {}) {
   if (out.numel() == 0) return;
   if (a.size(-1) == 0) {
     map_into<fn::Add>("add", out, bias.defined() ? Operand(bias) : 0, addend.defined() ? Operand(addend) : 0);
-    if (activation == Activation::relu) map_into<fn::Relu>("relu", out, out);
     return;
   }
   const Tensor result = as_matrices(out);
   const Tensor added = addend.defined() ? addend.reshape(result.shape()).contiguous() : Tensor();
-  launch(out.device(), kernels::Gemm{result, as_matrices(a), as_matrices(b), {bias, added, activation}});
+  launch(out.device(), kernels::Gemm{result, as_matrices(a), as_matrices(b), {bias, added}});
 }
 
 /// Adds a b to the gradient of an input. A 16-bit product goes into an fp32 gradient unrounded.
@@ -74,34 +73,33 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const LinearOptions& options) {
-  const auto& [bias, residual, activation] = options;
+  const Tensor& bias = options.bias;
   require(weight.rank() == 2 && x.rank() > 0 && x.size(-1) == weight.size(1),
           "linear: expected an input [..., in] and a weight [out, in], got ", x, " and ", weight);
-  const Device device = common_device("linear", {x, weight, bias, residual});
+  const Device device = common_device("linear", {x, weight, bias});
   const DType dtype = product_dtype("linear", {x, weight});
   const Dims shape = x.shape().with(-1, weight.size(0));
-  require(!residual.defined() || residual.shape() == shape, "linear: the residual is ", residual, ", the result ",
-          shape);
 
-  const bool stays_f32 = is_half(dtype) && residual.defined() && residual.dtype() == DType::f32;
-  const Tensor out = empty(shape, stays_f32 ? DType::f32 : dtype, device);
+  Tensor out = empty(shape, dtype, device);
+  if (current_precision() == Precision::int8) {
+    require(!is_recorded({{x, weight, bias}}), "the precision int8 is for sampling and scoring, and has no gradients");
+    if (dtype == DType::bf16 && out.numel() > 0 && can_be_quantised(weight)) {
+      quantised_linear(as_rows(out), as_rows(x), weight, checked_bias("linear", bias, shape[-1], dtype));
+      return out;
+    }
+  }
   const Tensor rows = as_rows(rounded(x, dtype)),
                w = is_read_unrounded(weight, dtype) ? weight.detach() : rounded(weight, dtype);
   const auto as_result = compiler::in_role(compiler::Role::result);
-  gemm(as_rows(out), rows, w.transpose(0, 1), checked_bias("linear", bias, shape[-1], dtype),
-       residual.defined() ? residual.detach().to(out.dtype()) : Tensor(), activation);
+  gemm(as_rows(out), rows, w.transpose(0, 1), checked_bias("linear", bias, shape[-1], dtype));
 
-  return record("linear", out, {x, weight, bias, residual},
-                {weight.requires_grad() ? rows : Tensor(), w, activation != Activation::none ? out : Tensor()},
-                [dtype, activation = activation](Backward& b) {
-                  const Tensor gradient = before_activation(b.upstream(), b.saved(2), activation);
-                  const Tensor dy = as_rows(laid_out(gradient, contiguous_strides(gradient.shape()), dtype));
-                  const auto as_gradient = compiler::in_role(compiler::Role::gradient);
-                  if (b.needs(0)) give_product(b, 0, dy, b.saved(1));
-                  if (b.needs(1)) give_product(b, 1, dy.transpose(0, 1), b.saved(0));
-                  give_bias_gradient(b, 2, dy);
-                  b.give(3, gradient);
-                });
+  return record("linear", out, {x, weight, bias}, {weight.requires_grad() ? rows : Tensor(), w}, [dtype](Backward& b) {
+    const Tensor dy = as_rows(laid_out(b.upstream(), contiguous_strides(b.upstream().shape()), dtype));
+    const auto as_gradient = compiler::in_role(compiler::Role::gradient);
+    if (b.needs(0)) give_product(b, 0, dy, b.saved(1));
+    if (b.needs(1)) give_product(b, 1, dy.transpose(0, 1), b.saved(0));
+    give_bias_gradient(b, 2, dy);
+  });
 }
 
 }  // namespace kinema

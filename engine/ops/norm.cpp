@@ -5,7 +5,6 @@
 #include "engine/core/launch.h"
 #include "engine/core/layout.h"
 #include "engine/core/precision.h"
-#include "engine/core/random.h"
 #include "engine/dist/communicator.h"
 #include "engine/ops/empty.h"
 #include "engine/ops/ops.h"
@@ -20,89 +19,60 @@ DType normed_dtype(const char* op, const Tensor& x) {
   return product_dtype(op, {x});
 }
 
-Tensor dense(const Tensor& x) { return x.defined() ? x.detach().contiguous() : x; }
+Tensor dense(const Tensor& x) { return x.detach().contiguous(); }
 Tensor dense_f32(const Tensor& x) { return x.detach().to(DType::f32).contiguous(); }
 
-void check_skip(const char* op, const Tensor& skip, const Tensor& x) {
-  if (!skip.defined()) return;
-  common_device(op, {x, skip});
-  normed_dtype(op, skip);
-  require(skip.shape() == x.shape(), op, ": the skip is ", skip, ", the input ", x);
-}
-
-/// Without a residual, `sum` is x itself, and stays out of the graph.
-SumAndNorm fused_layer_norm(const Tensor& residual, const Tensor& x, const DropoutMask& mask, const Tensor& gain,
-                            const Tensor& bias, const LayerNormOptions& options, bool centres = true,
-                            const Tensor& skip = {}) {
-  const Device device = common_device("layer_norm", {x, residual, gain, bias});
-  normed_dtype("layer_norm", x);
+/// A layer norm or, unless it `centres`, an RMS norm.
+Tensor row_norm(const char* op, const Tensor& x, const Tensor& gain, const Tensor& bias,
+                const LayerNormOptions& options, bool centres) {
+  const Device device = common_device(op, {x, gain, bias});
+  const DType dtype = normed_dtype(op, x);
   const int64_t width = x.size(-1), groups = gain.rank() == 2 ? x.size(0) : 1;
   require((gain.shape() == Dims{width} || (x.rank() > 1 && gain.shape() == Dims{groups, width})) &&
               bias.shape() == gain.shape(),
-          "layer_norm: gain and bias must both be [width] or [batch, width] for ", x, ", got ", gain, " and ", bias);
+          op, ": gain and bias must both be [width] or [batch, width] for ", x, ", got ", gain, " and ", bias);
+  if (x.numel() == 0) return empty_result(op, x.shape(), dtype, {x, gain, bias});
 
-  const bool adds = residual.defined();
-  if (x.numel() == 0) {
-    const Tensor sum = adds ? residual + x : x;
-    const DType dtype = skip.defined() ? DType::f32 : normed_dtype("layer_norm", sum);
-    return {sum, empty_result("layer_norm", x.shape(), dtype, {sum, gain, bias, skip})};
-  }
-  const Tensor in = dense(x), added = dense(residual), skipped = dense(skip), g = dense_f32(gain), b = dense_f32(bias);
-  const Tensor sum = adds ? empty(x.shape(), promote(x.dtype(), residual.dtype()), device) : in;
   const Dims rows{groups, x.numel() / width / groups, width}, affine{groups, width};
-  const Tensor mean = empty(rows.slice(0, 2), DType::f32, device), rstd = empty_like(mean);
   const kernels::NormEpsilon epsilon{static_cast<float>(options.epsilon), static_cast<float>(options.epsilon_outside)};
-  const Activation activation = options.activation;
-  Tensor outputs[] = {empty(x.shape(), skip.defined() ? DType::f32 : normed_dtype("layer_norm", sum), device), sum};
-  launch(device,
-         kernels::LayerNormForward{outputs[0].viewed_as(rows), (adds ? sum : Tensor()).viewed_as(rows), mean, rstd,
-                                   in.viewed_as(rows), added.viewed_as(rows), g.viewed_as(affine), b.viewed_as(affine),
-                                   epsilon, mask, activation, centres, skipped.viewed_as(rows)});
-
-  const Tensor inputs[] = {x, gain, bias, residual, skip};
-  record_outputs(
-      centres ? "layer_norm" : "rms_norm", {outputs, adds ? 2U : 1U}, inputs, {sum, mean, rstd, g, b},
-      [=](Backward& back) {
-        const Tensor& s = back.saved(0);
-        const Tensor dy = back.upstream(0).defined() ? dense(back.upstream(0)) : zeros_like(s);
-        const GradientSink ds = !adds && back.needs(0) ? back.sink(0, contiguous_strides(s.shape()), s.dtype())
-                                                       : GradientSink{empty_like(s), false};
-        const Tensor addend = adds ? dense(back.upstream(1)) : ds.addend();
-        const bool own_dx = adds && back.needs(0) && (mask.active() || back.dtype(0) != s.dtype());
-        const Tensor dx = own_dx ? empty_like(s, back.dtype(0)) : Tensor();
-        const Tensor dgain = empty_like(back.saved(3)), dbias = empty_like(dgain);
-        launch(device, kernels::LayerNormBackward{ds.tensor.viewed_as(rows), dx.viewed_as(rows),
-                                                  dgain.viewed_as(affine), dbias.viewed_as(affine), dy.viewed_as(rows),
-                                                  s.viewed_as(rows), addend.viewed_as(rows), back.saved(1),
-                                                  back.saved(2), back.saved(3).viewed_as(affine),
-                                                  back.saved(4).viewed_as(affine), epsilon, mask, activation, centres});
-        back.give(1, dgain);
-        back.give(2, dbias);
-        back.give(4, dy);
-        if (!adds) return;
-        back.give(0, own_dx ? dx : ds.tensor);
-        back.give(3, ds.tensor);
-      });
-  if (!skip.defined()) {
-    offer_remake(outputs[0], {sum, g, b}, [=, dtype = outputs[0].dtype()](std::span<const Tensor> kept) {
-      const Tensor moments = empty({2, rows[0], rows[1]}, DType::f32, device);
-      Tensor y = empty(kept[0].shape(), dtype, device);
-      launch(device, kernels::LayerNormForward{y.viewed_as(rows),
-                                               {},
-                                               moments[0],
-                                               moments[1],
-                                               kept[0].viewed_as(rows),
-                                               {},
-                                               kept[1].viewed_as(affine),
-                                               kept[2].viewed_as(affine),
-                                               epsilon,
-                                               {},
-                                               activation,
-                                               centres});
-      return y;
-    });
-  }
-  return {outputs[1], outputs[0]};
+  const auto statistic = [=] { return empty(rows.slice(0, 2), DType::f32, device); };
+  const auto normalised = [=](std::span<const Tensor> from, const Tensor& mean, const Tensor& rstd) {
+    Tensor y = empty(from[0].shape(), dtype, device);
+    launch(device, kernels::LayerNormForward{.y = y.viewed_as(rows),
+                                             .mean = mean,
+                                             .rstd = rstd,
+                                             .x = from[0].viewed_as(rows),
+                                             .gain = from[1].viewed_as(affine),
+                                             .bias = from[2].viewed_as(affine),
+                                             .epsilon = epsilon,
+                                             .centres = centres});
+    return y;
+  };
+  const auto backward = [=](Backward& back) {
+    const Tensor &in = back.saved(0), dy = dense(back.upstream());
+    const GradientSink dx =
+        back.needs(0) ? back.sink(0, contiguous_strides(in.shape()), in.dtype()) : GradientSink{empty_like(in), false};
+    const Tensor dgain = empty_like(back.saved(1)), dbias = empty_like(dgain);
+    launch(device, kernels::LayerNormBackward{.ds = dx.tensor.viewed_as(rows),
+                                              .dgain = dgain.viewed_as(affine),
+                                              .dbias = dbias.viewed_as(affine),
+                                              .dy = dy.viewed_as(rows),
+                                              .s = in.viewed_as(rows),
+                                              .addend = dx.addend().viewed_as(rows),
+                                              .mean = back.saved(3),
+                                              .rstd = back.saved(4),
+                                              .gain = back.saved(1).viewed_as(affine),
+                                              .bias = back.saved(2).viewed_as(affine),
+                                              .epsilon = epsilon,
+                                              .centres = centres});
+    back.give(1, dgain);
+    back.give(2, dbias);
+  };
+  const Tensor in = dense(x), g = dense_f32(gain), b = dense_f32(bias), mean = statistic(), rstd = statistic();
+  const std::initializer_list<Tensor> sources{in, g, b};
+  Tensor y = record(op, normalised(sources, mean, rstd), {x, gain, bias}, {in, g, b, mean, rstd}, backward);
+  offer_remake(y, sources, [=](std::span<const Tensor> kept) { return normalised(kept, statistic(), statistic()); });
+  return y;
 }
 
 /// Turns this rank's moments into those of all ranks' rows, without the cancellation of summed squares.
@@ -118,27 +88,16 @@ void pool_moments(dist::Communicator& group, const Tensor& own_mean, const Tenso
 }  // namespace
 
 Tensor layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, const LayerNormOptions& options) {
-  return fused_layer_norm({}, x, {}, gain, bias, options).normed;
+  return row_norm("layer_norm", x, gain, bias, options, /*centres=*/true);
 }
 
 Tensor rms_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, const RmsNormOptions& options) {
-  check_skip("rms_norm", options.skip, x);
-  return fused_layer_norm({}, x, {}, gain, bias, {options.epsilon, 0, options.activation}, false, options.skip).normed;
-}
-
-SumAndNorm add_layer_norm(const Tensor& residual, const Tensor& x, const DropoutOptions& dropout, const Tensor& gain,
-                          const Tensor& bias, const LayerNormOptions& options) {
-  require(residual.defined() && residual.shape() == x.shape() && x.rank() > 0, "add_layer_norm: the residual is ",
-          residual, ", the input ", x);
-  const DropoutMask mask(dropout.name, dropout.probability, x.shape().slice(1, x.rank()).product(), x.device());
-  return fused_layer_norm(residual, x, mask, gain, bias, options);
+  return row_norm("rms_norm", x, gain, bias, {options.epsilon}, /*centres=*/false);
 }
 
 BatchNormResult batch_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, const BatchNormOptions& options) {
   const Device device = common_device("batch_norm", {x, gain, bias, options.mean, options.variance});
-  check_skip("batch_norm", options.skip, x);
-  const bool skips = options.skip.defined();
-  const DType dtype = skips ? promote(normed_dtype("batch_norm", x), DType::f32) : normed_dtype("batch_norm", x);
+  const DType dtype = normed_dtype("batch_norm", x);
   require(x.rank() >= 2 && x.numel() > 0, "batch_norm: expected a non-empty [batch, channels, ...], got ", x);
   const bool from_batch = !options.mean.defined() && !options.variance.defined();
   const Dims channels{x.size(1)}, rows{x.numel() / x.size(1), x.size(1)}, strides = channels_last_strides(x.shape());
@@ -157,20 +116,17 @@ BatchNormResult batch_norm(const Tensor& x, const Tensor& gain, const Tensor& bi
   if (from_batch) launch(device, kernels::ChannelMoments{mean, variance, in.viewed_as({1, rows[0], rows[1]})});
   if (pools) pool_moments(*group, mean, variance);
   const auto epsilon = static_cast<float>(options.epsilon);
-  const Activation activation = options.activation;
-  const auto normalised = [=](std::span<const Tensor> from, const Tensor& skip = {}) {
+  const auto normalised = [=](std::span<const Tensor> from) {
     Tensor y = empty_strided(from[0].shape(), strides, dtype, device);
-    const kernels::BatchNormTransform transform{from[1], from[2], from[3], from[4], epsilon, activation};
-    launch(device,
-           kernels::BatchNormForward{y.viewed_as(rows), from[0].viewed_as(rows), transform, skip.viewed_as(rows)});
+    const kernels::BatchNormTransform transform{from[1], from[2], from[3], from[4], epsilon};
+    launch(device, kernels::BatchNormForward{y.viewed_as(rows), from[0].viewed_as(rows), transform});
     return y;
   };
   const std::initializer_list<Tensor> kept{in, mean, variance, g, b};
-  const Tensor y = normalised(kept, skips ? laid_out(options.skip, strides, options.skip.dtype()) : Tensor());
+  const Tensor y = normalised(kept);
 
   const auto backward = [=](Backward& back) {
-    const kernels::BatchNormTransform transform{back.saved(1), back.saved(2), back.saved(3),
-                                                back.saved(4), epsilon,       activation};
+    const kernels::BatchNormTransform transform{back.saved(1), back.saved(2), back.saved(3), back.saved(4), epsilon};
     const Tensor dy = laid_out(back.upstream(), strides, dtype);
     const Tensor dgain = empty(channels, DType::f32, device), dbias = empty_like(dgain);
     launch(device, kernels::BatchNormSums{dgain, dbias, dy.viewed_as(rows), back.saved(0).viewed_as(rows), transform});
@@ -186,10 +142,9 @@ BatchNormResult batch_norm(const Tensor& x, const Tensor& gain, const Tensor& bi
     }
     back.give(1, dgain);
     back.give(2, dbias);
-    back.give(3, dy);
   };
-  const Tensor recorded = record("batch_norm", y, {x, gain, bias, options.skip}, kept, backward);
-  if (!skips) offer_remake(recorded, kept, normalised);
+  const Tensor recorded = record("batch_norm", y, {x, gain, bias}, kept, backward);
+  offer_remake(recorded, kept, normalised);
   return {recorded, mean, variance};
 }
 

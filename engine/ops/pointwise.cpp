@@ -148,25 +148,6 @@ Tensor lerp(const Operand& a, const Operand& b, const Operand& weight) {
                 });
 }
 
-Tensor add_gated(const Tensor& stream, const Tensor& gate, const Tensor& branch) {
-  const auto add = [](std::span<const Tensor> in) { return map<fn::AddProduct>("add_gated", in[0], in[1], in[2]); };
-  const std::initializer_list<Tensor> terms{stream, gate, branch};
-  Tensor sum = record("add_gated", add(terms), terms, {if_needed(branch, gate), gate}, [](Backward& b) {
-    const Tensor& g = b.upstream();
-    if (b.needs(1)) b.give(1, g * b.saved(0));
-    if (b.needs(2)) {
-      const DType dtype = b.shape(2) == g.shape() ? b.dtype(2) : g.dtype();  // rounded only after any sum
-      b.give(2, map_as<fn::Multiply>("add_gated", dtype, g, b.saved(1)));
-    }
-    b.give(0, g);
-  });
-  // Backward remakes a whole chain of sums at once, so one in eight is kept.
-  constexpr int kLongestChain = 7;
-  const int chain = std::max({passes_to_remake(stream), passes_to_remake(gate), passes_to_remake(branch)});
-  if (gate.requires_grad() && chain < kLongestChain) offer_remake(sum, terms, add);
-  return sum;
-}
-
 Tensor operator<(const Operand& a, const Operand& b) { return compare<fn::Less>("less", a, b); }
 Tensor operator<=(const Operand& a, const Operand& b) { return compare<fn::LessEqual>("less_equal", a, b); }
 Tensor operator>(const Operand& a, const Operand& b) { return b < a; }
@@ -223,6 +204,7 @@ Tensor cos(const Tensor& x) {
 
 Tensor relu(const Tensor& x) {
   if (!is_floating(x.dtype())) return where(x < 0, 0, x);
+  if (can_be_remade(x)) return activation<fn::Relu, fn::ReluBackward>("relu", x);  // so that neither side is kept
   return unary<fn::Relu>("relu", x, Keep::output,
                          [](const Tensor& g, const Tensor& y) { return map<fn::ReluBackward>("relu", g, y); });
 }

@@ -13,11 +13,6 @@ Tensor operator-(const Tensor& x);
 Tensor pow(const Operand& base, const Operand& exponent);
 /// (1 - weight) * a + weight * b
 Tensor lerp(const Operand& a, const Operand& b, const Operand& weight);
-/// stream + gate * branch, for a residual stream with learned gates. The gate's gradient keeps the branch, so backward
-/// can make most of the stream's values again, and the norms that read them need not keep them. None of the three may
-/// be changed in place before backward.
-Tensor add_gated(const Tensor& stream, const Tensor& gate, const Tensor& branch);
-
 Tensor operator<(const Operand& a, const Operand& b);
 Tensor operator<=(const Operand& a, const Operand& b);
 Tensor operator>(const Operand& a, const Operand& b);

@@ -24,6 +24,7 @@ struct BlockSparsity {
   View row_starts, key_tiles;       ///< i32: query tile t meets key_tiles[row_starts[t] .. row_starts[t + 1])
   View column_starts, query_tiles;  ///< i32: the same, by key tile
   double allowed_pairs = 0;         ///< in whole blocks; for counting FLOPs
+  int most_key_tiles = 0;           ///< that one query tile meets
 
   void operands(auto& use) { use.reads(allowed, row_starts, key_tiles, column_starts, query_tiles); }
 };

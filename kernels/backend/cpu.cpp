@@ -113,8 +113,10 @@ void add_chained_gemm(KernelTable& table);
 void add_depthwise(KernelTable& table);
 void add_fp8(KernelTable& table);
 void add_group_norm(KernelTable& table);
+void add_int8(KernelTable& table);
 void add_linear_attention(KernelTable& table);
 void add_qk_norm(KernelTable& table);
+void add_polar(KernelTable& table);
 void add_shuffle(KernelTable& table);
 }  // namespace cpu
 
@@ -135,12 +137,14 @@ Backend& cpu_backend() {
                      cpu::add_gemm,
                      cpu::add_group_norm,
                      cpu::add_index,
+                     cpu::add_int8,
                      cpu::add_layer_norm,
                      cpu::add_linear_attention,
                      cpu::add_loss,
                      cpu::add_optimizer,
                      cpu::add_pointwise,
                      cpu::add_qk_norm,
+                     cpu::add_polar,
                      cpu::add_random,
                      cpu::add_reduce,
                      cpu::add_resample,

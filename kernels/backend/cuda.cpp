@@ -15,10 +15,13 @@
 namespace kinema::kernels::cuda {
 
 void add_activity(KernelTable& table);
+void add_categorical(KernelTable& table);
 void add_chained_gemm(KernelTable& table);
+void add_decode(KernelTable& table);
 void add_depthwise(KernelTable& table);
 void add_group_norm(KernelTable& table);
 void add_linear_attention(KernelTable& table);
+void add_polar(KernelTable& table);
 void add_quantise(KernelTable& table);
 void add_qk_norm(KernelTable& table);
 void add_shuffle(KernelTable& table);
@@ -236,8 +239,10 @@ Backend* make_backend() {
            add_attention_forward,
            add_batch_norm,
            add_body,
+           add_categorical,
            add_chained_gemm,
            add_conv,
+           add_decode,
            add_depthwise,
            add_gemm,
            add_group_norm,
@@ -248,6 +253,7 @@ Backend* make_backend() {
            add_optimizer,
            add_pointwise,
            add_qk_norm,
+           add_polar,
            add_quantise,
            add_random,
            add_reduce,

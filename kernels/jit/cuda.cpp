@@ -107,9 +107,13 @@ std::string_view type_of(DType dtype) {
   return kNames[static_cast<int>(dtype)];
 }
 
+const void* function_of(const Context& context, const Symbol& kernel) {
+  return Kernels::of(context.device).find(kernel);
+}
+
 void launch(const Context& context, const Symbol& kernel, dim3 grid, int threads,
             std::initializer_list<const void*> arguments, int shared_bytes) {
-  const void* const function = Kernels::of(context.device).find(kernel);
+  const void* const function = function_of(context, kernel);
   if (shared_bytes > 0) allow_shared_memory(context, function, shared_bytes);
   check(cudaLaunchKernel(function, grid, threads, const_cast<void**>(arguments.begin()), shared_bytes,
                          stream_of(context)),

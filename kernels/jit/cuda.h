@@ -34,7 +34,10 @@ struct Symbol {
   std::string name;
 };
 
-/// Compiles and loads the kernel if it is new, even while a graph is being captured. Each argument points to a value
+/// Compiles and loads the kernel if it is new, even while a graph is being captured.
+const void* function_of(const Context& context, const Symbol& kernel);
+
+/// Each argument points to a value
 /// that is laid out as the kernel's parameter is.
 void launch(const Context& context, const Symbol& kernel, dim3 grid, int threads,
             std::initializer_list<const void*> arguments, int shared_bytes = 0);

@@ -29,7 +29,7 @@ struct GroupNormForward {
   View gain, bias;      ///< [channels]
   int group_size;
   float epsilon;
-  bool silu;
+  bool silu = false;
 
   void operands(auto& use) { use.writes(y).reads(x, mean, variance, gain, bias); }
   int64_t bytes() const { return bytes_in(y, x); }
@@ -40,9 +40,10 @@ struct GroupNormUpstream {
   View dy, x;        ///< [samples, rows, channels]
   View mean, scale;  ///< [samples, channels]: the group's mean, and its inverse deviation times the gain
   View bias;         ///< [channels]
-  bool silu;
+  View variance;     ///< the forward call's, by which the step compiler knows it
+  bool silu = false;
 
-  void operands(auto& use) { use.reads(dy, x, mean, scale, bias); }
+  void operands(auto& use) { use.reads(dy, x, mean, scale, bias, variance); }
   int64_t bytes() const { return bytes_in(dy, x); }
 };
 

@@ -23,7 +23,6 @@ struct Multiply : Function<2, true> { KINEMA_APPLY(V a, V b) { return a * b; } }
 struct Divide : Function<2> { KINEMA_APPLY(V a, V b) { return a / b; } };
 struct Power : Function<2, true> { KINEMA_APPLY(V a, V b) { return pow(a, b); } };
 struct Lerp : Function<3> { KINEMA_APPLY(V a, V b, V weight) { return (V(1) - weight) * a + weight * b; } };
-struct AddProduct : Function<3> { KINEMA_APPLY(V x, V a, V b) { return x + a * b; } };
 struct SquaredDifference : Function<2> { KINEMA_APPLY(V a, V b) { return (a - b) * (a - b); } };
 struct ScaledDifference : Function<3> { KINEMA_APPLY(V a, V b, V scale) { return (a - b) * scale; } };
 
@@ -113,4 +112,4 @@ struct Geglu : Function<2> {
 using Functions = TypeList<Copy, Add, Subtract, Multiply, Divide, Power, Lerp, SquaredDifference, ScaledDifference,
                            Less, LessEqual, Equal, IsFinite, Where, Clamp, Relu, ReluBackward, Abs, Floor, Exp, Log,
                            Sqrt, Tanh, Sigmoid, Swish, SwishBackward, Sin, Cos, Gelu, GeluBackward, Mish, MishBackward,
-                           Leak, Swiglu, Geglu, GeluTanh, GeluTanhBackward, AddProduct>;
+                           Leak, Swiglu, Geglu, GeluTanh, GeluTanhBackward>;

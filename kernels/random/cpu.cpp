@@ -1,3 +1,7 @@
+#include <numeric>
+#include <span>
+#include <vector>
+
 #include "kernels/pointwise/cpu.h"
 #include "kernels/random/random.h"
 
@@ -70,6 +74,18 @@ void apply_dropout(const Context&, const ApplyDropout& call) {
   });
 }
 
+/// Zeroes the weights of the classes that are cut.
+void truncate(const SampleCategorical& call, std::span<float> weights) {
+  if (std::ranges::any_of(weights, [](float weight) { return std::isnan(weight); })) return;
+  std::vector<float> kept(weights.begin(), weights.end());
+  std::ranges::sort(kept, std::greater());
+  if (call.top_k > 0) std::erase_if(kept, [least = kept[call.top_k - 1]](float weight) { return weight < least; });
+  double wanted = call.top_p * std::accumulate(kept.begin(), kept.end(), 0.0);
+  auto last = kept.begin();
+  while (last + 1 != kept.end() && (wanted -= *last) > 0) ++last;
+  for (float& weight : weights) weight = weight < *last ? 0 : weight;
+}
+
 void sample_categorical(const Context& context, const SampleCategorical& call) {
   const int64_t rows = call.logits.size(0), classes = call.logits.size(1);
   float* all_weights = context.scratch<float>(rows * classes);
@@ -81,6 +97,7 @@ void sample_categorical(const Context& context, const SampleCategorical& call) {
       for_each_vector(classes, [&](int64_t i, int count) KINEMA_INLINE {
         store(weights + i, exp((load(logits + i, count) - top) / call.temperature), count);
       });
+      if (call.truncates()) truncate(call, {weights, weights + classes});
       double total = 0;
       for (int64_t i = 0; i < classes; ++i) total += weights[i];
       const double target = total * call.uniform.as<float>()[row];

@@ -1,5 +1,4 @@
 #include "kernels/common/pack.cuh"
-#include "kernels/common/warp.cuh"
 #include "kernels/jit/cuda_calls.h"
 #include "kernels/random/random.h"
 
@@ -55,45 +54,12 @@ void apply_dropout(const Context& context, const ApplyDropout& call) {
   launch(context, dropout_kernel, grid_for(ceil_div(n, kPack)), call.out, call.x, call.addend, n, call.dropout);
 }
 
-/// A block for each row, and a run of classes for each thread. Sums are f64, so that their order hardly ever decides.
-__global__ void __launch_bounds__(kBlock) sample_kernel(int64_t* out, const float* logits, const float* uniform,
-                                                        int64_t classes, float temperature, Teams block) {
-  logits += blockIdx.x * classes;
-  const int64_t run = ceil_div(classes, kBlock), begin = threadIdx.x * run, end = min(classes, begin + run);
-  float top = -kInfinity;
-#pragma unroll 1
-  for (int64_t i = begin; i < end; ++i) top = fmaxf(top, logits[i]);
-  top = block.reduce(top, Larger());
-
-  const auto weight = [&](int64_t i) { return expf((logits[i] - top) / temperature); };
-  double own = 0;
-#pragma unroll 1
-  for (int64_t i = begin; i < end; ++i) own += weight(i);
-  const Scan<double> scan = block_scan(own);
-
-  const double target = scan.total * uniform[blockIdx.x];
-  double below = scan.before;
-  int64_t chosen = classes - 1;
-#pragma unroll 1
-  for (int64_t i = begin; i < min(end, chosen); ++i) {
-    if ((below += weight(i)) > target) chosen = i;
-  }
-  chosen = block.reduce(chosen, [](int64_t a, int64_t b) { return min(a, b); });
-  if (threadIdx.x == 0) out[blockIdx.x] = isnan(scan.total) ? -1 : chosen;
-}
-
-void sample_categorical(const Context& context, const SampleCategorical& call) {
-  launch(context, sample_kernel, {call.logits.size(0)}, call.out.as<int64_t>(), call.logits.as<float>(),
-         call.uniform.as<float>(), call.logits.size(1), call.temperature, Teams(kBlock));
-}
-
 }  // namespace
 
 void add_random(KernelTable& table) {
   table.add(random_fill);
   table.add(random_rows);
   table.add(apply_dropout);
-  table.add(sample_categorical);
 }
 
 }  // namespace kinema::kernels::cuda

@@ -62,13 +62,19 @@ struct ApplyDropout {
 
 /// With p = softmax(logits / temperature), the smallest k with p[0] + ... + p[k] > u, or the last if there is none.
 /// Where p is NaN it is -1, which no later op takes for a class.
+///
+/// First p is cut to the `top_k` likeliest classes, if that is positive, and then to the fewest likeliest that have
+/// `top_p` of what is left. Classes that tie with one that stays, stay.
 struct SampleCategorical {
   static constexpr std::string_view kName = "sample_categorical";
   View out;      ///< i64 [rows]
   View logits;   ///< f32 [rows, classes]
   View uniform;  ///< f32 [rows]
   float temperature;
+  int top_k = 0;
+  float top_p = 1;
 
+  bool truncates() const { return (top_k > 0 && top_k < logits.size(1)) || top_p < 1; }
   void operands(auto& use) { use.writes(out).reads(logits, uniform); }
   int64_t bytes() const { return bytes_in(out, logits, uniform); }
 };

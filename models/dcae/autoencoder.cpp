@@ -4,6 +4,8 @@
 #include <variant>
 
 #include "engine/autograd/autograd.h"
+#include "engine/compiler/compiler.h"
+#include "engine/ops/pointwise.h"
 #include "engine/ops/shuffle.h"
 #include "models/dcae/blocks.h"
 
@@ -72,7 +74,9 @@ Autoencoder::Layer with_shortcut(const nn::Conv& conv) {
 }
 
 Tensor run(const Layers& layers, Tensor x) {
-  for (const auto& layer : layers) x = layer(x);
+  compiler_for(x.device())([&] {
+    for (const auto& layer : layers) x = layer(x);
+  });
   return x;
 }
 
@@ -119,9 +123,8 @@ void Autoencoder::build_decoder(const Scope& s) {
     add_blocks(layers, level, std::ssize(layers), "decoder", config_.decoder, i, config_.attention_head_dim);
     decoder_.insert(decoder_.begin() + 1, layers.begin(), layers.end());
   }
-  decoder_.emplace_back([norm = Norm(s / "norm_out", widths[finest], NormType::rms)](const Tensor& x) {
-    return norm(x, Activation::relu);
-  });
+  decoder_.emplace_back(
+      [norm = Norm(s / "norm_out", widths[finest], NormType::rms)](const Tensor& x) { return relu(norm(x)); });
   if (finest == 0) {
     last_ = std::make_shared<Last>(Last{conv3(s / "conv_out", widths[0], config_.in_channels)});
   } else {

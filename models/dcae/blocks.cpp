@@ -40,9 +40,8 @@ Norm::Norm(const Scope& s, int64_t channels, NormType type) {
   }
 }
 
-Tensor Norm::apply(const Tensor& x, Activation activation, const Tensor& skip) const {
-  if (batch_) return (*batch_)(x, activation, skip);
-  return (*rms_)(x.movedim(1, -1), activation, skip.defined() ? skip.movedim(1, -1) : skip).movedim(-1, 1);
+Tensor Norm::operator()(const Tensor& x) const {
+  return batch_ ? (*batch_)(x) : (*rms_)(x.movedim(1, -1)).movedim(-1, 1);
 }
 
 ResBlock::ResBlock(const Scope& s, int64_t channels, NormType norm_type, Nonlinearity nonlinearity)
@@ -52,11 +51,11 @@ ResBlock::ResBlock(const Scope& s, int64_t channels, NormType norm_type, Nonline
       nonlinearity(nonlinearity) {}
 
 Tensor ResBlock::operator()(const Tensor& x) const {
-  const Tensor h = nonlinearity == Nonlinearity::relu   ? conv1(x, Activation::relu)
+  const Tensor h = nonlinearity == Nonlinearity::relu   ? relu(conv1(x))
                    : nonlinearity == Nonlinearity::silu ? silu(conv1(x))
                    : nonlinearity == Nonlinearity::gelu ? gelu(conv1(x))
                                                         : mish(conv1(x));
-  return norm.added_to(x, conv2(h));
+  return x.to(DType::f32) + norm(conv2(h));
 }
 
 MultiscaleAttention::MultiscaleAttention(const Scope& s, int64_t channels, int64_t head_size, const Dims& sizes,
@@ -80,7 +79,7 @@ Tensor MultiscaleAttention::operator()(const Tensor& x) const {
   // A head is a run of 3 * head_size channels, whichever projections made them: to_q does not give the queries.
   const Tensor heads = (scales.empty() ? projected : cat(parts, -1)).reshape({batch, height * width, -1, 3, head_size});
   const Tensor mixed = relu_linear_attention(heads).reshape({batch, height, width, -1});
-  return norm_out.added_to(x, to_out(mixed).movedim(-1, 1));
+  return x.to(DType::f32) + norm_out(to_out(mixed).movedim(-1, 1));
 }
 
 GluMbConv::GluMbConv(const Scope& s, int64_t channels)
@@ -92,7 +91,7 @@ GluMbConv::GluMbConv(const Scope& s, int64_t channels)
 
 Tensor GluMbConv::operator()(const Tensor& x) const {
   const Tensor wide = grouped_conv(silu(conv_inverted(x)), depth_weight, depth_bias);
-  return norm.added_to(x, conv_point(swiglu(wide.movedim(1, -1)).movedim(-1, 1)));
+  return x.to(DType::f32) + norm(conv_point(swiglu(wide.movedim(1, -1)).movedim(-1, 1)));
 }
 
 Down::Down(const Scope& s, int64_t in, int64_t out, bool unshuffles, bool has_shortcut)

@@ -17,13 +17,9 @@ class Norm {
  public:
   Norm(const nn::Scope& s, int64_t channels, NormType type);
 
-  Tensor operator()(const Tensor& x, Activation activation) const { return apply(x, activation, {}); }
-  /// skip + norm(x), in f32.
-  Tensor added_to(const Tensor& skip, const Tensor& x) const { return apply(x, Activation::none, skip); }
+  Tensor operator()(const Tensor& x) const;
 
  private:
-  Tensor apply(const Tensor& x, Activation activation, const Tensor& skip) const;
-
   std::optional<nn::BatchNorm> batch_;
   std::optional<nn::RmsNorm> rms_;
 };

@@ -26,8 +26,7 @@ Discriminator::Discriminator(const nn::Scope& s, int64_t in_channels, const Conf
 
 Tensor Discriminator::operator()(const Tensor& images, int uses) const {
   Tensor x = images;
-  for (const auto& [conv, norm] : stages_)
-    x = leaky_relu(norm ? (*norm)(conv(x), Activation::none, {}, uses) : conv(x), 0.2);
+  for (const auto& [conv, norm] : stages_) x = leaky_relu(norm ? (*norm)(conv(x), uses) : conv(x), 0.2);
   return (*logits_)(x).to(DType::f32);
 }
 

@@ -87,9 +87,9 @@ Tensor Denoiser::activate(const Tensor& x) const {
   return config_.activation == Config::Nonlinearity::gelu ? gelu(x) : relu(x);
 }
 
-Tensor Denoiser::run(const Perceptron& layers, const Tensor& x, const Tensor& residual) const {
+Tensor Denoiser::run(const Perceptron& layers, const Tensor& x) const {
   const Tensor h = layers.first(x);
-  return layers.third(activate(layers.second(activate(layers.norm ? (*layers.norm)(h) : h))), residual);
+  return layers.third(activate(layers.second(activate(layers.norm ? (*layers.norm)(h) : h))));
 }
 
 Tensor Denoiser::run(const Block& block, Tensor x, const Context& context) const {
@@ -97,14 +97,13 @@ Tensor Denoiser::run(const Block& block, Tensor x, const Context& context) const
   AttentionOptions options{.key_valid = config_.mask_self_attention ? context.valid : Tensor(),
                            .dropout = dropping("sattn")};
   if (block.frequencies.defined()) options.rotary = rotary_table(context.positions, block.frequencies);
-  x = block.self_norm(block.self.out(dropout(block.self.attend(x, x, options), dropping("sattn_out")), x));
+  x = block.self_norm(x + block.self.out(dropout(block.self.attend(x, x, options), dropping("sattn_out"))));
 
   if (block.cross_norm) {
     options.key_valid = context.valid;
     options.dropout = dropping("xattn");
     const bool swapped = config_.xattn_mode == Config::CrossAttention::kv_from_x_q_from_cond;
-    const Tensor attended = block.cross.attend(swapped ? context.encoded : x, swapped ? x : context.encoded, options);
-    x = (*block.cross_norm)(block.cross.out(attended, x));
+    x = (*block.cross_norm)(x + block.cross(swapped ? context.encoded : x, swapped ? x : context.encoded, options));
   }
 
   Tensor hidden = activate(block.up(x));
@@ -112,7 +111,7 @@ Tensor Denoiser::run(const Block& block, Tensor x, const Context& context) const
     const Tensor both = block.film(context.noise).to(DType::f32).unflatten(1, {2, -1});
     hidden = layer_norm(hidden, 1 + both.select(1, 0), both.select(1, 1));
   }
-  return block.last_norm(block.down(dropout(hidden, dropping("mlp")), x));
+  return block.last_norm(x + block.down(dropout(hidden, dropping("mlp"))));
 }
 
 Tensor Denoiser::positions(int64_t count) const {
@@ -120,24 +119,30 @@ Tensor Denoiser::positions(int64_t count) const {
   return positions_.narrow(0, 0, count);
 }
 
+Tensor Denoiser::embed(const Observation& observed) const { return latent_from_cond_(conditioning(config_, observed)); }
+
 Tensor Denoiser::operator()(const Tensor& noisy, const Tensor& timesteps, const Observation& observed) const {
+  return denoise(noisy, timesteps, embed(observed), observed.mask);
+}
+
+Tensor Denoiser::denoise(const Tensor& noisy, const Tensor& timesteps, Tensor path, const Tensor& mask) const {
   require(noisy.rank() == 3 && noisy.size(2) == config_.state_width(), "the denoiser takes [batch, frames, ",
           config_.state_width(), "], got ", noisy);
   const int64_t batch = noisy.size(0), frames = noisy.size(1);
-  Tensor x, path = latent_from_cond_(conditioning(config_, observed));
-  for (size_t i = 0; i < encoders_.size(); ++i) x = run(encoders_[i], kParts[i].of(noisy), x);
+  Tensor x = run(encoders_[0], kParts[0].of(noisy));
+  for (size_t i = 1; i < encoders_.size(); ++i) x = x + run(encoders_[i], kParts[i].of(noisy));
 
   if (position_code_) {
     const Tensor code = (*position_code_)(positions(frames));
     x = x + code;
     path = path + code;
   }
-  Context context{noise_embedding_(timesteps - 1), observed.mask};
+  Context context{noise_embedding_(timesteps - 1), mask};
   if (noise_token_.weight.defined()) {
     const Tensor token = noise_token_(context.noise).unsqueeze(1);
     x = cat({token, x}, 1);
     path = cat({token, path}, 1);
-    if (observed.mask.defined()) context.valid = cat({ones({batch, 1}, DType::boolean, device()), observed.mask}, 1);
+    if (mask.defined()) context.valid = cat({ones({batch, 1}, DType::boolean, device()), mask}, 1);
   }
   context.positions = positions(x.size(1));
 

@@ -44,6 +44,10 @@ class Denoiser {
   /// The clean state, as f32, from a noisy one [batch, frames, width] and its i64 timesteps [batch].
   Tensor operator()(const Tensor& noisy, const Tensor& timesteps, const Observation& observed) const;
 
+  /// The same in two parts, of which the first does not depend on the noise.
+  Tensor embed(const Observation& observed) const;
+  Tensor denoise(const Tensor& noisy, const Tensor& timesteps, Tensor path, const Tensor& mask = {}) const;
+
  private:
   /// Three layers, between a part of the state and the latent.
   struct Perceptron {
@@ -74,7 +78,7 @@ class Denoiser {
   };
 
   Tensor activate(const Tensor& x) const;
-  Tensor run(const Perceptron& layers, const Tensor& x, const Tensor& residual = {}) const;
+  Tensor run(const Perceptron& layers, const Tensor& x) const;
   Tensor run(const Block& block, Tensor x, const Context& context) const;
   Tensor positions(int64_t count) const;
 

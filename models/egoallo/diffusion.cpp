@@ -1,7 +1,10 @@
 #include "models/egoallo/diffusion.h"
 
 #include <algorithm>
+#include <map>
 
+#include "engine/autograd/autograd.h"
+#include "engine/core/graphed.h"
 #include "engine/core/random.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
@@ -67,27 +70,51 @@ Observation observe(const std::vector<std::vector<Pose>>& paths, double floor, D
 
 /// The weighted mean of the windows' predictions. As in the authors' code, the weights follow the ramps of the whole
 /// sequence from each window's start, so the windows of a long one fade in but not out.
-Tensor blended_prediction(const Denoiser& denoiser, const Tensor& noisy, int64_t timestep, const Observation& observed,
-                          const SamplerConfig& config) {
-  const int64_t frames = noisy.size(1);
-  const Device device = noisy.device();
-  std::vector<float> ramp(std::min(frames, config.window_size));
-  for (int64_t k = 0; k < std::ssize(ramp); ++k)
-    ramp[k] = static_cast<float>(std::min({config.overlap_size, k + 1, frames - k}));
-  const Tensor weights = from_vector(ramp, device).unsqueeze(1),
-               timesteps = full({noisy.size(0)}, static_cast<double>(timestep), DType::i64, device);
-
-  const Tensor total = zeros_like(noisy), total_weight = zeros({frames, 1}, DType::f32, device);
-  for (int64_t start = 0; start < frames; start += config.window_size - config.overlap_size) {
-    const int64_t length = std::min(config.window_size, frames - start);
-    const auto window = [&](const Tensor& x) { return x.narrow(-2, start, length); };
-    const Tensor weight = weights.narrow(0, 0, length);
-    const Observation seen{window(observed.world_from_cpf), window(observed.previous_from_cpf)};
-    window(total).add_(denoiser(window(noisy), timesteps, seen) * weight);
-    window(total_weight).add_(weight);
+class Windows {
+ public:
+  Windows(const Denoiser& denoiser, const Observation& observed, const SamplerConfig& config) : denoiser_(denoiser) {
+    const int64_t frames = observed.world_from_cpf.size(1);
+    const Device device = denoiser.device();
+    std::vector<float> ramp(std::min(frames, config.window_size));
+    for (int64_t k = 0; k < std::ssize(ramp); ++k)
+      ramp[k] = static_cast<float>(std::min({config.overlap_size, k + 1, frames - k}));
+    weights_ = from_vector(ramp, device).unsqueeze(1);
+    total_weight_ = zeros({frames, 1}, DType::f32, device);
+    for (int64_t start = 0; start < frames; start += config.window_size - config.overlap_size) {
+      Window& window = windows_.emplace_back(Window{start, std::min(config.window_size, frames - start)});
+      window.path = denoiser.embed({window.of(observed.world_from_cpf), window.of(observed.previous_from_cpf)});
+      window.of(total_weight_).add_(weights_.narrow(0, 0, window.length));
+      graphs_.try_emplace(window.length, device);
+    }
   }
-  return total / total_weight;
-}
+
+  Tensor predict(const Tensor& noisy, int64_t timestep) {
+    const Tensor timesteps = full({noisy.size(0)}, static_cast<double>(timestep), DType::i64, noisy.device()),
+                 total = zeros_like(noisy);
+    const auto weighted = [&](const StateDict& in) {
+      const Tensor x_0 = denoiser_.denoise(in.at("noisy"), in.at("timesteps"), in.at("path"));
+      return StateDict{{"x_0", x_0 * weights_.narrow(0, 0, x_0.size(1))}};
+    };
+    for (const Window& window : windows_) {
+      const StateDict inputs{{"noisy", window.of(noisy).clone()}, {"timesteps", timesteps}, {"path", window.path}};
+      window.of(total).add_(graphs_.at(window.length).compiled(weighted, inputs).at("x_0"));
+    }
+    return total / total_weight_;
+  }
+
+ private:
+  struct Window {
+    int64_t start, length;
+    Tensor path;
+
+    Tensor of(const Tensor& x) const { return x.narrow(-2, start, length); }
+  };
+
+  const Denoiser& denoiser_;
+  Tensor weights_, total_weight_;
+  std::vector<Window> windows_;
+  std::map<int64_t, Graphed> graphs_;  ///< by length
+};
 
 }  // namespace
 
@@ -155,10 +182,12 @@ void SamplerConfig::check() const {
 
 Tensor sample(const Denoiser& denoiser, const std::vector<std::vector<Pose>>& paths, const SamplerConfig& config,
               const std::function<void(const Tensor&)>& refine) {
+  const NoGrad no_grad;
   config.check();
   const Observation observed = observe(paths, config.floor_z, denoiser.device());
+  Windows windows(denoiser, observed, config);
   const auto denoise = [&](const Tensor& x_t, int64_t timestep) {
-    Tensor x_0 = blended_prediction(denoiser, x_t, timestep + 1, observed, config);
+    Tensor x_0 = windows.predict(x_t, timestep + 1);
     project_matrices(x_0, kBody, config.proper_rotations);
     if (refine) refine(x_0);
     return x_0;

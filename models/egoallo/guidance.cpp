@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/ops/reduce.h"
 #include "models/geometry/tensors.h"
 
 namespace kinema::egoallo {
@@ -76,8 +77,8 @@ class Guidance::Residuals {
   double cost_ = 0;
 };
 
-Guidance::Guidance(const Sequence& predicted, std::span<const Pose> cpf, const BodyModel& body)
-    : skeleton_(body.skeleton(predicted.mean_betas())), contacts_(predicted.contacts), order_(kBodyJoints) {
+Guidance::Guidance(const Sequence& predicted, std::span<const Pose> cpf, Skeleton skeleton)
+    : skeleton_(std::move(skeleton)), contacts_(predicted.contacts), order_(kBodyJoints) {
   for (size_t t = 0; t < cpf.size(); ++t) {
     cpf_.push_back({normalized(cpf[t].rotation), cpf[t].position});
     std::vector<Quat>& frame = predicted_.emplace_back();
@@ -148,11 +149,22 @@ Guidance::Rotations Guidance::solve(int iterations) const {
 }
 
 void guide(const Tensor& state, const std::vector<std::vector<Pose>>& paths, const BodyModel& body, int iterations) {
+  // A frame's pull on its neighbours dies out within a margin, so a long path is solved in pieces, in bounded memory.
+  constexpr int64_t kPiece = 768, kMargin = 128;
   for (int64_t i = 0; i < state.size(0); ++i) {
+    const Tensor host = state[i].to(Device::cpu());
+    const int64_t frames = host.size(0);
+    const Skeleton skeleton = body.skeleton(mean(kShape.of(host).to(DType::f64), {0}).to_vector<double>());
     std::vector<Mat3> matrices;
-    for (const std::vector<Quat>& frame :
-         Guidance(Sequence(state[i]), std::span(paths[i]).subspan(1), body).solve(iterations)) {
-      for (const Quat& rotation : frame) matrices.push_back(to_matrix(rotation));
+    for (int64_t start = 0; start < frames; start += kPiece) {
+      const int64_t first = std::max<int64_t>(start - kMargin, 0),
+                    length = std::min(start + kPiece + kMargin, frames) - first;
+      const Guidance piece(Sequence(host.narrow(0, first, length)), std::span(paths[i]).subspan(1 + first, length),
+                           skeleton);
+      const Guidance::Rotations solved = piece.solve(iterations);
+      for (int64_t t = start; t < std::min(start + kPiece, frames); ++t) {
+        for (const Quat& rotation : solved[t - first]) matrices.push_back(to_matrix(rotation));
+      }
     }
     kBody.of(state[i]).copy_(pack(matrices, {-1, kBody.width}));
   }

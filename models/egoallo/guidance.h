@@ -14,7 +14,7 @@ class Guidance {
  public:
   using Rotations = std::vector<std::vector<geometry::Quat>>;  ///< each frame's, of the body alone
 
-  Guidance(const Sequence& predicted, std::span<const geometry::Pose> cpf, const geometry::BodyModel& body);
+  Guidance(const Sequence& predicted, std::span<const geometry::Pose> cpf, geometry::Skeleton skeleton);
 
   const Rotations& predicted() const { return predicted_; }
   /// The sum of the squared residuals.

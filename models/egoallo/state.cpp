@@ -1,7 +1,7 @@
 #include "models/egoallo/state.h"
 
+#include "engine/ops/body.h"
 #include "engine/ops/index.h"
-#include "models/geometry/fit.h"
 #include "models/geometry/tensors.h"
 
 namespace kinema::egoallo {
@@ -18,9 +18,7 @@ Tensor state_of(const StateDict& batch, bool with_hands) {
 
 void project_matrices(const Tensor& state, const Part& part, bool proper) {
   const Tensor own = part.of(state);
-  std::vector<Mat3> matrices = unpack<Mat3>(own);
-  for (Mat3& m : matrices) m = proper ? nearest_rotation(m) : nearest_orthogonal(m);
-  own.copy_(pack(matrices, own.shape()));
+  own.copy_(kinema::nearest_orthogonal(own.unflatten(-1, {-1, 3, 3}), !proper).flatten(-3));
 }
 
 Sequence::Sequence(const Tensor& state) {

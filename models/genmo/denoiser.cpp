@@ -76,8 +76,8 @@ Denoiser::MotionBlock::MotionBlock(const nn::Scope& s, const ModelConfig& c)
 Tensor Denoiser::MotionBlock::operator()(const Tensor& x, const Band& band, AttentionOptions options) const {
   options.dropout = attention_dropout.options();
   const Tensor h = norm1(x);
-  const Tensor attended = add_gated(x, gate_attention, out(band.attend(query(h), key(h), value(h), options)));
-  return add_gated(attended, gate_mlp, mlp(norm2(attended)));
+  const Tensor attended = x + gate_attention * out(band.attend(query(h), key(h), value(h), options));
+  return attended + gate_mlp * mlp(norm2(attended));
 }
 
 Denoiser::TextBlock::TextBlock(const nn::Scope& s, const ModelConfig& c)
@@ -96,20 +96,23 @@ Denoiser::TextBlock::TextBlock(const nn::Scope& s, const ModelConfig& c)
       norm3(s / "norm3", c.latent_dim, kNormEpsilon),
       mlp(feed_forward(s, c)) {}
 
-Tensor Denoiser::TextBlock::operator()(const Tensor& x, const std::vector<Text>& texts) const {
+/// The parts are the queries, the keys and the values.
+Tensor Denoiser::TextBlock::project(const Tensor& x, int64_t first_part, int64_t parts) const {
+  const int64_t start = first_part * x.size(-1), count = parts * x.size(-1);
+  return linear(x, in_weight.narrow(0, start, count), {in_bias.narrow(0, start, count)});
+}
+
+Tensor Denoiser::TextBlock::operator()(const Tensor& x, const std::vector<Text>& texts, size_t index) const {
   const int64_t width = x.size(-1);
-  const auto project = [&](const Tensor& input, int64_t start, int64_t count) {
-    return linear(input, in_weight.narrow(0, start, count), {in_bias.narrow(0, start, count)});
-  };
-  const Tensor query = project(norm2(x), 0, width);
+  const Tensor query = project(norm2(x), 0, 1);
   Tensor attended = x;
   for (const Text& text : texts) {
-    const Tensor pairs = project(text.embedding, width, 2 * width);
+    const Tensor pairs = text.keys_and_values.empty() ? project(text.embedding, 1, 2) : text.keys_and_values[index];
     const Tensor read = out(attend_by_heads(query, pairs.narrow(-1, 0, width), pairs.narrow(-1, width, width), heads,
                                             {.dropout = attention_dropout.options()}));
-    attended = add_gated(attended, gate_attention, text.covers.defined() ? read * text.covers : read);
+    attended = attended + gate_attention * (text.covers.defined() ? read * text.covers : read);
   }
-  return add_gated(attended, gate_mlp, mlp(norm3(attended)));
+  return attended + gate_mlp * mlp(norm3(attended));
 }
 
 std::vector<std::optional<Denoiser::TextBlock>> Denoiser::make_text_blocks(const nn::Scope& s, const ModelConfig& c) {
@@ -141,7 +144,21 @@ Denoiser::Denoiser(const nn::Scope& s, const ModelConfig& c)
 }
 
 Tensor Denoiser::first(int64_t count) const {
-  return count <= counting_.size(0) ? counting_.narrow(0, 0, count) : arange(count, counting_.device());
+  if (count > counting_.size(0)) counting_ = arange(count, counting_.device());
+  return counting_.narrow(0, 0, count);
+}
+
+Tensor Denoiser::embed(const Text& text) const {
+  const Tensor tokens = embed_text_(text.embedding);
+  return config_.use_text_pos_enc ? tokens + position_code(first(tokens.size(1))) : tokens;
+}
+
+void Denoiser::prepare(Text& text) const {
+  if (!config_.encode_text) return;
+  const Tensor tokens = embed(text);
+  text.keys_and_values.clear();
+  for (const auto& block : text_blocks_)
+    text.keys_and_values.push_back(block ? block->project(tokens, 1, 2) : Tensor());
 }
 
 Prediction Denoiser::operator()(const Tensor& noisy, const Tensor& timestep, const Tensor& conditions,
@@ -150,17 +167,15 @@ Prediction Denoiser::operator()(const Tensor& noisy, const Tensor& timestep, con
   if (!band_ || band_->frames() != frames) band_.emplace(frames, config_.max_len, config_.num_heads, noisy.device());
   const Tensor valid = first(frames) < length.unsqueeze(1);
 
-  std::vector<Text> embedded;
-  for (const Text& text : config_.encode_text ? texts : std::vector<Text>()) {
-    const Tensor tokens = embed_text_(text.embedding);
-    embedded.push_back(
-        {config_.use_text_pos_enc ? tokens + position_code(first(tokens.size(1))) : tokens, text.covers});
+  std::vector<Text> embedded = config_.encode_text ? texts : std::vector<Text>();
+  for (Text& text : embedded) {
+    if (text.keys_and_values.empty()) text.embedding = embed(text);
   }
 
   const Tensor time = embed_timestep_(position_code(timestep)).unsqueeze(1);
   Tensor h = embed_(cat({(conditions + time).to(DType::f32), noisy.to(DType::f32)}, -1)).to(DType::f32);
   for (size_t i = 0; i < blocks_.size(); ++i) {
-    if (text_blocks_[i]) h = (*text_blocks_[i])(h, embedded);
+    if (text_blocks_[i]) h = (*text_blocks_[i])(h, embedded, i);
     h = blocks_[i](h, *band_, {.key_valid = valid, .rotary = rotary_});
   }
 

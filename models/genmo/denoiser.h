@@ -17,6 +17,7 @@ nn::Mlp timm_mlp(const nn::Scope& s, int64_t in, int64_t hidden, int64_t out, Te
 struct Text {
   Tensor embedding;  ///< [batch, tokens, encoded_text_dim]
   Tensor covers;     ///< [frames, 1]: 1 where the text applies, else 0. Left out, it applies everywhere
+  std::vector<Tensor> keys_and_values;  ///< for each block, if Denoiser::prepare has worked them out
 };
 
 /// Texts [count, tokens, width] for one sequence, each from `starts` to `ends` as shares of its length.
@@ -38,6 +39,9 @@ class Denoiser {
   Prediction operator()(const Tensor& noisy, const Tensor& timestep, const Tensor& conditions, const Tensor& length,
                         const std::vector<Text>& texts) const;
 
+  /// For a text that many calls will read.
+  void prepare(Text& text) const;
+
   /// Sines and cosines in alternation: [...] to [..., latent_dim].
   Tensor position_code(const Tensor& positions) const { return sinusoid_(positions); }
 
@@ -56,7 +60,8 @@ class Denoiser {
 
   struct TextBlock {
     TextBlock(const nn::Scope& s, const ModelConfig& config);
-    Tensor operator()(const Tensor& x, const std::vector<Text>& texts) const;
+    Tensor operator()(const Tensor& x, const std::vector<Text>& texts, size_t index) const;
+    Tensor project(const Tensor& x, int64_t first_part, int64_t parts) const;
 
     nn::Dropout attention_dropout;
     int64_t heads;
@@ -69,8 +74,9 @@ class Denoiser {
   };
 
   static std::vector<std::optional<TextBlock>> make_text_blocks(const nn::Scope& s, const ModelConfig& config);
-  /// 0, 1, ..., count - 1, without a copy from the host at the sizes of training.
+  /// 0, 1, ..., count - 1, without a copy from the host unless it is the longest yet.
   Tensor first(int64_t count) const;
+  Tensor embed(const Text& text) const;
 
   // In the order of the authors' parameters, by which their optimiser's state is numbered.
   ModelConfig config_;
@@ -82,7 +88,8 @@ class Denoiser {
   nn::Linear embed_;
 
   nn::Sinusoid sinusoid_;
-  Tensor counting_, rotary_, camera_mean_, camera_deviation_;
+  mutable Tensor counting_;
+  Tensor rotary_, camera_mean_, camera_deviation_;
   mutable std::optional<Band> band_;  ///< for the last length
 };
 

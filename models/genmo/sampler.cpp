@@ -1,5 +1,7 @@
 #include "models/genmo/sampler.h"
 
+#include "engine/autograd/autograd.h"
+#include "engine/core/graphed.h"
 #include "engine/core/random.h"
 #include "engine/ops/ops.h"
 #include "models/genmo/objective.h"
@@ -43,23 +45,28 @@ class Guided {
     const bool generates = !texts_.empty() || amax(mask("has_music_mask") + mask("has_audio_mask")).item() > 0;
     if (texts_.empty())
       texts_ = {{zeros({1, model.max_text_len, model.encoded_text_dim}, DType::f32, length_.device())}};
-    if (!generates || model.regression_only || !config.sampling.use_cfg_sampler_for_gen) return;
-
-    for (const char* name : {"has/encoded_music", "has/encoded_audio"}) given.set(name, zeros_like(given.at(name)));
-    conditions_ = cat({conditions_, network.embed(given)}, 0);
-    length_ = cat({length_, length_}, 0);
-    for (Text& text : texts_) text.embedding = cat({text.embedding, zeros_like(text.embedding)}, 0);
+    if (generates && !model.regression_only && config.sampling.use_cfg_sampler_for_gen) {
+      for (const char* name : {"has/encoded_music", "has/encoded_audio"}) given.set(name, zeros_like(given.at(name)));
+      conditions_ = cat({conditions_, network.embed(given)}, 0);
+      length_ = cat({length_, length_}, 0);
+      for (Text& text : texts_) text.embedding = cat({text.embedding, zeros_like(text.embedding)}, 0);
+    }
+    for (Text& text : texts_) denoiser_.prepare(text);
   }
 
-  Prediction operator()(const Tensor& noisy, int64_t timestep) const {
+  Prediction operator()(const Tensor& noisy, int64_t timestep) {
     const int64_t passes = length_.size(0);
-    const Prediction all = denoiser_(noisy.expand(noisy.shape().with(0, passes)),
-                                     full({passes}, static_cast<double>(timestep), DType::i64, noisy.device()),
-                                     conditions_, length_, texts_);
     const auto guide = [&](const Tensor& x) {
       return passes == 1 ? x : diffusion::classifier_free_guidance(x[0], x[1], strength_).unsqueeze(0);
     };
-    return {guide(all.motion), guide(all.camera), guide(all.contacts)};
+    const auto denoise = [&](const StateDict& in) {
+      const Prediction all = denoiser_(in.at("noisy").expand(noisy.shape().with(0, passes)), in.at("timesteps"),
+                                       conditions_, length_, texts_);
+      return StateDict{{"motion", guide(all.motion)}, {"camera", guide(all.camera)}, {"contacts", guide(all.contacts)}};
+    };
+    const Tensor timesteps = full({passes}, static_cast<double>(timestep), DType::i64, noisy.device());
+    const StateDict out = graphed_.compiled(denoise, {{"noisy", noisy}, {"timesteps", timesteps}});
+    return {out.at("motion"), out.at("camera"), out.at("contacts")};
   }
 
  private:
@@ -67,11 +74,13 @@ class Guided {
   double strength_;
   Tensor length_, conditions_;
   std::vector<Text> texts_;
+  Graphed graphed_{length_.device()};
 };
 
 /// The names of its random numbers start with `pass`.
 Prediction predict(const Config& config, const Network& network, const StateDict& inputs, const std::string& pass) {
-  const Guided denoise(config, network, inputs);
+  const NoGrad no_grad;
+  Guided denoise(config, network, inputs);
   const Dims shape{1, inputs.at("kp2d").size(1), kChannels};
   if (config.model.regression_only)
     return denoise(zeros(shape, DType::f32, inputs.at("kp2d").device()), kTimesteps - 1);

@@ -1,21 +1,18 @@
 #include "models/geometry/fit.h"
 
-#include <Eigen/LU>
-#include <Eigen/SVD>
+#include <array>
+#include <bit>
 #include <numeric>
+
+#include "kernels/body/polar.h"
 
 namespace kinema::geometry {
 namespace {
 
 Mat3 project(const Mat3& m, bool may_reflect) {
-  if (!std::isfinite(dot(m, m))) return NAN * kIdentity;  // Eigen would leave U and V unset
-  const Eigen::Matrix3d given{{m.x.x, m.x.y, m.x.z}, {m.y.x, m.y.y, m.y.z}, {m.z.x, m.z.y, m.z.z}};
-  const Eigen::JacobiSVD<Eigen::Matrix3d, Eigen::NoQRPreconditioner> svd(given,
-                                                                         Eigen::ComputeFullU | Eigen::ComputeFullV);
-  const Eigen::Matrix3d &u = svd.matrixU(), &v = svd.matrixV();
-  const auto term = [&](int k) { return outer({u(0, k), u(1, k), u(2, k)}, {v(0, k), v(1, k), v(2, k)}); };
-  const bool flips = !may_reflect && u.determinant() * v.determinant() < 0;
-  return term(0) + term(1) + (flips ? -1 : 1) * term(2);
+  auto numbers = std::bit_cast<std::array<double, 9>>(m);
+  kernels::Polar::project(numbers.data(), numbers.data(), may_reflect);
+  return std::bit_cast<Mat3>(numbers);
 }
 
 Vec3 centre(std::span<const Vec3> points) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/compiler/compiler.h"
 #include "engine/core/precision.h"
 #include "engine/nn/layers.h"
 #include "engine/ops/ops.h"
@@ -40,7 +41,7 @@ struct Unit {
         norm(s / "bn", out) {}
 
   Tensor operator()(const Tensor& x) const {
-    return norm(conv(x, layer.weight, {.window = same_window(x, kernel, stride)}), Activation::relu);
+    return relu(norm(conv(x, layer.weight, {.window = same_window(x, kernel, stride)})));
   }
 };
 
@@ -95,10 +96,11 @@ I3d I3d::with_weights(const StateDict& weights, Device device, std::string_view 
 Tensor I3d::features(const Tensor& clips) const {
   constexpr int64_t kAtOnce = 4;
   const PrecisionScope exact(Precision::fp32);
+  const Device device = network_->logits.weight.device();
   std::vector<Tensor> parts;
   for (int64_t first = 0; first < clips.size(0); first += kAtOnce) {
     const Tensor some = clips.narrow(0, first, std::min(kAtOnce, clips.size(0) - first));
-    parts.push_back((*this)(some.to(network_->logits.weight.device())).to(Device::cpu()));
+    parts.push_back(compiler_for(device)([&] { return (*this)(some.to(device)); }).to(Device::cpu()));
   }
   return cat(parts, 0);
 }

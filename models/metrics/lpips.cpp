@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "engine/compiler/compiler.h"
 #include "engine/core/precision.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
@@ -73,7 +74,7 @@ Lpips Lpips::with_weights(Trunk trunk, const StateDict& weights, Device device, 
 
 Tensor Lpips::Slice::operator()(Tensor x) const {
   if (pool > 0) x = max_pool(x, {pool, pool}, {.stride = {2}});
-  for (const nn::Conv& conv : convs) x = conv(x, Activation::relu);
+  for (const nn::Conv& conv : convs) x = relu(conv(x));
   return x;
 }
 
@@ -90,13 +91,15 @@ Tensor Lpips::operator()(const Tensor& a, const Tensor& b) const {
           b);
   const PrecisionScope wide(current_precision() == Precision::fp32 ? Precision::fp32 : Precision::tf32);
   Tensor first = (a.to(DType::f32) - shift_) / scale_, second = (b.to(DType::f32) - shift_) / scale_, distance;
-  for (const Slice& slice : slices_) {
-    first = slice(first);
-    second = slice(second);
-    const Tensor squares = sum_of_squares(slice.unit_vectors(first) - slice.unit_vectors(second), {1, 2});
-    const Tensor term = sum(squares * slice.head.flatten(), {1}) / (first.size(2) * first.size(3));
-    distance = distance.defined() ? distance + term : term;
-  }
+  compiler_for(a.device())([&] {
+    for (const Slice& slice : slices_) {
+      first = slice(first);
+      second = slice(second);
+      const Tensor squares = sum_of_squares(slice.unit_vectors(first) - slice.unit_vectors(second), {1, 2});
+      const Tensor term = sum(squares * slice.head.flatten(), {1}) / (first.size(2) * first.size(3));
+      distance = distance.defined() ? distance + term : term;
+    }
+  });
   return distance;
 }
 

@@ -64,9 +64,9 @@ Tensor T5Encoder::operator()(const std::vector<int64_t>& tokens) const {
     // Prompts are short, so the scores are simply stored. T5 does not scale them.
     Tensor h = block.attention_norm(x);
     const Tensor scores = matmul(heads(block.query(h)), heads(block.key(h)).transpose(1, 2)) + bias;
-    x = block.out(matmul(softmax(scores, -1), heads(block.value(h))).transpose(0, 1).flatten(1), x);
+    x = x + block.out(matmul(softmax(scores, -1), heads(block.value(h))).transpose(0, 1).flatten(1));
     h = block.feed_forward_norm(x);
-    x = block.down(config_.gated_gelu ? gelu_tanh(block.gate(h)) * block.up(h) : relu(block.up(h)), x);
+    x = x + block.down(config_.gated_gelu ? gelu_tanh(block.gate(h)) * block.up(h) : relu(block.up(h)));
   }
   return final_norm_(x);
 }

@@ -21,9 +21,7 @@ struct ConvNorm {
       : conv(same_conv(conv_scope / (variant == Variant::paper ? "conv" : ""), in, out, kernel, stride, false)),
         norm(norm_scope / "norm.norm", out) {}
 
-  Tensor operator()(const Tensor& x, Activation activation) const {
-    return norm(conv(x).movedim(1, -1), activation).movedim(-1, 1);
-  }
+  Tensor operator()(const Tensor& x) const { return norm(conv(x).movedim(1, -1)).movedim(-1, 1); }
 };
 
 struct Block {
@@ -40,8 +38,7 @@ struct Block {
 
   /// Unlike the usual ResNet's, the branch ends in a ReLU before the sum.
   Tensor operator()(const Tensor& x) const {
-    return relu(second(first(x, Activation::relu), Activation::relu) +
-                (shortcut ? (*shortcut)(x, Activation::none) : x));
+    return relu(relu(second(relu(first(x)))) + (shortcut ? (*shortcut)(x) : x));
   }
 };
 
@@ -90,7 +87,7 @@ FrameEncoder::FrameEncoder(const Scope& s, const FrameEncoderConfig& config, con
 }
 
 Tensor FrameEncoder::operator()(const Tensor& frames) const {
-  Tensor x = network_->stem(frames, Activation::relu);
+  Tensor x = relu(network_->stem(frames));
   if (network_->pools) x = max_pool(x, {3, 3, 3}, {.stride = {1, 2, 2}, .padding = {1}});
   for (const Block& block : network_->blocks) x = block(x);
   return x.movedim(1, -1);

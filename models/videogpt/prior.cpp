@@ -1,12 +1,12 @@
 #include "models/videogpt/prior.h"
 
 #include <cmath>
+#include <numeric>
 #include <optional>
 
 #include "engine/autograd/autograd.h"
 #include "engine/core/graphed.h"
 #include "engine/core/random.h"
-#include "engine/nn/residual_stream.h"
 #include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
 #include "models/videogpt/blocks.h"
@@ -19,6 +19,8 @@ using nn::Scope;
 
 /// The authors add their epsilon outside the root, and trained weights depend on it.
 constexpr LayerNormOptions kNorm{.epsilon = 0, .epsilon_outside = 1e-5};
+
+constexpr int64_t kMostTokensInARun = 16;  ///< of each codebook
 
 struct Affine {
   Tensor gain, bias;
@@ -160,13 +162,12 @@ struct Prior::Network {
 
   /// The transformer, from inputs [batch, length, width] to logits. `apply(i, x)` is the function of branch i.
   template <class Apply>
-  Tensor transform(const Tensor& x, const Context& context, const Apply& apply) const {
-    nn::ResidualStream stream(x);
+  Tensor transform(Tensor x, const Context& context, const Apply& apply) const {
     const auto normed = [&](size_t i) {
-      return stream.normed(context.affines[i].gain, context.affines[i].bias, kNorm);
+      return layer_norm(x, context.affines[i].gain, context.affines[i].bias, kNorm);
     };
     for (size_t i = 0; i < branches.size(); ++i)
-      stream.add(apply(i, normed(i)), branches[i].scope.dropout(config.dropout));
+      x = x + dropout(apply(i, normed(i)), branches[i].scope.dropout(config.dropout));
     return predict(normed(branches.size()));
   }
 
@@ -208,7 +209,8 @@ Tensor Prior::logits(const Tensor& codes, const Condition& condition) const {
   return net.transform(x, context, apply).unflatten(1, net.grid);
 }
 
-Prior::Sample Prior::sample(int64_t batch, const Condition& condition, double temperature, bool keep_logits) const {
+Prior::Sample Prior::sample(int64_t batch, const Condition& condition, double temperature, bool keep_logits,
+                            const Truncation& truncation) const {
   const NoGrad no_grad;
   const Network& net = *network_;
   const Device device = net.start.device();
@@ -216,12 +218,11 @@ Prior::Sample Prior::sample(int64_t batch, const Condition& condition, double te
 
   // All that does not depend on the token is computed once.
   const Context context = net.context_of(condition, batch);
-  const Tensor uniform = random_uniform("uniform", {batch, length});
+  const Tensor uniform = random_uniform("uniform", {batch, length}).transpose(0, 1).contiguous();
   const Tensor positions = net.positions().flatten(0, -2);
   // Row 1 + book * vocabulary + code. Logits that are not finite give the code -1, which thus has a row too.
   const Tensor embedded = net.embed(net.codebook.embeddings()).flatten(0, 1),
                inputs = cat({embedded.narrow(0, 0, 1), embedded}, 0);
-  const Tensor first_rows = (1 + arange(books, device) * vocabulary).expand({length / books, books}).flatten();
   std::vector<nn::KeyValueCache> caches;
   for (const Branch& branch : net.branches) {
     caches.push_back(branch.kind == Branch::Kind::self_attention    ? branch.attention.empty_cache(batch, length)
@@ -229,29 +230,44 @@ Prior::Sample Prior::sample(int64_t batch, const Condition& condition, double te
                                                                     : nn::KeyValueCache{});
   }
 
-  // The position lives on the device, so every token takes the same kernels with the same arguments: one graph.
-  const Tensor position = zeros({1}, DType::i64, device), one = ones({1}, DType::i64, device);
-  const auto apply = [&](size_t i, const Tensor& x) {
-    const Branch& branch = net.branches[i];
-    if (branch.feed_forward) return (*branch.feed_forward)(x);
-    return branch.kind == Branch::Kind::self_attention ? branch.attention.decode(x, caches[i], position, net.mask)
-                                                       : branch.attention.decode(x, caches[i]);
-  };
-  const Tensor codes = zeros({batch, length}, DType::i64, device), previous = net.start.expand({batch, 1, -1}).clone();
+  // Tokens are drawn in runs. The position lives on the device, so every run takes the same kernels with the same
+  // arguments: one graph. Rows of codes are padded to 16 bytes, so that each draw can be made in its place.
+  const int64_t run = books * std::gcd(length / books, kMostTokensInARun), pitch = round_up(batch, 2);
+  const Tensor places = arange(run, device),
+               next_positions = cat({positions.narrow(0, 1, length - 1), positions.narrow(0, 0, 1)}, 0);
+  const Tensor codes = empty({length, pitch}, DType::i64, device), run_codes = zeros({run, pitch}, DType::i64, device);
   const Tensor all_logits = keep_logits ? zeros({batch, length, vocabulary}, DType::f32, device) : Tensor();
-  const auto decode = [&](const StateDict&) {
-    const Tensor logits = net.transform(previous + index_select(positions, 0, position), context, apply);
-    const Tensor code = sample_categorical(logits, index_select(uniform, 1, position), temperature);
-    index_copy_(codes, 1, position, code);
-    if (keep_logits) index_copy_(all_logits, 1, position, logits);
-    previous.copy_(index_select(inputs, 0, code + index_select(first_rows, 0, position)));
-    position.add_(one);
+  const Tensor input = (net.start + positions[0]).expand({batch, 1, -1}).contiguous();
+  const auto draw_run = [&](const StateDict&) {
+    const Tensor run_uniform = index_select(uniform, 0, places),
+                 run_positions = index_select(next_positions, 0, places);
+    Tensor x = input;
+    for (int64_t token = 0; token < run; ++token) {
+      const Tensor place = places.narrow(0, token, 1);
+      const Tensor logits = net.transform(x, context,
+                                          [&](size_t i, const Tensor& normed) {
+                                            const Branch& branch = net.branches[i];
+                                            if (branch.feed_forward) return (*branch.feed_forward)(normed);
+                                            return branch.kind == Branch::Kind::self_attention
+                                                       ? branch.attention.decode(normed, caches[i], place, net.mask)
+                                                       : branch.attention.decode(normed, caches[i]);
+                                          })
+                                .to(DType::f32);
+      const Tensor code = sample_categorical(logits, run_uniform[token].unsqueeze(1), temperature, truncation);
+      run_codes[token].narrow(0, 0, batch).copy_(code.flatten());
+      if (keep_logits) index_copy_(all_logits, 1, place, logits);
+      x = index_select(inputs, 0, code + (1 + token % books * vocabulary)) + run_positions[token];
+    }
+    input.copy_(x);
+    index_copy_(codes, 0, places, run_codes);
+    places.copy_(places + run);
     return StateDict();
   };
   Graphed graphed(device);
-  for (int64_t token = 0; token < length; ++token) graphed(decode);
+  for (int64_t token = 0; token < length; token += run) graphed.compiled(draw_run);
   require<NotFinite>(amin(codes).item() >= 0, "the prior's predictions are not finite");
-  return {codes.unflatten(1, net.grid), keep_logits ? all_logits.unflatten(1, net.grid) : Tensor()};
+  return {codes.narrow(1, 0, batch).transpose(0, 1).contiguous().unflatten(1, net.grid),
+          keep_logits ? all_logits.unflatten(1, net.grid) : Tensor()};
 }
 
 }  // namespace kinema::videogpt

@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "engine/ops/choose.h"
 #include "models/videogpt/frame_encoder.h"
 #include "models/videogpt/vqvae.h"
 
@@ -50,7 +51,8 @@ class Prior {
   Tensor logits(const Tensor& codes, const Condition& condition) const;
 
   /// Draws codes one at a time on a cache, from the random draw "uniform".
-  Sample sample(int64_t batch, const Condition& condition, double temperature = 1, bool keep_logits = false) const;
+  Sample sample(int64_t batch, const Condition& condition, double temperature = 1, bool keep_logits = false,
+                const Truncation& truncation = {}) const;
 
  private:
   struct Network;

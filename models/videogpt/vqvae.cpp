@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "engine/autograd/remake.h"
+#include "engine/compiler/compiler.h"
 #include "engine/ops/ops.h"
 #include "models/videogpt/blocks.h"
 
@@ -38,10 +39,10 @@ class AxialAttention {
     }
   }
 
-  /// residual + the three attentions of x, both [batch, t, h, w, width].
-  Tensor operator()(const Tensor& x, Tensor residual) const {
-    for (int axis : {0, 1, 2}) residual = axes_[axis].along(1 + axis, x, residual);
-    return residual;
+  /// x + the three attentions of `normed`, both [batch, t, h, w, width].
+  Tensor operator()(Tensor x, const Tensor& normed) const {
+    for (int axis : {0, 1, 2}) x = x + axes_[axis].along(1 + axis, normed);
+    return x;
   }
 
  private:
@@ -76,11 +77,11 @@ struct ResidualBlock {
   }
 
   Tensor operator()(const Tensor& x, const Tensor& positions) const {
-    Tensor h = widen(norm2(narrow(norm1(x, Activation::relu)), Activation::relu));
+    Tensor h = widen(relu(norm2(narrow(relu(norm1(x))))));
     if (!attend) return x + h;
-    h = (*norm3)(h, Activation::relu).movedim(1, -1);
+    h = relu((*norm3)(h)).movedim(1, -1);
     if (positions.defined()) h = with_positions(h, positions);
-    return (*attend)(h, x.movedim(1, -1)).movedim(-1, 1);
+    return (*attend)(x.movedim(1, -1), h).movedim(-1, 1);
   }
 };
 
@@ -100,7 +101,7 @@ struct ResidualStack {
 
   Tensor operator()(Tensor x, const Tensor& positions) const {
     for (const ResidualBlock& block : blocks) x = block(x, positions);
-    return norm(x, Activation::relu);
+    return relu(norm(x));
   }
 };
 
@@ -136,7 +137,7 @@ struct Encoder {
         stack(s / "res_stack", c) {}
 
   Tensor operator()(Tensor x, const Tensor& positions) const {
-    for (const nn::Conv& layer : down) x = layer(x, Activation::relu);
+    for (const nn::Conv& layer : down) x = relu(layer(x));
     return stack(last(x), positions);
   }
 };
@@ -155,7 +156,7 @@ struct Decoder {
 
   Tensor operator()(Tensor x, const Tensor& positions) const {
     x = stack(first ? (*first)(x) : x, positions);
-    for (const nn::Conv& layer : up) x = layer(x, &layer == &up.back() ? Activation::none : Activation::relu);
+    for (const nn::Conv& layer : up) x = &layer == &up.back() ? layer(x) : relu(layer(x));
     return x;
   }
 };
@@ -221,7 +222,8 @@ Tensor Vqvae::latents(const Tensor& video) const {
   fitted.input_shape = video.shape().slice(2, 5);
   require(fitted.code_shape() == config_.code_shape() || !network_->position_embedding,
           "this VQ-VAE's position embedding is for clips of ", config_.input_shape, ", got ", fitted.input_shape);
-  const Tensor z = network_->to_latent(network_->encoder(video, network_->positions()));
+  const Tensor z = compiler_for(video.device())(
+      [&] { return network_->to_latent(network_->encoder(video, network_->positions())); });
   return z.movedim(1, -1).unflatten(-1, {config_.n_codebooks, config_.embedding_dim});
 }
 
@@ -236,7 +238,7 @@ Tensor Vqvae::decode(const Tensor& codes) const {
           config_.n_codebooks, "], got ", codes);
   require(codes.shape().slice(1, 5) == config_.code_shape() || !network_->position_embedding,
           "this VQ-VAE's position embedding is for codes of ", config_.code_shape(), ", got ", codes);
-  return network_->decode(codebook().lookup(codes));
+  return compiler_for(codes.device())([&] { return network_->decode(codebook().lookup(codes)); });
 }
 
 Vqvae::Output Vqvae::operator()(const Tensor& video) const {

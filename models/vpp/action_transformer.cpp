@@ -1,7 +1,6 @@
 #include "models/vpp/action_transformer.h"
 
 #include "engine/nn/attention.h"
-#include "engine/nn/residual_stream.h"
 #include "engine/nn/sinusoid.h"
 #include "engine/ops/ops.h"
 
@@ -37,7 +36,7 @@ struct Attention {
   Tensor operator()(const Tensor& x, const Tensor& context, bool causal) const {
     return attention(x, context, {.causal = causal, .dropout = (scope / "weights").dropout(on_weights)});
   }
-  DropoutOptions dropout() const { return scope.dropout(on_result); }
+  Tensor dropped(const Tensor& result) const { return dropout(result, scope.dropout(on_result)); }
 };
 
 struct Block {
@@ -75,7 +74,7 @@ struct Modulation {
   explicit Modulation(const Tensor& three)
       : shift(three.select(1, 0)), scale(three.select(1, 1)), gate(three.select(1, 2)) {}
 
-  Tensor input(nn::ResidualStream& x, const LayerNorm& norm) const { return x.normed(scale * norm.weight, shift); }
+  Tensor input(const Tensor& x, const LayerNorm& norm) const { return layer_norm(x, scale * norm.weight, shift); }
   Tensor gated(const Tensor& branch) const { return gate.unsqueeze(1) * branch; }
 };
 
@@ -126,13 +125,13 @@ ActionTransformer::ActionTransformer(const Scope& s, const ActionConfig& c, int6
 
 Tensor ActionTransformer::encode(const Tensor& goal, const Tensor& state) const {
   const Layers& net = *layers_;
-  nn::ResidualStream x(cat({net.goal_in(goal), net.state_in(state)}, 1).to(DType::f32));
+  Tensor x = cat({net.goal_in(goal), net.state_in(state)}, 1).to(DType::f32);
   for (const Block& block : net.encoder) {
-    const Tensor h = x.normed(block.attention_norm);
-    x.add(block.attention(h, h, false), block.attention.dropout());
-    x.add(block.mlp(x.normed(block.mlp_norm)), block.mlp_dropout.options());
+    const Tensor h = block.attention_norm(x);
+    x = x + block.attention.dropped(block.attention(h, h, false));
+    x = x + block.mlp_dropout(block.mlp(block.mlp_norm(x)));
   }
-  const Tensor memory = x.normed(net.encoder_norm);
+  const Tensor memory = net.encoder_norm(x);
   if (!net.config.causal_cross_attention) return memory;
   return memory.narrow(1, 0, std::min(memory.size(1), net.config.action_seq_len)).contiguous();  // all that is seen
 }
@@ -140,16 +139,16 @@ Tensor ActionTransformer::encode(const Tensor& goal, const Tensor& state) const 
 Tensor ActionTransformer::decode(const Tensor& actions, const Tensor& sigma, const Tensor& memory) const {
   const Layers& net = *layers_;
   const Tensor noise = silu(net.sigma_in(net.sigma_code(log(sigma) / 4)));
-  nn::ResidualStream x(net.actions_in(actions).to(DType::f32));
+  Tensor x = net.actions_in(actions).to(DType::f32);
   for (const DecoderBlock& block : net.decoder) {
     const Tensor six = block.modulation(noise).unflatten(1, {2, 3, -1});
     const Modulation first(six.select(1, 0)), second(six.select(1, 1));
     const Tensor h = first.input(x, block.attention_norm);
-    x.add(first.gated(block.attention(h, h, true)), block.attention.dropout());
-    x.add(block.cross(x.normed(block.cross_norm), memory, net.config.causal_cross_attention), block.cross.dropout());
-    x.add(second.gated(block.mlp(second.input(x, block.mlp_norm))), block.mlp_dropout.options());
+    x = x + block.attention.dropped(first.gated(block.attention(h, h, true)));
+    x = x + block.cross.dropped(block.cross(block.cross_norm(x), memory, net.config.causal_cross_attention));
+    x = x + block.mlp_dropout(second.gated(block.mlp(second.input(x, block.mlp_norm))));
   }
-  return net.actions_out(x.normed(net.decoder_norm)).to(DType::f32);
+  return net.actions_out(net.decoder_norm(x)).to(DType::f32);
 }
 
 }  // namespace kinema::vpp

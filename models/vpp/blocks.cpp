@@ -34,8 +34,8 @@ void ResBlock::scale_branch(const Tensor& factor) {
 }
 
 Tensor ResBlock::operator()(const Tensor& x) const {
-  const Tensor h = norm2.then_silu(conv1(norm1.then_silu(x)));
-  return conv2.added_to(shortcut ? (*shortcut)(x) : x, h);
+  const Tensor branch = conv2(silu(norm2(conv1(silu(norm1(x))))));
+  return branch + (shortcut ? (*shortcut)(x) : x);
 }
 
 }  // namespace kinema::vpp

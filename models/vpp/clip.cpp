@@ -56,7 +56,7 @@ Tensor ClipText::operator()(const Tensor& ids, const Tensor& valid) const {
   for (const Layer& layer : layers_) {
     const Tensor h = layer.attention_norm(x);
     x = x + layer.attention(h, h, {.causal = true, .key_valid = valid});
-    x = layer.mlp(layer.mlp_norm(x), x);
+    x = x + layer.mlp(layer.mlp_norm(x));
   }
   return norm_(x);
 }

@@ -1,6 +1,7 @@
 #include "models/vpp/foresight.h"
 
 #include "engine/autograd/autograd.h"
+#include "engine/compiler/compiler.h"
 #include "engine/core/random.h"
 #include "engine/ops/index.h"
 
@@ -10,7 +11,8 @@ Tensor Foresight::encode(const Tensor& images) const {
   const NoGrad no_grad;
   const PrecisionScope scope(without_fp8(precision));  // latents are cached, and must not depend on their batch
   std::vector<Tensor> latents;
-  for (int64_t i = 0; i < images.size(0); ++i) latents.push_back(vae(images[i]).contiguous());
+  for (int64_t i = 0; i < images.size(0); ++i)
+    latents.push_back(compiler_for(images.device())([&] { return vae(images[i]).contiguous(); }));
   return stack(latents, 0);
 }
 
@@ -28,8 +30,10 @@ Tensor Foresight::features(const Tensor& latents, const Tensor& context) const {
   for (int64_t first = 0; first < batch; first += samples_at_once) {
     const int64_t count = std::min(samples_at_once, batch - first);
     const auto clips = [&](const Tensor& x) { return x.narrow(0, first, count).flatten(0, 1); };
-    unet.extract(all.narrow(0, first, count).transpose(1, 2), clips(latents), clips(noise),
-                 clips(context.unsqueeze(1).expand({-1, cameras, -1, -1})).to(dtype));
+    compiler_for(all.device())([&] {
+      unet.extract(all.narrow(0, first, count).transpose(1, 2), clips(latents), clips(noise),
+                   clips(context.unsqueeze(1).expand({-1, cameras, -1, -1})).to(dtype));
+    });
   }
   return all.flatten(2, 4);
 }

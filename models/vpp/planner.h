@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "engine/compiler/compiler.h"
 #include "models/diffusion/edm.h"
 #include "models/diffusion/solvers.h"
 #include "models/vpp/action_transformer.h"
@@ -35,8 +36,8 @@ class Planner {
 
   /// [batch, action_seq_len, action_dim]
   Tensor plan(const Tensor& memory, const diffusion::Solver& solver) const {
-    return solver(config_.edm.denoiser(network(memory)),
-                  {memory.size(0), config_.actions.action_seq_len, config_.actions.action_dim});
+    const Dims shape{memory.size(0), config_.actions.action_seq_len, config_.actions.action_dim};
+    return compiler_for(memory.device())([&] { return solver(config_.edm.denoiser(network(memory)), shape); });
   }
 
  private:

@@ -57,7 +57,7 @@ struct FeedForward {
   /// The hidden layer would be the step's largest tensor by far.
   Tensor operator()(const Tensor& x) const {
     constexpr int64_t kMostHidden = 1 << 23, kWorthWeights = 1024;  // tokens that repay reading the weights again
-    return nn::tokenwise([&](const Tensor& tokens) { return mlp(norm(tokens), tokens); }, x,
+    return nn::tokenwise([&](const Tensor& tokens) { return tokens + mlp(norm(tokens)); }, x,
                          std::max(kMostHidden / mlp.up.weight.size(0), kWorthWeights));
   }
 };
@@ -77,8 +77,8 @@ struct TransformerBlock {
 
   Tensor operator()(int axis, const Tensor& x, const Tensor& context) const {
     // A clip's tokens all read one context, so they are one sequence of queries, and it is projected once.
-    const Tensor h = self.along(axis, self_norm(x), x).flatten(1, 2);
-    return feed_forward(cross.out(cross.attend(cross_norm(h), context), h)).reshape(x.shape());
+    const Tensor h = (x + self.along(axis, self_norm(x))).flatten(1, 2);
+    return feed_forward(h + cross(cross_norm(h), context)).reshape(x.shape());
   }
 };
 
@@ -109,7 +109,7 @@ struct VideoTransformer {
     };
     const Tensor h = spatial(kPixelAxis, in(tokens(norm(x))), context);
     const Tensor m = temporal(kFrameAxis, before_temporal(h + frame_code), context);
-    return out(lerp(h, m, share), tokens(x)).flatten(0, 1).transpose(1, 2).reshape(x.shape());
+    return (tokens(x) + out(lerp(h, m, share))).flatten(0, 1).transpose(1, 2).reshape(x.shape());
   }
 };
 

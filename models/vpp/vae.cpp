@@ -1,5 +1,6 @@
 #include "models/vpp/vae.h"
 
+#include "engine/ops/pointwise.h"
 #include "models/vpp/blocks.h"
 
 namespace kinema::vpp {
@@ -17,7 +18,7 @@ struct PixelAttention {
 
   Tensor operator()(const Tensor& x) const {
     const auto tokens = [](const Tensor& image) { return image.flatten(2).transpose(1, 2); };
-    return attention.along(1, tokens(norm(x)), tokens(x)).transpose(1, 2).reshape(x.shape());
+    return (tokens(x) + attention.along(1, tokens(norm(x)))).transpose(1, 2).reshape(x.shape());
   }
 };
 
@@ -45,7 +46,7 @@ VaeEncoder::VaeEncoder(const nn::Scope& vae, const VaeConfig& c) : latent_channe
 
   const nn::GroupNorm norm(s / "conv_norm_out", c.norm_num_groups, width, kEpsilon);
   const int64_t moments = 2 * c.latent_channels;  // the means, then the log variances
-  layers_.emplace_back([norm](const Tensor& x) { return norm.then_silu(x); });
+  layers_.emplace_back([norm](const Tensor& x) { return silu(norm(x)); });
   layers_.emplace_back(padded_conv(s / "conv_out", width, moments));
   layers_.emplace_back(padded_conv(vae / "quant_conv", moments, moments, {1, 1}));
 }

@@ -45,12 +45,9 @@ VideoFormer::Layer::Layer(const Scope& s, const FormerConfig& c)
 
 Tensor VideoFormer::Layer::operator()(Tensor x, const Tensor& media) const {  // [batch * frames, tokens, width] each
   const Tensor queries = latent_norm(x);
-  x = gather.out(gather.attend(queries, cat({media_norm(media), queries}, 1)), x);
-  if (across_frames) {
-    const Tensor clips = x.unflatten(0, {-1, kFrames});
-    x = across_frames->along(1, clips, clips).flatten(0, 1);
-  }
-  return mlp(mlp_norm(x), x);
+  x = x + gather(queries, cat({media_norm(media), queries}, 1));
+  if (across_frames) x = x + across_frames->along(1, x.unflatten(0, {-1, kFrames})).flatten(0, 1);
+  return x + mlp(mlp_norm(x));
 }
 
 VideoFormer::VideoFormer(const Scope& s, const FormerConfig& c) {

@@ -159,9 +159,9 @@ TEST_P(Epilogues, PublishedGeglu) {
 
 TEST_P(Epilogues, PublishedGateAndResidual) {
   const Tensor stream = noise({kRows, kWidth}), gate = noise({kWidth});
-  expect_one_kernel("gemm+dropout+add_gated", [&] {
+  expect_one_kernel("gemm+dropout+multiply+add", [&] {
     const Tensor branch = dropout(product(), {0.25});
-    return Tensors{branch, add_gated(stream, gate, branch)};
+    return Tensors{branch, stream + gate * branch};
   });
 }
 

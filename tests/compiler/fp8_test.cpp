@@ -115,9 +115,7 @@ TEST_F(Fp8Layers, MultiplyWhatTheCodesStandFor) {
     const Tensor x = trained({m, k}), w = trained({n, k}), bias = trained({n}), stream = noise({m, n}),
                  dy = noise({m, n}) * 1e-6;
     Tensor y;
-    EXPECT_THAT(calls_of([&] {
-                  backward(sum((y = linear(x, w, {bias, stream})) * dy));
-                }),
+    EXPECT_THAT(calls_of([&] { backward(sum((y = stream + linear(x, w, {bias})) * dy)); }),
                 ::testing::AllOf(Contains("quantise").Times(3), Contains("fp8_gemm").Times(3), Not(Contains("gemm"))));
     const Tensor x8 = quantised(x, Fp8::e4m3), w8 = quantised(w, Fp8::e4m3), dy8 = quantised(dy, Fp8::e5m2);
     const Tensor want = matmul(x8, w8.transpose(0, 1)) + exact(bias);
@@ -131,9 +129,9 @@ TEST_F(Fp8Layers, MultiplyWhatTheCodesStandFor) {
 TEST_F(Fp8Layers, QuantiseATensorOnceUntilItChanges) {
   const Tensor x = noise({32, 16}).to(DType::bf16), w = noise({48, 16}).to(DType::bf16), stream = noise({32, 48});
   const auto twice = [&](bool changes) {
-    const Tensor first = linear(x, w, {{}, stream});
+    const Tensor first = stream + linear(x, w);
     if (changes) x.fill_(1);
-    return std::pair(first, linear(x, w, {{}, first}));
+    return std::pair(first, first + linear(x, w, {stream[0]}));
   };
   EXPECT_THAT(calls_of([&] { return twice(false); }), ElementsAre("quantise", "quantise", "fp8_gemm", "fp8_gemm"));
   EXPECT_THAT(calls_of([&] { return twice(true); }), Contains("quantise").Times(3));

@@ -3,12 +3,15 @@
 
 #include "engine/autograd/autograd.h"
 #include "engine/core/precision.h"
+#include "engine/ops/group_norm.h"
 #include "engine/ops/ops.h"
 
 namespace kinema::testing {
 namespace {
 
 using ::testing::Contains;
+using ::testing::ContainsRegex;
+using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 using ::testing::Not;
@@ -69,6 +72,46 @@ TEST_F(Plans, PutADroppedBranchIntoTheNormBothWays) {
   EXPECT_THAT(calls_of([&] { y = layer_norm(x + dropout(branch, {0.5}), gain, gain); }),
               ElementsAre("layer_norm_forward"));
   EXPECT_THAT(calls_of([&] { backward(y, {.upstream = x}); }), Not(Contains("dropout")));
+}
+
+TEST_F(Plans, PutAnActivationIntoTheNormBothWays) {
+  const Tensor x = leaf(noise({32, 16})), gain = noise({16});
+  const std::function<Tensor()> layers[] = {[&] { return relu(layer_norm(x, gain, gain)); },
+                                            [&] { return relu(batch_norm(x, gain, gain).y); },
+                                            [&] { return silu(group_norm(x, gain, gain, {.groups = 2})); }};
+  for (const Precision precision : {Precision::fp32, Precision::bf16}) {
+    const PrecisionScope scope(precision);
+    for (const auto& layer : layers) {
+      Tensor y;
+      const auto step = [&] { backward(y = layer(), {.upstream = x.detach().to(dtype_of(precision))}); };
+      EXPECT_THAT(calls_of(step), Each(Not(ContainsRegex("relu|silu"))));
+    }
+  }
+}
+
+TEST_F(Plans, PutASkipIntoTheNormBothWays) {
+  const PrecisionScope scope(Precision::bf16);
+  const Tensor x = leaf(noise({32, 16})), skip = noise({32, 16}).to(DType::bf16), gain = noise({16}),
+               dy = noise({32, 16});
+  Tensor y;
+  const auto step = [&] {
+    y = skip.to(DType::f32) + rms_norm(x, gain, gain);
+    return grad(y, {x}, {.upstream = dy})[0];
+  };
+
+  EXPECT_THAT(calls_of(step), ElementsAre("layer_norm_forward", "layer_norm_backward"));
+}
+
+TEST_F(Plans, MakeAProductOnceInInference) {
+  const Tensor x = noise({8, 8}), weight = noise({8, 8});
+  const auto twice = [&] { return exp(linear(x, weight)) * linear(x, weight); };
+  EXPECT_THAT(calls_of(twice), Contains("gemm").Times(1));
+  const auto changed = [&] {
+    const Tensor first = linear(x, weight);
+    x.add_(first);
+    return first * linear(x, weight);
+  };
+  EXPECT_THAT(calls_of(changed), Contains("gemm").Times(2));
 }
 
 TEST_F(Plans, MergeQueriesKeysAndValuesBothWays) {

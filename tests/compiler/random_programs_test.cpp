@@ -9,6 +9,7 @@
 #include "engine/core/device_state.h"
 #include "engine/core/precision.h"
 #include "engine/core/random.h"
+#include "engine/ops/group_norm.h"
 #include "engine/ops/ops.h"
 #include "kernels/gemm/chained.h"
 #include "kernels/pointwise/chain.h"
@@ -28,7 +29,7 @@ class RandomProgram {
 
   /// Some of the values, all the state, and all the gradients.
   std::vector<Tensor> run() {
-    for (int64_t count = 4 + pick(20); count > 0; --count)
+    for (int64_t count = 4 + pick(22); count > 0; --count)
       pick(4) == 0 ? write_in_place() : values_.push_back(next_value());
     std::vector<Tensor> results = state_;
     Tensor loss = sum(values_.back() * noise(shape_));
@@ -74,6 +75,17 @@ class RandomProgram {
     return attention(q.unsqueeze(1), k.unsqueeze(1), v.unsqueeze(1), {.scale = 0.05}).squeeze(1);
   }
 
+  /// By any norm. The noise keeps the deviation from zero.
+  Tensor normalised(const Tensor& input) {
+    const Tensor x = input + noise(shape_), gain = 1 + 0.1 * parameter({shape_[2]}), bias = parameter({shape_[2]});
+    switch (pick(shape_[0] * shape_[1] < 8 ? 2 : 4)) {
+      case 0: return layer_norm(x, gain, bias);
+      case 1: return rms_norm(x, gain, bias);
+      case 2: return batch_norm(x.movedim(-1, 1), gain, bias).y.movedim(1, -1);
+      default: return group_norm(x.movedim(-1, 1), gain, bias, {.groups = 1}).movedim(1, -1);
+    }
+  }
+
   Tensor next_value() {
     const Tensor x = value(), y = value();
     const int axis = static_cast<int>(pick(3));
@@ -87,7 +99,7 @@ class RandomProgram {
       case 5: return silu(x * 0.5 + 1);
       case 6: return takes_kinks() ? relu(pick(2) == 0 ? x : projection(x, true)) : mish(x);
       case 7: return takes_kinks() ? where(x < broadcast().detach(), x, y) : lerp(x, y, 0.25);
-      case 8: return dropout(x, {0.25}, pick(2) == 0 ? y : Tensor());
+      case 8: return pick(2) == 0 ? y + dropout(x, {0.25}) : dropout(x, {0.25});
       case 9: return x.to(pick(2) == 0 ? DType::f32 : dtype_of(current_precision())).clone();
       case 10: return x.transpose(axis, 2).contiguous().transpose(axis, 2);
       case 11: return cat({x.narrow(axis, cut, shape_[axis] - cut), y.narrow(axis, 0, cut)}, axis);
@@ -95,7 +107,9 @@ class RandomProgram {
       case 13: return y + projection(x, pick(2) == 0);
       case 14: return y + attended(x);
       case 15: return projection(attended(x), true) + projection(attended(x), true);
-      case 16: return add_gated(x, tanh(parameter({shape_[2]})), y);
+      case 16: return x + tanh(parameter({shape_[2]})) * y;
+      case 19: return y + normalised(x);
+      case 20: return takes_kinks() && pick(3) > 0 ? relu(normalised(x)) : silu(normalised(x));
       case 17: return x * full(shape_, pick(2) == 0 ? 1 : 0.3, x.dtype(), x.device());
       case 18: return x + state_[pick(3)].clone();
       default: {

@@ -27,6 +27,19 @@ TEST(Rotations, TheNearestRotationIsNeverAReflection) {
   EXPECT_NEAR(dot(nearest_rotation(m), {{1, 0, 0}, {0, -1, 0}, {0, 0, -1}}), 3, 1e-12);
 }
 
+TEST(Rotations, TheNearestOrthogonalMatrixLeavesASymmetricOne) {
+  const RandomScope draws(0, 0, {});
+  std::vector<Mat3> matrices = unpack<Mat3>(random_normal("matrices", {200, 3, 3}));
+  matrices.insert(matrices.end(),
+                  {outer({1, 2, 3}, {0, 0, 2}), outer({1, 2, 3}, {3, 1, 2}) + outer({0, 1, 0}, {1, 0, 0}), {}});
+  for (const Mat3& m : matrices) {
+    const Mat3 q = nearest_orthogonal(m), rest = m * transposed(q);
+    const Mat3 unorthogonal = q * transposed(q) - kIdentity, asymmetry = rest - transposed(rest);
+    EXPECT_LT(dot(unorthogonal, unorthogonal) + dot(asymmetry, asymmetry), 1e-24);
+    EXPECT_GE(std::min({rest.x.x, rest.y.y, rest.z.z, dot(rest.x, cross(rest.y, rest.z))}), -1e-12);
+  }
+}
+
 TEST(BandedLeastSquares, FindsTheUnknownsOfAChain) {
   const Vec3 want[] = {{1, 2, 3}, {-1, 0, 4}, {2, 2, -5}, {0, 7, 1}};
   const Mat3 own{{2, 1, 0}, {0, 3, 1}, {1, 0, 2}}, earlier = skew({1, -2, 0.5});
@@ -66,7 +79,8 @@ class Guided : public ::testing::Test {
 };
 
 TEST_F(Guided, TheSolutionIsAMinimumOfTheCost) {
-  const egoallo::Guidance problem(egoallo::Sequence(shaken), cpf, generic_body());
+  const egoallo::Guidance problem(egoallo::Sequence(shaken), cpf,
+                                  generic_body().skeleton(egoallo::Sequence(shaken).mean_betas()));
   const auto steepest_slope = [&](egoallo::Guidance::Rotations rotations) {
     double steepest = 0;
     for (int joint = 0; joint < egoallo::kBodyRotations; ++joint) {

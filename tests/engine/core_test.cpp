@@ -169,8 +169,8 @@ TEST(Random, ADrawDependsOnItsSeedStepAndNameAlone) {
 TEST(Random, ASampleDrawsTheSameHoweverTheBatchIsSplit) {
   const auto draw = [](int64_t first, int64_t count) {
     const RandomScope scope({from_vector<int64_t>({5, 6}, test_device()), first});
-    const Tensor x = ones({count, 13}, DType::f32, test_device()), gain = x[0];
-    return cat({random_normal("noise", x.shape()), dropout(x, {0.5}), add_layer_norm(x, x, {0.5}, gain, gain).sum}, 1);
+    const Tensor x = ones({count, 13}, DType::f32, test_device());
+    return cat({random_normal("noise", x.shape()), dropout(x, {0.5})}, 1);
   };
   EXPECT_EQ(values_of(cat({draw(0, 1), draw(1, 3)}, 0)), values_of(draw(0, 4)));
 }
@@ -206,6 +206,12 @@ TEST(Random, CategoricalInvertsTheDistribution) {
   const Tensor logits = (log(tensor_of({0.1F, 0.2F, 0.3F, 0.4F})) * 2).expand({6, 4});
   EXPECT_THAT(values_of(sample_categorical(logits, tensor_of({0, 0.09F, 0.11F, 0.59F, 0.61F, 1}), 2)),
               ElementsAre(0, 0, 1, 2, 3, 3));
+  const Tensor five = log(tensor_of({0.1F, 0.4F, 0.15F, 0.15F, 0.2F})).expand({3, 5}),
+               draws = tensor_of({0, 0.65F, 0.99F});
+  EXPECT_THAT(values_of(sample_categorical(five, draws, 1, {.top_k = 2})), ElementsAre(1, 1, 4));
+  EXPECT_THAT(values_of(sample_categorical(five, draws, 1, {.top_k = 3})), ElementsAre(1, 3, 4)) << "a tie stays";
+  EXPECT_THAT(values_of(sample_categorical(five, draws, 1, {.top_p = 0.5})), ElementsAre(1, 1, 4));
+  EXPECT_THAT(values_of(sample_categorical(five, draws, 1, {.top_k = 2, .top_p = 0.5})), ElementsAre(1, 1, 1));
   EXPECT_EQ(sample_categorical(zeros({1, 1000}, DType::f32, test_device()), tensor_of({0.7775F})).item(), 777);
 }
 

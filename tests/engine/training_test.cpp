@@ -223,27 +223,6 @@ TEST(Remaking, KeepsOnlyTheInputsOfCheapOpsAndChangesNoGradient) {
   EXPECT_EQ(remade.second, held.second);
 }
 
-TEST(Remaking, KeepsOneInEightOfAGatedStreamsValues) {
-  constexpr int kBlocks = 16;
-  const RandomScope setup(0, 0, Device::cpu());
-  const Tensor x = leaf(random_normal("x", {512, 256})), w = leaf(random_normal("w", {256, 256}) / 16);
-  const Tensor gate = leaf(random_normal("gate", {256})), gain = ones({256}), bias = zeros({256});
-  const auto run = [&](bool hold) {
-    const int64_t before = memory_stats(Device::cpu()).live_bytes;
-    std::vector<Tensor> stream{x};
-    for (int i = 0; i < kBlocks; ++i)
-      stream.push_back(add_gated(stream.back(), gate, linear(layer_norm(stream.back(), gain, bias), w)));
-    const Tensor loss = sum(stream.back() * stream.back());
-    if (!hold) stream.clear();
-    const int64_t kept = (memory_stats(Device::cpu()).live_bytes - before) / x.nbytes();
-    return std::pair(kept, values_of(grad(loss, {w})[0]));
-  };
-  const auto held = run(true), remade = run(false);
-  EXPECT_EQ(held.first, kBlocks + kBlocks);  // the branches, and the sums
-  EXPECT_EQ(remade.first, kBlocks + kBlocks / 8);
-  EXPECT_EQ(remade.second, held.second);
-}
-
 TEST(Remaking, ADetachedResultOutlivesItsSources) {
   const Tensor x = leaf(ones({4, 8})), w = leaf(ones({1, 8}));
   Tensor feature = gelu(x).detach();

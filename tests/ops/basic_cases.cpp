@@ -48,8 +48,6 @@ void add_pointwise_cases(CaseTable& table) {
            POINTWISE("pow", pow(x[0], x[1]), std::pow(x[0], x[1]), {p, a}),
            POINTWISE("pow_negative_base", pow(x[0], 3), x[0] * x[0] * x[0], {a}),
            POINTWISE("lerp", lerp(x[0], x[1], x[2]), x[0] + (x[1] - x[0]) * x[2], {a, a, a}),
-           POINTWISE("add_gated", add_gated(x[0], x[1], x[2]), x[0] + x[1] * x[2], {a, weight({67}), a}),
-           POINTWISE("add_gated_row", add_gated(x[0], x[1], x[2]), x[0] + x[1] * x[2], {a, column, row}),
            POINTWISE("less", x[0] < x[1], x[0] < x[1], {a, row}),
            POINTWISE("greater_equal", x[0] >= 0.25, x[0] >= 0.25, {a}),
            POINTWISE("isfinite", isfinite(log(x[0])), x[0] > 0, {a}),
@@ -234,11 +232,12 @@ void add_index_cases(CaseTable& table) {
 
 OpCase dropout_case(const Dims& shape, Input residual) {
   residual.shape = shape;
-  return {.name = concat("random/dropout ", label(shape), residual.kind == Input::Kind::weight ? " onto f32" : ""),
-          .inputs = {activation(shape), residual},
-          .op = [](const Tensors& x) { return dropout(x[0], {0.2}, x[1]); },
-          .plain = [](const Tensors& x) { return x[1] + x[0] * dropout_factors(x[0], 0.2); },
-          .has_dropout = true};
+  return fused(
+      {.name = concat("random/dropout ", label(shape), residual.kind == Input::Kind::weight ? " onto f32" : ""),
+       .inputs = {activation(shape), residual},
+       .op = [](const Tensors& x) { return x[1] + dropout(x[0], {0.2}); },
+       .plain = [](const Tensors& x) { return x[1] + x[0] * dropout_factors(x[0], 0.2); },
+       .has_dropout = true});
 }
 
 }  // namespace

@@ -60,20 +60,23 @@ OpCase conv_case(const ConvShape& s) {
   Dims filter = s.kernel;
   filter.insert(0, s.transposed ? s.out_channels : s.input[1]);
   filter.insert(0, s.transposed ? s.input[1] : s.out_channels);
-  return {concat("conv/", s.transposed ? "transposed " : "", label(s.input), " to ", s.out_channels, " k",
-                 label(s.kernel), " s", label(s.window.stride), s.act == Activation::relu ? " relu" : ""),
-          {activation(s.input).in_channels_last(), weight(filter).in_channels_last(), weight({s.out_channels})},
-          [s](const Tensors& x) {
-            return (s.transposed ? conv_transpose : conv)(x[0], x[1], {x[2], s.window, s.act});
-          },
-          [s](const Tensors& x) {
-            const DType dtype = x[0].dtype();
-            const Tensor patches = s.transposed ? transposed_windows(x[0], s.kernel, s.window)
-                                                : sliding_windows(x[0], s.kernel, s.window, 0);
-            const Tensor matrix = (s.transposed ? x[1].transpose(0, 1) : x[1]).to(dtype).flatten(1).transpose(0, 1);
-            const Tensor y = (matmul(patches.flatten(-2), matrix) + x[2].to(dtype)).movedim(-1, 1);
-            return s.act == Activation::relu ? relu(y) : y;
-          }};
+  const OpCase c{concat("conv/", s.transposed ? "transposed " : "", label(s.input), " to ", s.out_channels, " k",
+                        label(s.kernel), " s", label(s.window.stride), s.act == Activation::relu ? " relu" : ""),
+                 {activation(s.input).in_channels_last(), weight(filter).in_channels_last(), weight({s.out_channels})},
+                 [s](const Tensors& x) {
+                   const Tensor y = (s.transposed ? conv_transpose : conv)(x[0], x[1], {x[2], s.window});
+                   return s.act == Activation::relu ? relu(y) : y;
+                 },
+                 [s](const Tensors& x) {
+                   const DType dtype = x[0].dtype();
+                   const Tensor patches = s.transposed ? transposed_windows(x[0], s.kernel, s.window)
+                                                       : sliding_windows(x[0], s.kernel, s.window, 0);
+                   const Tensor matrix =
+                       (s.transposed ? x[1].transpose(0, 1) : x[1]).to(dtype).flatten(1).transpose(0, 1);
+                   const Tensor y = (matmul(patches.flatten(-2), matrix) + x[2].to(dtype)).movedim(-1, 1);
+                   return s.act == Activation::relu ? relu(y) : y;
+                 }};
+  return s.act == Activation::relu ? fused(c) : c;
 }
 
 /// The input is also the residual.
@@ -81,9 +84,9 @@ OpCase residual_case(const Dims& input, int64_t side) {
   const Dims padding{side / 2, side / 2};
   OpCase c = conv_case({input, input[1], {side, side}, {{1, 1}, padding, padding}});
   c.name += " residual";
-  c.op = [=](const Tensors& x) { return conv(x[0], x[1], {.bias = x[2], .window = {{1}, padding}, .residual = x[0]}); };
+  c.op = [=](const Tensors& x) { return conv(x[0], x[1], {.bias = x[2], .window = {{1}, padding}}) + x[0]; };
   c.plain = [plain = c.plain](const Tensors& x) { return plain(x) + x[0]; };
-  return c;
+  return fused(c);
 }
 
 OpCase pool_case(const Dims& input, const Dims& kernel, const Window& window) {

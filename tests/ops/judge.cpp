@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "engine/autograd/autograd.h"
+#include "engine/compiler/compiler.h"
 #include "engine/core/random.h"
 #include "tests/support/compare.h"
 
@@ -103,15 +104,30 @@ Tensor call(const Function& function, const Tensors& arguments, std::optional<Pr
 Tensors run(const OpCase& op_case, const Function& function, const Tensors& values, std::optional<Precision> precision,
             Device device) {
   const Tensors arguments = make_arguments(op_case, values, type_of(precision), device);
-  const Tensor output = call(function, arguments, precision);
+  const bool is_fused = op_case.is_fused && &function == &op_case.op;
+  Tensor output = is_fused ? (NoGrad(), call(function, arguments, precision)) : call(function, arguments, precision);
   Tensors results{output.detach()};
-  if (!output.requires_grad()) return results;
-  const Tensor upstream = upstream_for(output);
+  if (!is_fused && !output.requires_grad()) return results;
+  const auto make_upstream = [&] {  // a fused case's has the layout that a step would give it
+    if (!is_fused) return upstream_for(output);
+    Tensor like = empty_like(output);
+    like.copy_(upstream_for(output));
+    return like;
+  };
+  const Tensor upstream = make_upstream();
   for (const Tensor& argument : arguments) {
     if (device == Device::cpu() && argument.requires_grad()) poison_cache(argument.nbytes(), device);
   }
-  backward(output, {upstream, true});
-  backward(output, {upstream_for(output)});
+  Tensor handed_over = make_upstream();
+  const auto differentiate = [&](const Tensors&) {
+    if (is_fused) output = function(arguments);  // the compiler must see both passes at once
+    backward(output, {upstream, true});
+    backward(output, {std::move(handed_over)});
+    return output;
+  };
+  is_fused ? call([&](const Tensors& x) { return compiler_for(device)([&] { return differentiate(x); }); }, arguments,
+                  precision)
+           : differentiate(arguments);
   for (const Tensor& argument : arguments) {
     const Tensor gradient = argument.requires_grad() ? gradient_of(argument) : Tensor();
     results.push_back(gradient.defined() ? gradient.to(Device::cpu()).to(DType::f64) / 2 : gradient);

@@ -15,32 +15,34 @@ Tensor plain_layer_norm(const Tensor& x, Tensor gain, Tensor bias, const LayerNo
   if (gain.rank() == 2) std::tie(gain, bias) = std::pair(gain.unsqueeze(1), bias.unsqueeze(1));
   const Tensor centred = x - mean(x, {-1}, true);
   const Tensor scale = 1 / sqrt(mean(centred * centred, {-1}, true) + options.epsilon) + options.epsilon_outside;
-  return as_output(activated(centred * scale * gain + bias, options.activation));
+  return as_output(centred * scale * gain + bias);
 }
 
 /// `outside` makes the outer epsilon large enough to see.
-OpCase layer_norm_case(const Input& x, bool per_sample, const LayerNormOptions& options) {
+OpCase layer_norm_case(const Input& x, bool per_sample, const LayerNormOptions& options,
+                       Activation act = Activation::none) {
   const Input affine = weight(per_sample ? Dims{x.shape[0], x.shape[2]} : Dims{x.shape[2]});
-  return {concat("norm/layer ", label(x.shape), per_sample ? " per sample" : "",
-                 options.activation == Activation::relu ? " relu" : ""),
-          {x, affine, affine},
-          [=](const Tensors& in) { return layer_norm(in[0], in[1], in[2], options); },
-          [=](const Tensors& in) { return plain_layer_norm(in[0], in[1], in[2], options); }};
+  const OpCase c{
+      concat("norm/layer ", label(x.shape), per_sample ? " per sample" : "", act == Activation::relu ? " relu" : ""),
+      {x, affine, affine},
+      [=](const Tensors& in) { return activated(layer_norm(in[0], in[1], in[2], options), act); },
+      [=](const Tensors& in) { return activated(plain_layer_norm(in[0], in[1], in[2], options), act); }};
+  return act == Activation::relu ? fused(c) : c;
 }
 
 /// With a skip, which is an f32 stream, or else with a ReLU.
 OpCase rms_norm_case(const Dims& shape, bool skips) {
   const Input affine = weight({shape[-1]});
-  return {concat("norm/rms ", label(shape), skips ? " skip" : " relu"),
-          {activation(shape).around(0.5, 1), affine, affine, weight(shape)},
-          [=](const Tensors& x) {
-            return rms_norm(x[0], x[1], x[2],
-                            skips ? RmsNormOptions{.skip = x[3]} : RmsNormOptions{.activation = Activation::relu});
-          },
-          [=](const Tensors& x) {
-            const Tensor y = x[0] / sqrt(mean(x[0] * x[0], {-1}, true) + 1e-5) * x[1] + x[2];
-            return skips ? y + x[3] : as_output(relu(y));
-          }};
+  return fused({concat("norm/rms ", label(shape), skips ? " skip" : " relu"),
+                {activation(shape).around(0.5, 1), affine, affine, weight(shape)},
+                [=](const Tensors& x) {
+                  const Tensor y = rms_norm(x[0], x[1], x[2]);
+                  return skips ? y + x[3] : relu(y);
+                },
+                [=](const Tensors& x) {
+                  const Tensor y = x[0] / sqrt(mean(x[0] * x[0], {-1}, true) + 1e-5) * x[1] + x[2];
+                  return skips ? y + x[3] : as_output(relu(y));
+                }});
 }
 
 /// Of the first half of a projection's heads.
@@ -63,11 +65,12 @@ OpCase qk_norm_case(const Dims& shape) {
 
 OpCase group_norm_case(const Input& x, int64_t groups, bool with_silu) {
   const Input affine = weight({x.shape[1]});
-  return {
+  const OpCase c{
       concat("norm/group ", label(x.shape), " in ", groups, with_silu ? " silu" : ""),
       {x.in_channels_last(), affine, affine},
       [=](const Tensors& in) {
-        return group_norm(in[0], in[1], in[2], {groups, 1e-5, with_silu});
+        const Tensor y = group_norm(in[0], in[1], in[2], {groups});
+        return with_silu ? silu(y) : y;
       },
       [=](const Tensors& in) {
         const Tensor grouped = in[0].reshape({x.shape[0], groups, -1}), centred = grouped - mean(grouped, {2}, true);
@@ -75,33 +78,36 @@ OpCase group_norm_case(const Input& x, int64_t groups, bool with_silu) {
         const Tensor y = (z.movedim(1, -1) * in[1] + in[2]).movedim(-1, 1);
         return as_output(with_silu ? silu(y) : y);
       }};
+  return with_silu ? fused(c) : c;
 }
 
 /// The residual stream is f32, and both outputs are used.
 OpCase add_layer_norm_case(const Dims& shape, double p) {
   const LayerNormOptions options{0, 1e-5};
-  return {.name = concat("norm/add_layer ", label(shape), p > 0 ? " dropout" : ""),
-          .inputs = {activation(shape), weight(shape), weight({shape[2]}), weight({shape[2]})},
-          .op =
-              [=](const Tensors& x) {
-                const auto [sum, normed] = add_layer_norm(x[1], x[0], {p}, x[2], x[3], options);
-                return sum + normed;
-              },
-          .plain =
-              [=](const Tensors& x) {
-                const Tensor sum = x[1] + x[0] * dropout_factors(x[0], p);
-                return sum + plain_layer_norm(sum, x[2], x[3], options);
-              },
-          .has_dropout = p > 0};
+  return fused({.name = concat("norm/add_layer ", label(shape), p > 0 ? " dropout" : ""),
+                .inputs = {activation(shape), weight(shape), weight({shape[2]}), weight({shape[2]})},
+                .op =
+                    [=](const Tensors& x) {
+                      const Tensor sum = x[1] + dropout(x[0], {p});
+                      const Tensor normed = layer_norm(sum, x[2], x[3], options);
+                      return 2 * sum - normed;
+                    },
+                .plain =
+                    [=](const Tensors& x) {
+                      const Tensor sum = x[1] + x[0] * dropout_factors(x[0], p);
+                      return 2 * sum - plain_layer_norm(sum, x[2], x[3], options);
+                    },
+                .has_dropout = p > 0});
 }
 
 OpCase batch_norm_case(const Input& x, bool training, Activation act) {
   const Dims channels{x.shape[1]};
-  return {
+  const OpCase c{
       concat("norm/batch ", label(x.shape), training ? "" : " running", act == Activation::relu ? " relu" : ""),
       {x.in_channels_last(), weight(channels), weight(channels), constant(channels), constant(channels).positive()},
       [=](const Tensors& in) {
-        return batch_norm(in[0], in[1], in[2], {training ? Tensor() : in[3], training ? Tensor() : in[4], 1e-5, act}).y;
+        return activated(batch_norm(in[0], in[1], in[2], {training ? Tensor() : in[3], training ? Tensor() : in[4]}).y,
+                         act);
       },
       [=](const Tensors& in) {
         const Tensor grid = in[0].movedim(1, -1), rows = grid.flatten(0, -2);
@@ -111,16 +117,17 @@ OpCase batch_norm_case(const Input& x, bool training, Activation act) {
             .reshape(grid.shape())
             .movedim(-1, 1);
       }};
+  return act == Activation::relu ? fused(c) : c;
 }
 
 OpCase batch_norm_skip_case(const Dims& shape) {
-  return {"norm/batch skip " + label(shape),
-          {activation(shape), weight({shape[1]}), weight({shape[1]}), weight(shape)},
-          [](const Tensors& x) { return batch_norm(x[0], x[1], x[2], {.skip = x[3]}).y; },
-          [](const Tensors& x) {
-            const Tensor centred = x[0] - mean(x[0], {0});
-            return centred / sqrt(mean(centred * centred, {0}) + 1e-5) * x[1] + x[2] + x[3];
-          }};
+  return fused({"norm/batch skip " + label(shape),
+                {activation(shape), weight({shape[1]}), weight({shape[1]}), weight(shape)},
+                [](const Tensors& x) { return batch_norm(x[0], x[1], x[2]).y + x[3]; },
+                [](const Tensors& x) {
+                  const Tensor centred = x[0] - mean(x[0], {0});
+                  return centred / sqrt(mean(centred * centred, {0}) + 1e-5) * x[1] + x[2] + x[3];
+                }});
 }
 
 OpCase cross_entropy_case(int64_t rows, int64_t classes) {
@@ -141,7 +148,7 @@ void add_norm_cases(CaseTable& table) {
   table.test(layer_norm_case(activation({2, 19, 37}), false, {}));
   table.test(layer_norm_case(activation({3, 41, 64}).around(4, 1), true, {0, 0.25}));
   table.test(layer_norm_case(activation({1, 5, 1160}), false, {}));
-  table.test(layer_norm_case(activation({2, 150, 5}), false, {.activation = Activation::relu}));
+  table.test(layer_norm_case(activation({2, 150, 5}), false, {}, Activation::relu));
   table.test(add_layer_norm_case({2, 9, 21}, 0.25));
   table.test(add_layer_norm_case({2, 17, 512}, 0.25));
   table.test(add_layer_norm_case({1, 3, 531}, 0.25));
@@ -169,7 +176,7 @@ void add_norm_cases(CaseTable& table) {
     return name.has("relu") ? Activation::relu : Activation::none;
   };
   table.family("norm/layer BATCHxROWSxWIDTH [per sample] [relu]", [=](const CaseName& name) {
-    return layer_norm_case(activation(name.sizes(0, 3)), name.has("per"), {.activation = activation_of(name)});
+    return layer_norm_case(activation(name.sizes(0, 3)), name.has("per"), {}, activation_of(name));
   });
   table.family("norm/add_layer BATCHxROWSxWIDTH [dropout]", [](const CaseName& name) {
     return add_layer_norm_case(name.sizes(0, 3), name.has("dropout") ? 0.25 : 0);

@@ -1,6 +1,7 @@
 #include "tests/ops/op_case.h"
 
 #include "engine/autograd/autograd.h"
+#include "engine/compiler/compiler.h"
 #include "engine/core/layout.h"
 #include "engine/core/random.h"
 #include "engine/core/storage.h"
@@ -50,6 +51,16 @@ OpCase CaseTable::named(const std::string& name) const {
     }
   }
   fail("no kernel's name starts like '", name, "'; --list prints the forms");
+}
+
+OpCase fused(OpCase op_case) {
+  op_case.is_fused = true;
+  op_case.op = [op = op_case.op](const Tensors& x) { return compiler_for(x[0].device())([&] { return op(x); }); };
+  return op_case;
+}
+
+void as_case_needs(const OpCase& op_case, Device device, const std::function<void()>& work) {
+  op_case.is_fused ? compiler_for(device)(work) : work();
 }
 
 Tensors make_values(const OpCase& op_case, DType dtype) {

@@ -7,6 +7,7 @@
 
 #include "engine/core/precision.h"
 #include "engine/ops/ops.h"
+#include "kernels/gemm/gemm.h"
 
 namespace kinema::testing {
 
@@ -38,6 +39,7 @@ inline Input constant(const Dims& shape) { return {shape, Input::Kind::constant}
 inline Input index(const Dims& shape, int64_t bound) { return {shape, Input::Kind::index, static_cast<double>(bound)}; }
 inline Input mask(const Dims& shape) { return {shape, Input::Kind::mask}; }
 
+using kernels::Activation;
 using Tensors = std::vector<Tensor>;
 using Function = std::function<Tensor(const Tensors&)>;
 
@@ -51,7 +53,14 @@ struct OpCase {
   /// The values by host arithmetic, from f64 inputs on the CPU; for the simple ops.
   Function oracle;
   bool has_dropout = false;
+  /// `op` is several ops, which are compiled to reach a kernel that has them all. Set by `fused`.
+  bool is_fused = false;
 };
+
+OpCase fused(OpCase op_case);
+
+/// Runs work that calls or differentiates a case's op, under a compiler if the case is fused.
+void as_case_needs(const OpCase& op_case, Device device, const std::function<void()>& work);
 
 /// A case's name, as the way to ask for one: "conv/4x64x32x32 to 128 k3x3 s1x1 relu".
 class CaseName {

@@ -23,20 +23,23 @@ OpCase linear_case(int64_t m, int64_t n, int64_t k, Residual residual = Residual
                    Activation act = Activation::none) {
   std::vector<Input> inputs{activation({m, k}), weight({n, k}), weight({n})};
   if (residual != Residual::none) inputs.push_back(residual == Residual::f32 ? weight({m, n}) : activation({m, n}));
-  return {concat("gemm/linear ", label({m, n, k}),
-                 residual == Residual::none  ? ""
-                 : residual == Residual::f32 ? " onto f32"
-                                             : " residual",
-                 act == Activation::relu ? " relu" : ""),
-          inputs,
-          [=](const Tensors& x) {
-            return linear(x[0], x[1], {x[2], x.size() > 3 ? x[3] : Tensor(), act});
-          },
-          [=](const Tensors& x) {
-            Tensor y = matmul(x[0], x[1].to(x[0].dtype()).transpose(0, 1)) + x[2].to(x[0].dtype());
-            if (x.size() > 3) y = y + x[3];
-            return act == Activation::relu ? relu(y) : y;
-          }};
+  const OpCase c{concat("gemm/linear ", label({m, n, k}),
+                        residual == Residual::none  ? ""
+                        : residual == Residual::f32 ? " onto f32"
+                                                    : " residual",
+                        act == Activation::relu ? " relu" : ""),
+                 inputs,
+                 [=](const Tensors& x) {
+                   Tensor y = linear(x[0], x[1], {x[2]});
+                   if (x.size() > 3) y = y + x[3];
+                   return act == Activation::relu ? relu(y) : y;
+                 },
+                 [=](const Tensors& x) {
+                   Tensor y = matmul(x[0], x[1].to(x[0].dtype()).transpose(0, 1)) + x[2].to(x[0].dtype());
+                   if (x.size() > 3) y = y + x[3];
+                   return act == Activation::relu ? relu(y) : y;
+                 }};
+  return residual != Residual::none || act == Activation::relu ? fused(c) : c;
 }
 
 /// On a grid of eighths every distance is exact in f32, so the choice is exact too, ties included.

@@ -63,6 +63,9 @@ Cases published_cases() {
   list.push_back(
       {{"pointwise/stream", {weight({3, 776}), activation({3, 776}), weight({776})}, stream, stream}, {"3Map"}});
   add(list, {"Dropped"}, {"random/dropout 3x776"});
+  const auto drop = [](const Tensors& x) { return dropout(x[0], {0.2}); };
+  const auto plain_drop = [](const Tensors& x) { return x[0] * dropout_factors(x[0], 0.2); };
+  list.push_back({{"random/dropout alone", {activation({3, 776})}, drop, plain_drop, {}, true}, {"Dropped"}});
   add(list, kRows,
       {"norm/layer 1x19x320", "norm/layer 1x19x512", "norm/layer 1x11x640", "norm/layer 1x11x1280",
        "norm/add_layer 1x11x1024", "norm/add_layer 1x11x384", "norm/rms 1x11x256 skip",
@@ -98,8 +101,7 @@ Cases ragged_cases() {
                    broadcast,
                    broadcast},
                   {"3Map"}});
-  for (const char* name :
-       {"pointwise/add_row", "pointwise/add_gated_row", "pointwise/where", "pointwise/less", "pointwise/geglu 9x302"}) {
+  for (const char* name : {"pointwise/add_row", "pointwise/where", "pointwise/less", "pointwise/geglu 9x302"}) {
     add(list, {"MapElements"}, {name});
     list.back().op_case.name += " by elements";
   }

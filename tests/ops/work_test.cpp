@@ -45,16 +45,25 @@ struct Work {
 
 Work work_of(const OpCase& op_case) {
   Tensors arguments = arguments_of(op_case);
+  Tensors gradients;                               // which the compiler would otherwise leave out
   for (size_t i = 0; i < arguments.size(); ++i) {  // a leaf would copy its gradient, and a model's activations are none
     if (op_case.inputs[i].kind != Input::Kind::activation) continue;
-    arguments[i] = record("input", arguments[i].detach(), {arguments[i]}, {}, [](Backward&) {});
+    arguments[i] = record("input", arguments[i].detach(), {arguments[i]}, {},
+                          [&](Backward& b) { gradients.push_back(b.upstream()); });
   }
   Tensor output;
-  Work work{count([&] { output = op_case.op(arguments); })};
-  if (!output.requires_grad()) return work;
+  Work work{count([&] { output = op_case.is_fused ? (NoGrad(), op_case.op(arguments)) : op_case.op(arguments); })};
+  if (!op_case.is_fused && !output.requires_grad()) return work;
   const Tensor upstream = empty_strided(output.shape(), output.strides(), output.dtype(), output.device());
   upstream.fill_(0);
-  return {work.forward, count([&] { backward(output, {upstream}); }), true};
+  if (!op_case.is_fused) return {work.forward, count([&] { backward(output, {upstream}); }), true};
+
+  // The compiler must see both passes at once.
+  const auto both = [&] { backward(output = op_case.op(arguments), {upstream}); };
+  sim::Counts rest = count([&] { as_case_needs(op_case, upstream.device(), both); });
+  rest.bytes_moved -= work.forward.bytes_moved;
+  rest.narrow_bytes -= work.forward.narrow_bytes;
+  return {work.forward, rest, true};
 }
 
 class Counted : public ::testing::Test {
@@ -108,7 +117,9 @@ TEST_F(Rows, Pointwise) {
 }
 
 TEST_F(Rows, Draws) {
-  expect_near_minimum("random/dropout 1x128x512", {2 + 2 + 2, 2 + 2});
+  const auto drop = [](const Tensors& x) { return dropout(x[0], {0.2}); };
+  expect_near_minimum({"dropout", {activation({1, 128, 512})}, drop}, {2 + 2, 2 + 2});
+  expect_near_minimum(work_of(case_named("random/dropout 1x128x512")).forward, int64_t{128} * 512, 2 + 2 + 2);
   expect_near_minimum(count([] { random_normal("noise", {4, 4096}); }), int64_t{4} * 4096, 4);
 }
 

@@ -119,6 +119,9 @@ class Examples(OutsideTest):
     def test_a_layer_learns(self):
         self.call(BUILD / "examples/fit", "cpu")
 
+    def test_a_plain_block_is_planned(self):
+        self.assertIn("gemm+gelu_sigmoid", self.call(BUILD / "examples/plan"))
+
     def test_an_op_has_the_gradient_of_its_composition(self):
         self.call(BUILD / "examples/snake", "cpu")
 

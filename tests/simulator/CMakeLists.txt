@@ -121,5 +121,7 @@ elseif(TARGET kinema_cuda)
            $<TARGET_FILE:specialised_test> $<TARGET_FILE:kinema_sim> $<TARGET_FILE:kinema_cuda> ${disassembler})
   add_test(NAME cuda_epilogues COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_epilogues.py
            $<TARGET_FILE:epilogues_test> $<TARGET_FILE:kinema_sim> ${disassembler})
-  set_tests_properties(cuda_fingerprints cuda_epilogues PROPERTIES ENVIRONMENT PYTHONDONTWRITEBYTECODE=1)
+  add_test(NAME cuda_few_rows COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/check_few_rows.py
+           $<TARGET_FILE:models_test> $<TARGET_FILE:kinema_sim> ${disassembler})
+  set_tests_properties(cuda_fingerprints cuda_epilogues cuda_few_rows PROPERTIES ENVIRONMENT PYTHONDONTWRITEBYTECODE=1)
 endif()

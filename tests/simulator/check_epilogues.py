@@ -36,7 +36,7 @@ EPILOGUES = [
     # The prototypes of these do less: they read a slope that was saved, and do not round the branch.
     Epilogue("backward, by eight", BACKWARD + ", 8", (-1, 36)),
     Epilogue("backward, by four", BACKWARD + ", 4", (-1, 36)),
-    Epilogue("gate and residual", "true, 1, true, false, 4", (-1, 37)),
+    Epilogue("gate and residual", "true, 1, true, false, 4", (-1, 3, 1)),
 ]
 
 

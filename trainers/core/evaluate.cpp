@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "data/loader.h"
+#include "engine/compiler/compiler.h"
 #include "engine/core/random.h"
 #include "engine/dist/communicator.h"
 #include "engine/ops/pointwise.h"
@@ -89,7 +90,8 @@ std::optional<Metrics> evaluate(const Recipe& recipe, const std::shared_ptr<cons
         const RandomScope draws({random_state().clock, done * recipe.loop.batch_size + batch.first_position + start});
         StateDict part = tensors.rows(start, std::max<int64_t>(size, 1));
         part.merge(whole);
-        meter.add(recipe.forward(part), static_cast<double>(size));
+        meter.add(compiler_for(recipe.model().device())([&] { return recipe.forward(part); }),
+                  static_cast<double>(size));
       }
     }
   });

@@ -258,6 +258,7 @@ void decode_bulk_copy(Decoder& d) {
     d.accept("read");
     return void(d.emit(wait_for_stores).mode = d.immediate(0));
   }
+  if (d.accept("prefetch")) return d.ignore({"L2", "global"});
   d.require({"tensor"});
   d.require({"global"});
   d.require({"shared::cta", "shared::cluster"});

@@ -103,6 +103,12 @@ void arrive(Warp& warp, const Instruction& in, Mask mask) {
                            .votes = in.slot[2] == kNoSlot ? 0 : warp.truth(in.slot[2]) & mask});
 }
 
+void await_grids(Warp& warp, const Instruction&, Mask) { warp.has_waited = warp.block.has_waited = true; }
+
+void release_grids(Warp& warp, const Instruction&, Mask) {
+  if (!warp.has_waited) warp.block.timeline.release_before_waiting();
+}
+
 enum Reduction { kCount, kAll, kAny };
 
 void read_tally(Warp& warp, const Instruction& in, Mask mask) {
@@ -148,9 +154,9 @@ Opcodes control_opcodes() {
     {"trap", [](Decoder& d) { d.emit(trap); }},
     {"bar", barrier<true>},
     {"barrier", barrier<false>},
-    // Nothing to wait for: time is not modelled, and an earlier kernel has always finished.
+    // Nothing to wait for: time is not modelled.
     {"nanosleep", [](Decoder& d) { d.type(); }},
-    {"griddepcontrol", [](Decoder& d) { d.require({"wait", "launch_dependents"}); }},
+    {"griddepcontrol", [](Decoder& d) { d.emit(d.require({"wait", "launch_dependents"}) == 0 ? await_grids : release_grids); }},
   };
   // clang-format on
 }

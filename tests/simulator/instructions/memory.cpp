@@ -283,6 +283,14 @@ void prefetch(Decoder& d) {
   d.require({"L1", "L2", "L2::evict_last", "L2::evict_normal", "tensormap"});
 }
 
+/// Caches are not modelled, so any number will do.
+void create_policy(Decoder& d) {
+  d.require({"fractional"});
+  ignore_cache_hints(d);
+  d.type();
+  d.move(d.slot(0), d.constant(uint64_t{0}), 8);
+}
+
 }  // namespace
 
 Opcodes memory_opcodes() {
@@ -292,6 +300,7 @@ Opcodes memory_opcodes() {
           {"atom", atomic<true>},
           {"red", atomic<false>},
           {"cp", copy_async},
+          {"createpolicy", create_policy},
           {"cvta", convert_address},
           {"isspacep", is_in_space},
           {"membar", fence},

@@ -35,7 +35,7 @@ void AccessBase::resolve(int lane, uint64_t address, uint64_t size, uint64_t ali
   if (space == Space::kGlobal) {
     const Allocation* allocation = block_.memory.find(address, size);
     if (!allocation) warp_.fault(lane, block_.memory.describe_miss(address, size));
-    enter(*allocation, block_.timeline.horizon());
+    enter(*allocation, std::min(block_.timeline.horizon(), warp_.has_waited ? kGap : block_.timeline.unfinished()));
     is_tracked_ = allocation->kind == Allocation::kDevice && !block_.launch.ends_only;
   } else if (space == Space::kShared) {
     enter(block_.shared, block_.barrier_time);
@@ -116,6 +116,12 @@ void AccessBase::check_order(Stamp earlier, bool wrote, Stamp access, bool write
   if (earlier < timeline.current().start) {
     if (const Operation* other = timeline.unordered(earlier))
       fault(access, timeline.describe_race(verb, *other, earlier_verb));
+    if (!warp_.has_waited && earlier >= timeline.unfinished()) {
+      const Operation& other = timeline.operation_at(earlier);
+      if (other.stream != timeline.current().stream) return;
+      fault(access, text("missing griddepcontrol.wait: this thread ", verb, " ", describe(address), ", which ",
+                         demangle(other.name), " ", earlier_verb, " and may not have finished"));
+    }
     return;
   }
   if (is_ordered(earlier, wrote, thread(access) % kLanes)) return;

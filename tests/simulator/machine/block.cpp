@@ -88,9 +88,14 @@ void Block::reset_memory() {
 }
 
 void Block::run_grid() {
+  if (launch.starts_early) timeline.start_early();
   const uint64_t last = launch.grid.count() - 1;
   for (uint64_t index = 0; index < (launch.ends_only ? std::min<uint64_t>(last, 1) : last); ++index) run(index);
   run(last);
+  if (launch.starts_early && !has_waited) {
+    fault(text("missing griddepcontrol.wait: kernel ", demangle(program.name),
+               " starts early, and may end before those in front of it"));
+  }
 }
 
 void Block::run(uint64_t index) {

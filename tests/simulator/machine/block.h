@@ -27,6 +27,7 @@ struct Launch {
   std::vector<uint8_t> parameters;
   /// Run only the first and the last block, and let them read what the others would have written.
   bool ends_only;
+  bool starts_early = false;
   bool is_counted = false;
 };
 
@@ -76,6 +77,7 @@ class Block {
   std::unique_ptr<AsyncWork> async;  // null until the block has some
   std::unique_ptr<Counter> counter;  // null unless the launch is counted
   bool has_advanced = false;         // set by whatever may end another warp's wait
+  bool has_waited = false;           // any warp of the launch, for the kernels in front
   int spare_registers = 0;           // given up by setmaxnreg, for each lane of one warp
 
  private:

@@ -46,18 +46,27 @@ void Timeline::host_waits_for_all() {
 
 void Timeline::begin(const char* name, size_t stream) {
   const VectorClock& known = position(stream);
-  horizon_ = tick();
+  horizon_ = unfinished_ = tick();
+  releases_early_ = false;
   log_.push_back({name, stream, now_});
   for (size_t other = 0; other < streams_.size(); ++other) {
     if (known[other] < streams_[other].clock[other]) horizon_ = std::min(horizon_, std::max(known[other], kTick));
   }
 }
 
-void Timeline::end() { streams_[current().stream].clock.advance(current().stream, tick()); }
+void Timeline::end() {
+  Stream& stream = streams_[current().stream];
+  stream.unfinished = releases_early_ ? unfinished_ : current().start;
+  stream.clock.advance(current().stream, tick());
+}
+
+const Operation& Timeline::operation_at(Time time) const {
+  return *--std::partition_point(log_.begin(), log_.end(), [&](auto& op) { return op.start <= time; });
+}
 
 const Operation* Timeline::unordered(Time time) const {
   if (time < horizon_ || time >= current().start) return nullptr;
-  const Operation& then = *--std::partition_point(log_.begin(), log_.end(), [&](auto& op) { return op.start <= time; });
+  const Operation& then = operation_at(time);
   return time < streams_[current().stream].clock[then.stream] ? nullptr : &then;
 }
 

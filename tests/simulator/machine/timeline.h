@@ -1,6 +1,7 @@
 // Streams and the order that they promise. Work runs when it is issued; vector clocks say what hardware might overlap.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -50,6 +51,15 @@ class Timeline {
   /// Brackets one operation. `name` must outlive the timeline.
   void begin(const char* name, size_t stream);
   void end();
+  // Programmatic dependent launch.
+  /// The current kernel may have started before those in front of it had ended.
+  void start_early() { unfinished_ = std::min(unfinished_, streams_[current().stream].unfinished); }
+  /// And the next may start before this one has waited for them.
+  void release_before_waiting() { releases_early_ = true; }
+  /// What its stream has done since this time is ordered before the current kernel only once that has waited.
+  Time unfinished() const { return unfinished_; }
+  const Operation& operation_at(Time time) const;
+
   const Operation& current() const { return log_.back(); }
   /// Everything before this time is ordered before the current operation.
   Time horizon() const { return horizon_; }
@@ -62,9 +72,11 @@ class Timeline {
   struct Stream {
     bool blocking;
     VectorClock clock;
+    Time unfinished = ~Time{0};  // for a kernel that would start early now
   };
 
-  Time now_ = kTick, horizon_ = 0;
+  Time now_ = kTick, horizon_ = 0, unfinished_ = 0;
+  bool releases_early_ = false;
   std::vector<Stream> streams_{{true}};
   VectorClock host_;
   std::vector<Operation> log_;

@@ -25,6 +25,7 @@ void Warp::start(const Instruction* code, Mask lanes) {
   active_ = 0;
   paths_ = {{code, lanes, Path::kReady}};
   loop_trips_ = 0;
+  has_waited = false;
   copies.clear();
   committed_groups.fill(0);
   stores = products = {};

@@ -111,6 +111,7 @@ class Warp {
   uint32_t issued_products = 0;
   Time proxy_fence_time = 0;
   int register_count = 0;
+  bool has_waited = false;  // for the kernels in front of this one
 
  private:
   /// Lanes that are not running now.

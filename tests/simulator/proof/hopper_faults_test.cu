@@ -157,6 +157,39 @@ TEST(HopperFaults, TooManyRegisters) {
   EXPECT_FAULT((take_registers<240><<<1, kHopperThreads>>>()), "deadlock.*setmaxnreg");
 }
 
+enum class Order { wait_and_release, release_and_wait, read_and_wait, never_wait };
+
+/// *to = *from + 1
+__global__ void pass_on(int* to, const int* from, Order order) {
+  int value = order == Order::read_and_wait ? *from : 0;
+  if (order == Order::release_and_wait) asm volatile("griddepcontrol.launch_dependents;");
+  if (order == Order::never_wait) return;
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+  *to = (order == Order::read_and_wait ? value : *from) + 1;
+}
+
+TEST(HopperFaults, MissingWaitForAnEarlierKernel) {
+  const Buffer<int> numbers(std::vector<int>(4));
+  const auto launch_early = [&](int to, int from, Order order) {
+    cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{1, 1, 0, nullptr, &early, 1};
+    EXPECT_CUDA(cudaLaunchKernelEx(&config, pass_on, numbers.get() + to, numbers.get() + from, order));
+  };
+  const auto chain = [&](Order second, int source, Order third) {
+    launch_early(1, 0, Order::wait_and_release);
+    launch_early(2, 0, second);
+    launch_early(3, source, third);
+  };
+  chain(Order::release_and_wait, 2, Order::release_and_wait);
+  chain(Order::wait_and_release, 1, Order::read_and_wait);
+  EXPECT_EQ(numbers.read(), (std::vector{0, 1, 1, 2}));
+  EXPECT_FAULT(chain(Order::wait_and_release, 2, Order::read_and_wait), "missing griddepcontrol.wait.*pass_on.* wrote");
+  EXPECT_FAULT(chain(Order::release_and_wait, 1, Order::read_and_wait), "missing griddepcontrol.wait.*pass_on.* wrote");
+  EXPECT_FAULT(launch_early(1, 0, Order::never_wait), "missing griddepcontrol.wait.*may end before");
+}
+
 TEST(HopperFaults, BadTensorMaps) {
   const Buffer<char> tensor(kTileBytes);
   EXPECT_FAULT(MapArguments{tensor.get() + 8}.encode(), "address .* is not a multiple of 16");

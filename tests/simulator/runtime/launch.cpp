@@ -17,6 +17,7 @@ struct Configuration {
   dim3 grid, threads;
   size_t shared_bytes;
   cudaStream_t stream;
+  bool starts_early = false;
 };
 
 thread_local std::vector<Configuration> configurations;  // a kernel's arguments may launch kernels of their own
@@ -100,7 +101,8 @@ cudaError_t launch(const void* handle, const Configuration& how, void** argument
                 .threads = {how.threads.x, how.threads.y, how.threads.z},
                 .dynamic_shared_bytes = static_cast<uint32_t>(how.shared_bytes),
                 .parameters = std::vector<uint8_t>(program.parameter_bytes),
-                .ends_only = is_switched_on("KINEMA_SIM_ENDS_ONLY")};
+                .ends_only = is_switched_on("KINEMA_SIM_ENDS_ONLY"),
+                .starts_early = how.starts_early};
   if (const std::string why = refusal(device->properties, kernel, launch.grid, launch.threads, how.shared_bytes);
       !why.empty()) {
     fault(text("bad launch: ", why, "\n  in kernel ", demangle(kernel.name), "\n  with grid ", launch.grid.describe(),
@@ -186,13 +188,16 @@ KINEMA_EXPORT cudaError_t cudaLaunchKernel(const void* function, dim3 grid, dim3
 
 KINEMA_EXPORT cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* function,
                                               void** arguments) {
+  Configuration how{config->gridDim, config->blockDim, config->dynamicSmemBytes, config->stream};
   for (unsigned i = 0; i < config->numAttrs; ++i) {
     const cudaLaunchAttributeID id = config->attrs[i].id;
-    if (id != cudaLaunchAttributeProgrammaticStreamSerialization && id != cudaLaunchAttributePriority) {
+    if (id == cudaLaunchAttributeProgrammaticStreamSerialization) {
+      how.starts_early = config->attrs[i].val.programmaticStreamSerializationAllowed != 0;
+    } else if (id != cudaLaunchAttributePriority) {
       fault(text("cudaLaunchKernelEx: attribute ", id, " is not implemented"));
     }
   }
-  return launch(function, {config->gridDim, config->blockDim, config->dynamicSmemBytes, config->stream}, arguments);
+  return launch(function, how, arguments);
 }
 
 KINEMA_EXPORT cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* function) {
