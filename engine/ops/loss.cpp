@@ -4,6 +4,7 @@
 #include "engine/core/launch.h"
 #include "engine/core/map.h"
 #include "engine/core/precision.h"
+#include "engine/ops/criteria.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
 #include "kernels/loss/loss.h"
@@ -23,7 +24,7 @@ Tensor mse_loss(const Tensor& prediction, const Tensor& target) {
   });
 }
 
-Tensor cross_entropy(const Tensor& logits, const Tensor& target) {
+Tensor cross_entropy_terms(const Tensor& logits, const Tensor& target) {
   require(logits.rank() > 0 && logits.numel() > 0 && (logits.dtype() == DType::f32 || is_half(logits.dtype())) &&
               target.dtype() == DType::i64 && target.shape() == logits.shape().slice(0, logits.rank() - 1),
           "cross_entropy: expected f32, bf16 or f16 logits [..., classes] and i64 targets [...], got ", logits, " and ",
@@ -33,11 +34,14 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target) {
                classes = target.flatten().contiguous();
   const Tensor losses = empty(classes.shape(), DType::f32, device), log_sum = empty_like(losses);
   launch(device, kernels::CrossEntropyForward{losses, log_sum, rows, classes});
-  return mean(record("cross_entropy", losses, {logits}, {rows, log_sum, classes}, [device](Backward& b) {
+  const Tensor terms = record("cross_entropy", losses, {logits}, {rows, log_sum, classes}, [device](Backward& b) {
     const Tensor dlogits = empty_like(b.saved(0));
     launch(device, kernels::CrossEntropyBackward{dlogits, b.upstream(), b.saved(0), b.saved(1), b.saved(2)});
     b.give(0, dlogits.reshape(b.shape(0)));
-  }));
+  });
+  return terms.reshape(target.shape());
 }
+
+Tensor cross_entropy(const Tensor& logits, const Tensor& target) { return mean(cross_entropy_terms(logits, target)); }
 
 }  // namespace kinema

@@ -13,6 +13,8 @@
 
 #include "kernels/body/items.h"
 #include "kernels/common/onednn.h"
+#include "kernels/line/line.h"
+#include "kernels/special/special.h"
 
 namespace kinema::kernels {
 namespace {
@@ -137,7 +139,8 @@ Backend& cpu_backend() {
                      cpu::add_pointwise,    cpu::add_qk_norm,
                      cpu::add_polar,        cpu::add_random,
                      cpu::add_reduce,       cpu::add_resample,
-                     cpu::add_shuffle,      cpu::add_vq}) {
+                     cpu::add_shuffle,      cpu::add_line,
+                     cpu::add_special,      cpu::add_vq}) {
       add(made->kernels);
     }
     return made;

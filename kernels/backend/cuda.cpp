@@ -11,6 +11,8 @@
 #include <vector>
 
 #include "kernels/body/items.h"
+#include "kernels/line/line.h"
+#include "kernels/special/special.h"
 
 namespace kinema::kernels::cuda {
 
@@ -248,6 +250,7 @@ Backend* make_backend() {
            add_group_norm,
            add_index,
            add_layer_norm,
+           add_line,
            add_linear_attention,
            add_loss,
            add_optimizer,
@@ -259,6 +262,7 @@ Backend* make_backend() {
            add_reduce,
            add_resample,
            add_shuffle,
+           add_special,
            add_vq,
        }) {
     add(backend->kernels);

@@ -118,6 +118,7 @@ RULES = [
     Rule("(pointwise_elements|sum_elements|gemm_f64)_kernel|(extreme|sum_runs|sum_segments)_kernel<(double|long)>"),
     Rule("(arrange_filter|attention_merge|polar|pool_groups|random_rows|sample)_kernel"),
     Rule("(rank_entries|scan_batches|scan_rows|place_entries)_kernel"),
+    Rule("(iota|scan_lines|sort_keys|merge_runs|gather_elements|scatter_elements|special)_kernel"),
     Rule("body_kernel|chain_kernel|fp8_sample_kernel"),
 ]
 

@@ -1,0 +1,85 @@
+#include "engine/ops/statistics.h"
+
+#include <cmath>
+
+#include "engine/autograd/record.h"
+#include "engine/core/layout.h"
+#include "engine/ops/math.h"
+#include "engine/ops/order.h"
+#include "engine/ops/pointwise.h"
+#include "engine/ops/rearrange.h"
+#include "engine/ops/reduce.h"
+#include "engine/ops/wide.h"
+
+namespace kinema {
+namespace {
+
+Tensor floating(const char* op, const Tensor& x) {
+  require(is_floating(x.dtype()), op, ": expected a floating-point tensor, got ", x);
+  return wide_real(x);
+}
+
+Tensor wide_variance(const char* op, const Tensor& input, const Dims& axes, double correction, bool keepdim) {
+  // The mean is taken as a constant, since the sum of squares about it does not change with it.
+  const Tensor x = floating(op, input), squares = sum_of_squares(x - mean(x.detach(), axes, true), axes, keepdim);
+  const int64_t count = x.numel() / std::max<int64_t>(squares.numel(), 1);
+  return squares / std::max(static_cast<double>(count) - correction, 0.0);
+}
+
+Tensor root(const Tensor& x, double p) {
+  const Tensor y = power(x.detach(), 1 / p);
+  return record("root", y, {x}, {x, y}, [p](Backward& b) {
+    b.give(0, where(equal(b.saved(0), 0), 0, b.upstream() * b.saved(1) / (b.saved(0) * p)));
+  });
+}
+
+Tensor wide_norm(const Tensor& x, double p, const Dims& axes, bool keepdim) {
+  if (p == 2) return root(sum_of_squares(x, axes, keepdim), 2);
+  if (p == 1) return sum(abs(x), axes, keepdim);
+  if (p == 0) return sum(abs(sign(x)), axes, keepdim);
+  if (std::isinf(p)) return p > 0 ? amax(abs(x), axes, keepdim) : amin(abs(x), axes, keepdim);
+  return root(sum(power(abs(x), p), axes, keepdim), p);
+}
+
+}  // namespace
+
+Tensor variance(const Tensor& x, const Dims& axes, double correction, bool keepdim) {
+  return wide_variance("variance", x, axes, correction, keepdim).to(x.dtype());
+}
+
+Tensor deviation(const Tensor& x, const Dims& axes, double correction, bool keepdim) {
+  return root(wide_variance("deviation", x, axes, correction, keepdim), 2).to(x.dtype());
+}
+
+Tensor vector_norm(const Tensor& x, double p, const Dims& axes, bool keepdim) {
+  return wide_norm(floating("norm", x), p, axes, keepdim).to(x.dtype());
+}
+
+Tensor normalize(const Tensor& x, double p, const Dims& axes, double epsilon) {
+  const Tensor wide = floating("normalize", x);
+  return (wide / clamp(wide_norm(wide, p, axes, true), epsilon, INFINITY)).to(x.dtype());
+}
+
+Tensor cosine_similarity(const Tensor& a, const Tensor& b, int axis, double epsilon) {
+  const Dims shape = broadcast_shapes("cosine_similarity", a.shape(), b.shape());
+  const auto unit = [&](const Tensor& x) { return normalize(wide_real(x).expand(shape), 2, {axis}, epsilon); };
+  return sum(unit(a) * unit(b), {axis}).to(real_type(promote(a.dtype(), b.dtype())));
+}
+
+Tensor prod(const Tensor& x, int axis, bool keepdim) {
+  const Tensor rows = at_least_1d(x).movedim(axis, -1);
+  const Tensor last = cumprod(rows.size(-1) > 0 ? rows : pad(rows, {1}, {0}, Border::constant, 1), -1).select(-1, -1);
+  return (keepdim && x.rank() > 0 ? last.unsqueeze(x.wrap(axis)) : last).clone();
+}
+
+Tensor log_softmax(const Tensor& x, int axis) {
+  const Tensor wide = wide_real(x.detach());
+  const Tensor shifted = x.numel() > 0 ? wide - amax(wide, {axis}, true) : wide;
+  const Tensor y = shifted - log(sum(exp(shifted), {axis}, true));
+  return record("log_softmax", y.to(real_type(x.dtype())), {x}, {y}, [axis](Backward& b) {
+    const Tensor g = wide_real(b.upstream());
+    b.give(0, g - exp(b.saved(0)) * sum(g, {axis}, true));
+  });
+}
+
+}  // namespace kinema
