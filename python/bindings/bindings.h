@@ -8,22 +8,40 @@
 #include <nanobind/stl/vector.h>
 
 #include <chrono>
+#include <functional>
 
 #include "engine/autograd/observer.h"
-#include "engine/core/state_dict.h"
+#include "engine/core/operand.h"
+#include "engine/core/random.h"
 
 namespace kinema::python {
 
 namespace nb = nanobind;
 using namespace nb::literals;
 
-using Sizes = std::vector<int64_t>;
 using Maybe = std::optional<Tensor>;
 using Named = std::vector<StateDict::Entry>;
-/// The seed and the step of a random draw.
-using Clock = std::pair<int64_t, int64_t>;
+/// The seed and the step of a random draw, or nothing for those of the recipe's step.
+using Clock = Dims;
 
-inline Dims dims(const Sizes& sizes) { return {sizes.data(), sizes.data() + sizes.size()}; }
+/// While it lives, draws follow the clock.
+class Drawing {
+ public:
+  Drawing(const Clock& clock, Device device) {
+    if (!clock.empty()) scope_.emplace(clock[0], clock[1], device);
+  }
+
+ private:
+  std::optional<RandomScope> scope_;
+};
+
+/// A Python object that C++ may let go of on any thread.
+using Held = std::shared_ptr<nb::object>;
+Held hold(nb::object object);
+
+template <class Function>
+using Table = std::initializer_list<std::pair<const char*, Function*>>;
+
 inline Tensor given(const Maybe& tensor) { return tensor.value_or(Tensor()); }
 inline Maybe maybe(const Tensor& tensor) { return tensor.defined() ? Maybe(tensor) : std::nullopt; }
 inline Named named(const StateDict& state) { return {state.begin(), state.end()}; }
@@ -33,6 +51,17 @@ StateDict state_of(const Named& tensors);
 nb::handle wrap(const Tensor& tensor) noexcept;
 /// Null unless `object` is a tensor.
 const Tensor* unwrap(nb::handle object) noexcept;
+
+/// Adds a whole number, or those of a list, a tuple or a range, which may hold such lists. None adds nothing.
+bool append_numbers(nb::handle source, Dims& numbers);
+
+/// Runs a composed op under the step compiler if its input is so large that passes over memory cost more than tracing.
+Tensor fused_if_large(const Tensor& input, const std::function<Tensor()>& op);
+
+template <class... Others>
+auto fused(Tensor (*op)(const Tensor&, Others...)) {
+  return [op](const Tensor& x, Others... others) { return fused_if_large(x, [&] { return op(x, others...); }); };
+}
 
 /// Releases the GIL, and between ops lets Python's signal handlers run. What they raise ends the call.
 class SignalWatch final : OpObserver {
@@ -55,9 +84,12 @@ constexpr nb::call_guard<SignalWatch> kInterruptible;
 
 void bind_tensor(nb::module_& m);
 void bind_dlpack(nb::module_& m);
+void bind_pointwise(nb::module_& m);
 void bind_ops(nb::module_& m);
 void bind_layers(nb::module_& m);
+void bind_autograd(nb::module_& m);
 void bind_training(nb::module_& m);
+void bind_files(nb::module_& m);
 void bind_models(nb::module_& m);
 void bind_rollout(nb::module_& m);
 
@@ -74,5 +106,30 @@ struct nanobind::detail::type_caster<kinema::Tensor> {
   }
   static handle from_cpp(const kinema::Tensor& tensor, rv_policy, cleanup_list*) noexcept {
     return kinema::python::wrap(tensor);
+  }
+};
+
+template <>
+struct nanobind::detail::type_caster<kinema::Dims> {
+  NB_TYPE_CASTER(kinema::Dims, const_name("kinema._arguments.Sizes"))
+
+  bool from_python(handle source, uint32_t, cleanup_list*) { return kinema::python::append_numbers(source, value); }
+};
+
+/// It takes only the numbers that a double holds with their kind. Python makes tensors of the others.
+template <>
+struct nanobind::detail::type_caster<kinema::Operand> {
+  NB_TYPE_CASTER(kinema::Operand, const_name("kinema._tensor.Operand"))
+
+  type_caster() : value(0) {}
+
+  bool from_python(handle source, uint32_t, cleanup_list*) noexcept {
+    if (const kinema::Tensor* tensor = kinema::python::unwrap(source)) return value = *tensor, true;
+    if (PyFloat_CheckExact(source.ptr())) return value = PyFloat_AS_DOUBLE(source.ptr()), true;
+    if (!PyLong_CheckExact(source.ptr())) return false;
+    int overflow = 0;
+    const int64_t number = PyLong_AsLongLongAndOverflow(source.ptr(), &overflow);
+    value = number;
+    return overflow == 0 && number >= -(int64_t{1} << 53) && number <= int64_t{1} << 53;
   }
 };

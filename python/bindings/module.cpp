@@ -1,3 +1,4 @@
+#include "engine/compiler/compiler.h"
 #include "kernels/backend/backend.h"
 #include "python/bindings/bindings.h"
 
@@ -7,6 +8,36 @@ StateDict state_of(const Named& tensors) {
   StateDict state;
   for (const auto& [name, tensor] : tensors) state.set(name, tensor);
   return state;
+}
+
+Held hold(nb::object object) {
+  return {new nb::object(std::move(object)), [](nb::object* held) {
+            const nb::gil_scoped_acquire locked;
+            if (!locked.is_valid()) held->release();  // Python has ended
+            delete held;
+          }};
+}
+
+bool append_numbers(nb::handle source, Dims& numbers) {
+  PyObject* object = source.ptr();
+  if (source.is_none()) return true;
+  if (PyTuple_Check(object) || PyList_Check(object) || PyRange_Check(object)) {
+    for (const nb::handle item : source) {
+      if (item.is_none() || !append_numbers(item, numbers)) return false;
+    }
+    return true;
+  }
+  const int64_t number = PyNumber_AsSsize_t(object, PyExc_OverflowError);
+  if (number == -1 && PyErr_Occurred() != nullptr) return PyErr_Clear(), false;
+  numbers.push_back(number);
+  return true;
+}
+
+Tensor fused_if_large(const Tensor& input, const std::function<Tensor()>& op) {
+  constexpr int64_t kLarge = 1 << 17;
+  if (!input.defined() || input.numel() < kLarge || input.device() != Device::cpu()) return op();
+  static thread_local Compiler compiled(Device::cpu());
+  return compiled(op);
 }
 
 void SignalWatch::look() {
@@ -39,5 +70,7 @@ NB_MODULE(_engine, m) {
   m.def("get_num_threads", kernels::cpu_threads);
   m.def("set_num_threads", kernels::set_cpu_threads, "count"_a);
 
-  for (const auto bind : {bind_tensor, bind_dlpack, bind_ops, bind_layers, bind_training, bind_models}) bind(m);
+  for (const auto bind : {bind_tensor, bind_dlpack, bind_pointwise, bind_ops, bind_layers, bind_autograd, bind_training,
+                          bind_files, bind_models})
+    bind(m);
 }

@@ -1,101 +1,108 @@
-// Pointwise ops, reductions, indexing and random numbers.
+// Reductions, rearrangements, products and random numbers.
 #include "engine/ops/ops.h"
 
-#include <nanobind/stl/variant.h>
-
-#include "engine/core/map.h"
-#include "engine/core/random.h"
+#include "engine/ops/algebra.h"
+#include "engine/ops/draws.h"
+#include "engine/ops/gather.h"
+#include "engine/ops/order.h"
+#include "engine/ops/rearrange.h"
+#include "engine/ops/statistics.h"
 #include "python/bindings/bindings.h"
 
 namespace kinema::python {
 namespace {
 
-using Value = std::variant<Tensor, int64_t, double>;
-
-Operand operand(const Value& value) {
-  return std::visit([](const auto& held) { return Operand(held); }, value);
-}
-
-template <class Function>
-using Table = std::initializer_list<std::pair<const char*, Function*>>;
-
-void bind_pointwise(nb::module_& m) {
-  const Table<Tensor(const Tensor&)> unary{{"neg", operator- },
-                                            {"abs", abs},
-                                            {"floor", floor},
-                                            {"exp", exp},
-                                            {"log", log},
-                                            {"sqrt", sqrt},
-                                            {"sin", sin},
-                                            {"cos", cos},
-                                            {"relu", relu},
-                                            {"tanh", tanh},
-                                            {"silu", silu},
-                                            {"gelu", gelu},
-                                            {"gelu_tanh", gelu_tanh},
-                                            {"mish", mish},
-                                            {"sigmoid", sigmoid},
-                                            {"isfinite", isfinite}};
-  for (const auto& [name, op] : unary) m.def(name, op, kUnlocked);
-
-  const Table<Tensor(const Operand&, const Operand&)> binary{
-      {"add", operator+ },
-       {"sub", operator- },
-        {"mul", operator* }, {"div", operator/ }, {"pow", pow}, {"lt", operator<}, {"le", operator<= }, {"eq", equal}};
-  for (const auto& [name, op] : binary) {
-    m.def(
-        name, [op = op](const Value& a, const Value& b) { return op(operand(a), operand(b)); }, kUnlocked);
-  }
-
-  m.def(
-      "lerp", [](const Tensor& a, const Tensor& b, const Value& weight) { return lerp(a, b, operand(weight)); },
-      kUnlocked);
-  m.def(
-      "where", [](const Tensor& mask, const Value& a, const Value& b) { return where(mask, operand(a), operand(b)); },
-      kUnlocked);
-  m.def("result_dtype", [](const Value& a, const Value& b) { return result_dtype({operand(a), operand(b)}); });
-  m.def("clamp", clamp, kUnlocked);
-  m.def("leaky_relu", leaky_relu, kUnlocked);
-  m.def("straight_through", straight_through, kUnlocked);
-}
-
 void bind_reductions(nb::module_& m) {
   const Table<Tensor(const Tensor&, const Dims&, bool)> over_axes{
       {"sum", sum}, {"mean", mean}, {"amax", amax}, {"amin", amin}};
-  for (const auto& [name, op] : over_axes) {
-    m.def(
-        name, [op = op](const Tensor& x, const Sizes& axes, bool keepdim) { return op(x, dims(axes), keepdim); },
-        kUnlocked);
-  }
-  const Table<Tensor(const Tensor&, int, bool)> over_one{
-      {"argmax", argmax}, {"argmin", argmin}, {"logsumexp", logsumexp}};
+  for (const auto& [name, op] : over_axes) m.def(name, op, "x"_a, "axes"_a.none(), "keepdim"_a, kUnlocked);
+  const Table<Tensor(const Tensor&, int, bool)> over_one{{"argmax", argmax}, {"argmin", argmin}, {"prod", prod}};
   for (const auto& [name, op] : over_one) m.def(name, op, kUnlocked);
+  m.def("logsumexp", fused(logsumexp), kUnlocked);
   m.def("softmax", softmax, kUnlocked);
+  m.def("log_softmax", fused(log_softmax), kUnlocked);
+  m.def("variance", variance, kUnlocked);
+  m.def("deviation", deviation, kUnlocked);
+  m.def("vector_norm", vector_norm, kUnlocked);
+  m.def("normalize", normalize, kUnlocked);
+  m.def("cosine_similarity", cosine_similarity, kUnlocked);
+  m.def("cumsum", cumsum, kUnlocked);
+  m.def("cumprod", cumprod, kUnlocked);
+  m.def("argsort", argsort, kUnlocked);
+  m.def("searchsorted", searchsorted, kUnlocked);
+}
+
+void bind_rearrangements(nb::module_& m) {
+  nb::enum_<Border>(m, "Border")
+      .value("constant", Border::constant)
+      .value("reflect", Border::reflect)
+      .value("replicate", Border::replicate)
+      .value("circular", Border::circular);
+  m.def("pad", pad, kUnlocked);
+  m.def("cat", cat, kUnlocked);
+  m.def("stack", stack, kUnlocked);
+  m.def("flip", flip, kUnlocked);
+  m.def("roll", roll, kUnlocked);
+  m.def("repeat", repeat, kUnlocked);
+  m.def("repeat_interleave", repeat_interleave, kUnlocked);
+  m.def("tril", tril, kUnlocked);
+  m.def("triu", triu, kUnlocked);
+  m.def(
+      "eye",
+      [](int64_t rows, int64_t columns, const std::string& device, int64_t offset) {
+        return eye(rows, columns, Device::parse(device), offset);
+      },
+      kUnlocked);
+  m.def("index_select", index_select, kUnlocked);
+  m.def("index_add", index_add, kUnlocked);
+  m.def("gather", gather, kUnlocked);
+  m.def("scatter", scatter, kUnlocked);
+  m.def("scatter_add", scatter_add, kUnlocked);
+}
+
+/// Binds `draw(arguments...)` as name(clock, device, arguments...).
+template <class... Arguments>
+void bind_draw(nb::module_& m, const char* name, Tensor (*draw)(Arguments...)) {
+  const auto run = [draw](const Clock& clock, const std::string& where, Arguments... arguments) {
+    const Device device = Device::parse(where);
+    const Drawing drawing(clock, device);
+    return draw(arguments...).to(device);
+  };
+  m.def(name, run, kUnlocked);
+}
+
+void bind_draws(nb::module_& m) {
+  bind_draw(
+      m, "uniform", +[](const Dims& shape) { return random_uniform("draw", shape); });
+  bind_draw(
+      m, "normal", +[](const Dims& shape) { return random_normal("draw", shape); });
+  bind_draw(
+      m, "integers",
+      +[](const Dims& shape, int64_t low, int64_t high) { return random_integers("draw", shape, low, high); });
+  bind_draw(
+      m, "permutation",
+      +[](int64_t n) { return argsort(random_integers("draw", {n}, 0, int64_t{1} << 48), 0, n, false); });
+  bind_draw(
+      m, "classes", +[](const Tensor& weights, int64_t count, bool with_replacement) {
+        return random_classes("draw", weights, count, with_replacement);
+      });
+  m.def("is_in_step", [] { return random_state().clock.defined(); });
 }
 
 }  // namespace
 
 void bind_ops(nb::module_& m) {
-  bind_pointwise(m);
   bind_reductions(m);
-  m.def("cat", cat, kUnlocked);
-  m.def("index_select", index_select, kUnlocked);
-  m.def(
-      "segment_sum",
-      [](const Tensor& x, const Tensor& index, int64_t rows) { return segment_sum(x, index, rows).sums; }, kUnlocked);
+  bind_rearrangements(m);
+  bind_draws(m);
   m.def("matmul", matmul, kUnlocked);
-
-  const Table<Tensor(const std::string&, const Dims&, Per)> draws{{"uniform", random_uniform},
-                                                                  {"normal", random_normal}};
-  for (const auto& [name, draw] : draws) {
-    m.def(
-        name,
-        [draw = draw](const Sizes& shape, const std::string& device, Clock clock) {
-          const RandomScope scope(clock.first, clock.second, Device::parse(device));
-          return draw("draw", dims(shape), Per::batch);
-        },
-        kUnlocked);
-  }
+  m.def(
+      "einsum",
+      [](const std::string& equation, const std::vector<Tensor>& operands) { return einsum(equation, operands); },
+      kUnlocked);
+  m.def("cross", cross, kUnlocked);
+  m.def("inverse", inverse, kUnlocked);
+  m.def("determinant", determinant, kUnlocked);
 }
 
 }  // namespace kinema::python

@@ -1,50 +1,41 @@
-// Autograd, precision, the optimiser and files of weights.
-#include <nanobind/stl/filesystem.h>
-
-#include "engine/autograd/autograd.h"
-#include "engine/io/safetensors.h"
-#include "engine/io/weights.h"
+// Precision, the step compiler and the optimiser.
+#include "engine/compiler/compiler.h"
+#include "engine/compiler/trace.h"
 #include "engine/optim/adamw.h"
 #include "python/bindings/bindings.h"
 
 namespace kinema::python {
 namespace {
 
-/// One of the engine's scopes, held open until `close`.
-template <class Scope>
-struct Open {
-  template <class... Arguments>
-  explicit Open(Arguments... arguments) : scope(std::in_place, arguments...) {}
+/// Held open until `close`.
+struct OpenPrecision {
+  explicit OpenPrecision(const std::string& name) : scope(std::in_place, parse_precision(name)) {}
   void close() { scope.reset(); }
 
-  std::optional<Scope> scope;
+  std::optional<PrecisionScope> scope;
 };
 
-void run_backward(const Tensor& output, const Maybe& upstream, bool retain_graph) {
-  backward(output, {given(upstream), retain_graph});
-}
-
-std::vector<Maybe> gradients(const Tensor& output, const std::vector<Tensor>& inputs, const Maybe& upstream,
-                             bool retain_graph) {
-  std::vector<Maybe> results;
-  for (const Tensor& gradient : grad(output, inputs, {given(upstream), retain_graph}))
-    results.push_back(maybe(gradient));
-  return results;
-}
-
-void bind_autograd(nb::module_& m) {
-  m.def("backward", run_backward, "output"_a, "upstream"_a.none(), "retain_graph"_a, kInterruptible);
-  m.def("grad", gradients, "output"_a, "inputs"_a, "upstream"_a.none(), "retain_graph"_a, kInterruptible);
-  m.def("gradient_of", [](const Tensor& leaf) { return maybe(gradient_of(leaf)); });
-  m.def("clear_gradient", clear_gradient);
-  m.def("is_grad_enabled", grad_enabled);
-
-  nb::class_<Open<NoGrad>>(m, "NoGrad").def(nb::init<>()).def("close", &Open<NoGrad>::close);
-  using OpenPrecision = Open<PrecisionScope>;
-  nb::class_<OpenPrecision>(m, "PrecisionScope")
-      .def("__init__",
-           [](OpenPrecision* self, const std::string& name) { new (self) OpenPrecision(parse_precision(name)); })
-      .def("close", &OpenPrecision::close);
+void bind_compiler(nb::module_& m) {
+  const auto construct = [](Compiler* self, const std::string& device, int64_t memory_budget, nb::callable show_plan) {
+    const auto show = [function = hold(std::move(show_plan))](const std::string& plan) {
+      const nb::gil_scoped_acquire locked;
+      (*function)(plan);
+    };
+    new (self) Compiler(Device::parse(device), {.memory_budget = memory_budget, .show_plan = show});
+  };
+  const auto run = [](Compiler& self, nb::callable work) {
+    const Held result = hold(nb::none());
+    {
+      const nb::gil_scoped_release released;
+      self([&] {
+        const nb::gil_scoped_acquire locked;
+        *result = work();
+      });
+    }
+    return *result;
+  };
+  nb::class_<Compiler>(m, "Compiler").def("__init__", construct).def("run", run);
+  m.def("is_compiling", [](const Tensor& x) { return compiler::Trace::on(x.device()) != nullptr; });
 }
 
 void bind_optimizer(nb::module_& m) {
@@ -53,13 +44,18 @@ void bind_optimizer(nb::module_& m) {
                             double weight_decay, double max_norm) {
     new (self) AdamW(state_of(parameters), {0, beta1, beta2, epsilon, weight_decay, max_norm});
   };
-  const auto step = [](AdamW& self, double lr) {
+  const auto set_lr = [](AdamW& self, double lr) {
+    if (lr == self.options().lr) return;
+    const compiler::Untraced now;  // or each rate would need a plan of its own
     self.set_lr(lr);
-    return self.step();
   };
-  nb::class_<AdamW>(m, "AdamW")
+  nb::class_<AdamW>(m, "Optimizer")
       .def("__init__", construct, kUnlocked)
-      .def("step", step, kUnlocked)
+      .def("set_lr", set_lr, kUnlocked)
+      .def(
+          "gradient_norm", [](AdamW& self) { return self.gradient_norm(); }, kUnlocked)
+      .def(
+          "update", [](AdamW& self, const Tensor& norm, const Tensor& apply) { self.update(norm, apply); }, kUnlocked)
       .def("state_dict", [](const AdamW& self) { return named(self.state_dict()); })
       .def(
           "load", [](const AdamW& self, const Named& state) { self.load(state_of(state), "load_state_dict"); },
@@ -69,14 +65,12 @@ void bind_optimizer(nb::module_& m) {
 }  // namespace
 
 void bind_training(nb::module_& m) {
-  bind_autograd(m);
+  nb::class_<OpenPrecision>(m, "PrecisionScope")
+      .def(nb::init<const std::string&>())
+      .def("close", &OpenPrecision::close);
+  m.def("current_precision", [] { return std::string(to_string(current_precision())); });
+  bind_compiler(m);
   bind_optimizer(m);
-  m.def(
-      "read_weights", [](const std::filesystem::path& path) { return named(io::read_weights(path)); }, kUnlocked);
-  m.def(
-      "write_safetensors",
-      [](const std::filesystem::path& path, const Named& tensors) { io::write_safetensors(path, state_of(tensors)); },
-      kUnlocked);
 }
 
 }  // namespace kinema::python

@@ -2,11 +2,12 @@
 
 import operator
 from collections.abc import Sequence
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 from ._engine import DType, InputError
 
 Ints = SupportsIndex | Sequence[SupportsIndex]
+Sizes = Ints | Sequence[Ints]  # as the engine takes them
 
 HALF = (DType.bfloat16, DType.float16)
 FLOATING = (*HALF, DType.float32, DType.float64)
@@ -18,7 +19,7 @@ def require(holds: bool, message: str) -> None:
 
 
 def ints(values: Ints | None) -> list[int]:
-    if isinstance(values, Sequence):
+    if isinstance(values, tuple | list | Sequence):
         return [operator.index(value) for value in values]
     return [] if values is None else [operator.index(values)]
 
@@ -29,6 +30,8 @@ def spread(arguments: Sequence[Ints]) -> list[int]:
 
 
 def per_axis(name: str, values: Ints, axes: int, least: int) -> list[int]:
+    if type(values) is int and values >= least:
+        return [values] * axes
     given = ints(values)
     require(
         len(given) in (1, axes) and min(given) >= least,
@@ -48,3 +51,8 @@ def distinct_axes(dims: Ints, rank: int) -> list[int]:
     axes = [axis_of(dim, rank) for dim in ints(dims)]
     require(len(set(axes)) == len(axes), f"the axes {dims} repeat one")
     return axes
+
+
+def like(tensor: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The options of a new tensor, with the type and the device of `tensor` for those that are left out."""
+    return {"dtype": tensor.dtype, "device": tensor.device} | {k: v for k, v in options.items() if v is not None}

@@ -1,49 +1,126 @@
+"""New tensors. They are float32 and on the CPU unless something says otherwise."""
+
+from __future__ import annotations
+
 import math
+from typing import TYPE_CHECKING
 
 from . import _engine
-from ._arguments import FLOATING, Ints, require, spread
+from ._arguments import FLOATING, Ints, require
 from ._engine import DType
-from ._tensor import Tensor
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+__all__ = [
+    "empty", "zeros", "ones", "full", "empty_like", "zeros_like", "ones_like", "full_like", "arange", "linspace",
+    "logspace", "eye",
+]  # fmt: skip
 
 
-def empty(*size: Ints, dtype: DType = DType.float32, device: str = "cpu") -> Tensor:
-    return _engine.empty(spread(size), dtype, device)
+def empty(
+    *sizes: Ints, size: Ints = (), dtype: DType | None = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
+    made = _engine.empty(sizes or size, DType.float32 if dtype is None else dtype, device or "cpu")
+    return made.requires_grad_() if requires_grad else made
 
 
-def zeros(*size: Ints, dtype: DType = DType.float32, device: str = "cpu", requires_grad: bool = False) -> Tensor:
-    return empty(*size, dtype=dtype, device=device).fill_(0).requires_grad_(requires_grad)
-
-
-def ones(*size: Ints, dtype: DType = DType.float32, device: str = "cpu", requires_grad: bool = False) -> Tensor:
-    return empty(*size, dtype=dtype, device=device).fill_(1).requires_grad_(requires_grad)
-
-
-def full(size: Ints, fill_value: float, *, dtype: DType | None = None, device: str = "cpu") -> Tensor:
+def full(
+    size: Ints, fill_value: float, *, dtype: DType | None = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
     if dtype is None:
         dtype = {bool: DType.bool, int: DType.int64}.get(type(fill_value), DType.float32)
-    return empty(size, dtype=dtype, device=device).fill_(fill_value)
+    return _filled(_engine.empty(size, dtype, device or "cpu"), fill_value, requires_grad)
 
 
-def zeros_like(input: Tensor, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
-    return zeros(input.shape, dtype=dtype or input.dtype, device=device or input.device)
+def _filled(x: Tensor, value: float, requires_grad: bool) -> Tensor:
+    if value == 0 or value == 1:
+        _engine.fill_(x, float(value))
+    else:
+        x.fill_(value)
+    return x.requires_grad_() if requires_grad else x
 
 
-def ones_like(input: Tensor, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
-    return ones(input.shape, dtype=dtype or input.dtype, device=device or input.device)
+def zeros(
+    *sizes: Ints, size: Ints = (), dtype: DType | None = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
+    return _filled(empty(sizes or size, dtype=dtype, device=device), 0, requires_grad)  # type: ignore[arg-type]
+
+
+def ones(
+    *sizes: Ints, size: Ints = (), dtype: DType | None = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
+    return _filled(empty(sizes or size, dtype=dtype, device=device), 1, requires_grad)  # type: ignore[arg-type]
+
+
+def empty_like(input: Tensor, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
+    dtype = input.dtype if dtype is None else dtype
+    return _engine.empty_like(input, dtype) if device is None else _engine.empty(input.shape, dtype, device)
+
+
+def full_like(
+    input: Tensor,
+    fill_value: float,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return _filled(empty_like(input, dtype=dtype, device=device), fill_value, requires_grad)
+
+
+def zeros_like(
+    input: Tensor, *, dtype: DType | None = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
+    return full_like(input, 0, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def ones_like(
+    input: Tensor, *, dtype: DType | None = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
+    return full_like(input, 1, dtype=dtype, device=device, requires_grad=requires_grad)
 
 
 def arange(
-    start: float, end: float | None = None, step: float = 1, *, dtype: DType | None = None, device: str = "cpu"
+    start: float | None = None,
+    end: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
 ) -> Tensor:
     if end is None:
         start, end = 0, start
-    require(
-        step != 0 and math.isfinite(end - start) and (end - start) * step >= 0,
-        f"arange: steps of {step} do not lead from {start} to {end}",
+    if end is None:
+        raise TypeError("arange needs an end")
+    first, last, step = (number.item() if hasattr(number, "item") else number for number in (start or 0, end, step))
+    if not (step != 0 and math.isfinite(last - first) and (last - first) * step >= 0):
+        require(False, f"arange: steps of {step} do not lead from {first} to {last}")
+    whole = all(isinstance(number, int) for number in (first, last, step)) and not isinstance(start, float)
+    counts = _engine.arange(
+        int(-((first - last) // step)) if whole else math.ceil((last - first) / step), device or "cpu"
     )
-    whole = all(isinstance(number, int) for number in (start, end, step))
-    counts = _engine.arange(int(-((start - end) // step)) if whole else math.ceil((end - start) / step), device)
+    if whole and first == 0 and step == 1:
+        return counts.to(dtype)
     if dtype is not None and dtype not in FLOATING:
-        return (counts * int(step) + int(start)).to(dtype)  # PyTorch too drops the fractions first
-    values = (counts if whole else counts.to(DType.float64)) * step + start
+        return (counts * int(step) + int(first)).to(dtype)  # PyTorch too drops the fractions first
+    values = (counts if whole else counts.to(DType.float64)) * step + first
     return values.to(dtype or (DType.int64 if whole else DType.float32))
+
+
+def linspace(start: float, end: float, steps: int, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
+    shares = _engine.arange(steps, device or "cpu").to(DType.float64) / max(steps - 1, 1)
+    return _engine.lerp(float(start), float(end), shares).to(dtype or DType.float32)
+
+
+def logspace(
+    start: float, end: float, steps: int, base: float = 10.0, *, dtype: DType | None = None, device: str | None = None
+) -> Tensor:
+    return (base ** linspace(start, end, steps, dtype=DType.float64, device=device)).to(dtype or DType.float32)
+
+
+def eye(
+    n: int, m: int | None = None, *, dtype: DType | None = None, device: str | None = None, requires_grad: bool = False
+) -> Tensor:
+    matrix = _engine.eye(n, n if m is None else m, device or "cpu", 0)
+    return matrix.to(dtype or DType.float32).requires_grad_(requires_grad)

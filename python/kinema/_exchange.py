@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import sys
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import _engine, _tensor
+from . import _engine
 from ._arguments import require
-from ._engine import DType
+from ._engine import DType, TensorBase
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
 
 CPU, CUDA = 1, 2  # as DLPack numbers them
 
@@ -19,7 +22,7 @@ def dlpack_device(device: str) -> tuple[int, int]:
     return (CPU, 0) if device == "cpu" else (CUDA, int(device.partition(":")[2] or 0))
 
 
-def from_dlpack(array: Any) -> _tensor.Tensor:
+def from_dlpack(array: Any) -> Tensor:
     """A tensor on the memory of any array that has `__dlpack__`, such as NumPy's and PyTorch's."""
     if not hasattr(array, "__dlpack__"):
         raise TypeError(f"from_dlpack: {type(array).__name__} has no __dlpack__. kinema.tensor converts it")
@@ -34,12 +37,12 @@ def from_dlpack(array: Any) -> _tensor.Tensor:
         return _engine.from_capsule(capsule)
 
 
-def shared(data: Any) -> _tensor.Tensor:
+def shared(data: Any) -> Tensor:
     """`data` as a tensor, copied only if it has to be. Python's floats become float32, as in PyTorch."""
-    if isinstance(data, _tensor.Tensor):
-        return data
+    if isinstance(data, TensorBase):
+        return data  # type: ignore[return-value]
     if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray | np.generic):
-        return from_dlpack(data)
+        return from_dlpack(data.detach() if hasattr(data, "detach") else data)
     array = np.asarray(data)
     name = array.dtype.name
     if name == "float64" and not isinstance(data, np.ndarray | np.generic):
@@ -51,12 +54,20 @@ def shared(data: Any) -> _tensor.Tensor:
     return from_dlpack(array if fits else array.astype(name))
 
 
-def tensor(
-    data: Any, dtype: DType | None = None, device: str | None = None, requires_grad: bool = False
-) -> _tensor.Tensor:
+def tensor(data: Any, dtype: DType | None = None, device: str | None = None, requires_grad: bool = False) -> Tensor:
     """A copy of a number, of nested lists, or of any library's array."""
     if dtype is not None and not hasattr(data, "__dlpack__"):
         data = np.asarray(data)  # not rounded to float32 on the way
     source = shared(data).detach()
     result = source.to(device, dtype)
-    return (result.clone() if result.data_ptr() == source.data_ptr() else result).requires_grad_(requires_grad)
+    return (result.clone() if _engine.shares_memory(result, source) else result).requires_grad_(requires_grad)
+
+
+def as_tensor(data: Any, dtype: DType | None = None, device: str | None = None) -> Tensor:
+    """Copied only if it has to be."""
+    return shared(data).to(device, dtype) if hasattr(data, "__dlpack__") else tensor(data, dtype, device)
+
+
+def from_numpy(array: Any) -> Tensor:
+    """On the array's memory, unless its type or its strides need a copy."""
+    return shared(array)

@@ -1,39 +1,97 @@
 from __future__ import annotations
 
+import builtins
 import numbers
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, SupportsIndex, TypeAlias, TypeVar
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 import numpy.typing as npt
 
-from . import _engine, _exchange, _indexing
-from ._arguments import FLOATING, HALF, Ints, distinct_axes, ints, require, spread
+from . import _creation, _engine, _exchange, _in_place, _indexing, _pointwise, _products, _random, _reductions, _shapes
+from ._absent import absent
+from ._arguments import FLOATING, Ints, like, require
 from ._engine import DType
+from ._hooks import Hooks, RemovableHandle
+from ._in_place import in_place
+from ._types import device_named
+
+if TYPE_CHECKING:
+    from ._types import device as Device
 
 Operand: TypeAlias = "Tensor | float"
 Self = TypeVar("Self", bound="Tensor")
+
+
+def _converting(dtype: DType) -> Callable[[Tensor], Tensor]:
+    return lambda self: _engine.to_dtype(self, dtype)
+
+
+def _reflected(op: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
+    return lambda self, other: op(other, self)
 
 
 class Tensor(_engine.TensorBase):
     """A strided array on some device. Make one with `kinema.tensor`, `kinema.from_dlpack`, `kinema.zeros` and so on."""
 
     __slots__ = ()
+    _viewed: Tensor | None = None
     __array_priority__ = 1000  # NumPy's numbers leave mixed arithmetic to this class
+
+    def __init__(self, *data: Any) -> None:
+        """As in PyTorch: of sizes it is empty, and of lists or an array a float32 copy."""
+        if all(isinstance(size, int) for size in data):
+            data = (_creation.empty(data or 0),)
+        super().__init__(data[0] if isinstance(data[0], Tensor) else _exchange.tensor(data[0], DType.float32))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise absent("Tensor", name, dir(Tensor))
 
     # Reading
 
-    def size(self, dim: int) -> int:
-        return self.shape[dim]
+    @property
+    def device(self) -> Device:
+        return device_named(self._device)
 
-    def __len__(self) -> int:
+    @property
+    def is_cuda(self) -> builtins.bool:
+        return self.device.type == "cuda"
+
+    @overload
+    def size(self) -> tuple[builtins.int, ...]: ...
+    @overload
+    def size(self, dim: builtins.int) -> builtins.int: ...
+    def size(self, dim: builtins.int | None = None) -> builtins.int | tuple[builtins.int, ...]:
+        return self.shape if dim is None else self.shape[dim]
+
+    def stride(self, dim: builtins.int | None = None) -> Any:
+        return self._strides if dim is None else self._strides[dim]
+
+    def dim(self) -> builtins.int:
+        return self.ndim
+
+    def nelement(self) -> builtins.int:
+        return self.numel()
+
+    def element_size(self) -> builtins.int:
+        return 2 if self.dtype == DType.bfloat16 else np.dtype(self.dtype.name).itemsize
+
+    def is_floating_point(self) -> builtins.bool:
+        return self.dtype in FLOATING
+
+    def is_contiguous(self, memory_format: str = "contiguous") -> builtins.bool:
+        return (self.movedim(1, -1) if memory_format == "channels_last" else self)._is_contiguous()
+
+    def __len__(self) -> builtins.int:
         if self.ndim == 0:
             raise TypeError("a single number has no length")
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Tensor]:
-        return (self.select(0, i) for i in range(len(self)))
+        return (_engine.select(self, 0, i) for i in range(len(self)))
 
     def tolist(self) -> Any:
         return _readable(self).tolist()
@@ -42,16 +100,16 @@ class Tensor(_engine.TensorBase):
         require(self.numel() == 1, f"item: expected one element, got the shape {self.shape}")
         return _readable(self).item()
 
-    def __bool__(self) -> bool:
+    def __bool__(self) -> builtins.bool:
         return bool(self.item())
 
-    def __float__(self) -> float:
+    def __float__(self) -> builtins.float:
         return float(self.item())
 
-    def __int__(self) -> int:
+    def __int__(self) -> builtins.int:
         return int(self.item())
 
-    def __index__(self) -> int:
+    def __index__(self) -> builtins.int:
         return operator.index(self.item())
 
     def __format__(self, spec: str) -> str:
@@ -73,19 +131,19 @@ class Tensor(_engine.TensorBase):
         require(self.dtype != DType.bfloat16, "numpy: NumPy has no bfloat16. Use to(kinema.float32) first")
         return np.from_dlpack(self)
 
-    def __array__(self, dtype: npt.DTypeLike | None = None, copy: bool | None = None) -> npt.NDArray[Any]:
+    def __array__(self, dtype: npt.DTypeLike | None = None, copy: builtins.bool | None = None) -> npt.NDArray[Any]:
         return np.array(self.numpy(), dtype=dtype, copy=copy)
 
-    def __dlpack_device__(self) -> tuple[int, int]:
+    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]:
         return _exchange.dlpack_device(self.device)
 
     def __dlpack__(
         self,
         *,
         stream: Any = None,
-        max_version: tuple[int, int] | None = None,
-        dl_device: tuple[int, int] | None = None,
-        copy: bool | None = None,
+        max_version: tuple[builtins.int, builtins.int] | None = None,
+        dl_device: tuple[builtins.int, builtins.int] | None = None,
+        copy: builtins.bool | None = None,
     ) -> Any:
         require(not self.requires_grad, "a tensor in a graph cannot be shared with another library. Use detach() first")
         lent = _engine.lend(self.clone() if copy else self, 1 if stream is None else stream)
@@ -93,374 +151,323 @@ class Tensor(_engine.TensorBase):
 
     def __reduce__(self) -> tuple[Any, ...]:
         require(self.is_leaf, "only a leaf can be pickled or deep-copied. Use detach() first")
-        return _unpickle, (type(self), _readable(self), self.dtype.name, self.device, self.requires_grad)
+        return _unpickle, (
+            Tensor if self._viewed is not None else type(self),
+            _readable(self),
+            self.dtype.name,
+            self.device,
+            self.requires_grad,
+        )
 
     # Autograd
 
     @property
     def grad(self) -> Tensor | None:
-        """What `backward` has added up for this leaf. Only None can be assigned."""
+        """What `backward` has added up for this leaf."""
         return _engine.gradient_of(self) if self.requires_grad else None
 
     @grad.setter
     def grad(self, value: Tensor | None) -> None:
-        require(value is None, "grad can only be set to None. Use grad.copy_() to change a gradient")
         if self.requires_grad:
+            kept = None if value is None else value.detach().clone()
             _engine.clear_gradient(self)
+            if kept is not None:
+                _engine.backward(self, kept, False)
+        else:
+            require(value is None, "only a tensor that requires a gradient can be given one")
 
-    def requires_grad_(self: Self, requires_grad: bool = True) -> Self:
+    @property
+    def grad_fn(self) -> str | None:
+        """The name of the op that made it."""
+        return None if self.is_leaf else _engine.op_name(self)
+
+    @property
+    def data(self) -> Tensor:
+        return _engine.detach(self)
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        """Values of the same shape, type and device are copied in, so that an optimiser goes on with them."""
+        if (value.shape, value.dtype, value.device) == (self.shape, self.dtype, self.device):
+            self.data.copy_(value.detach())
+        else:
+            _engine.replace(self, value.detach().requires_grad_(self.requires_grad))
+
+    def requires_grad_(self: Self, requires_grad: builtins.bool = True) -> Self:
         self.requires_grad = requires_grad
         return self
 
     def detach(self) -> Tensor:
         return _engine.detach(self)
 
-    def backward(self, gradient: Tensor | None = None, retain_graph: bool = False) -> None:
-        _engine.backward(self, gradient, retain_graph)
+    def detach_(self: Self) -> Self:
+        _engine.replace(self, self.detach())
+        return self
 
-    # Copies. All but `clone` share the memory if it already is what was asked for.
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: builtins.bool | None = False,
+        create_graph: builtins.bool = False,
+    ) -> None:
+        refuse_second_order(create_graph)
+        _engine.backward(self, gradient, bool(retain_graph))
 
-    def to(self, device: str | DType | None = None, dtype: DType | None = None) -> Tensor:
-        """To a device, a type, or both."""
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+        """`hook` sees the gradient of this result of an op, and may return another."""
+        hooks = Hooks()
+
+        def run(gradient: Tensor) -> Tensor:
+            changed = hook(gradient) if hooks else None
+            return gradient if changed is None else changed
+
+        _engine.add_hook(self, run)
+        return hooks.add(hook)
+
+    # Conversions. They share the memory if it already is what was asked for.
+
+    def to(
+        self,
+        device: str | builtins.int | DType | Tensor | None = None,
+        dtype: DType | None = None,
+        non_blocking: builtins.bool = False,
+        copy: builtins.bool = False,
+        memory_format: str | None = None,
+    ) -> Tensor:
+        """To a device, a type, both, or another tensor's."""
         if isinstance(device, DType):
             device, dtype = None, device
-        moved = self if device is None else _engine.to_device(self, device)
-        return moved if dtype is None else _engine.to_dtype(moved, dtype)
+        elif isinstance(device, Tensor):
+            dtype, device = device.dtype, device.device
+        x = self if device is None else _engine.to_device(self, device_named(device))
+        x = x if dtype is None else _engine.to_dtype(x, dtype)
+        x = x if memory_format is None else x.contiguous(memory_format)
+        return x.clone() if copy else x
 
     def cpu(self) -> Tensor:
         return self.to("cpu")
 
-    def contiguous(self) -> Tensor:
-        return _engine.contiguous(self)
+    def cuda(self, device: str | builtins.int = "cuda", non_blocking: builtins.bool = False) -> Tensor:
+        return self.to(device)
 
-    def clone(self) -> Tensor:
-        return _engine.clone(self)
+    def type_as(self, other: Tensor) -> Tensor:
+        return self.to(other)
 
-    # Views
+    def contiguous(self, memory_format: str = "contiguous") -> Tensor:
+        if memory_format == "channels_last":
+            return _engine.contiguous(self.movedim(1, -1)).movedim(-1, 1)
+        return self if memory_format == "preserve" else _engine.contiguous(self)
 
-    def reshape(self, *shape: Ints) -> Tensor:
-        return _engine.reshape(self, spread(shape))
+    # New tensors of this one's type and device
 
-    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-        return _engine.flatten(self, start_dim, end_dim)
+    def new_empty(self, *size: Ints, **options: Any) -> Tensor:
+        return _creation.empty(*size, **like(self, options))
 
-    def unflatten(self, dim: int, sizes: Sequence[int]) -> Tensor:
-        return _engine.unflatten(self, dim, sizes)
+    def new_zeros(self, *size: Ints, **options: Any) -> Tensor:
+        return _creation.zeros(*size, **like(self, options))
 
-    def unsqueeze(self, dim: int) -> Tensor:
-        return _engine.unsqueeze(self, dim)
+    def new_ones(self, *size: Ints, **options: Any) -> Tensor:
+        return _creation.ones(*size, **like(self, options))
 
-    def squeeze(self, dim: Ints | None = None) -> Tensor:
-        for axis in sorted(range(self.ndim) if dim is None else distinct_axes(dim, self.ndim), reverse=True):
-            self = _engine.squeeze(self, axis)
-        return self
+    def new_full(self, size: Ints, fill_value: Any, **options: Any) -> Tensor:
+        return _creation.full(size, fill_value, **like(self, options))
 
-    def permute(self, *dims: Ints) -> Tensor:
-        return _engine.permute(self, spread(dims))
+    def new_tensor(self, data: Any, **options: Any) -> Tensor:
+        return _exchange.tensor(data, **like(self, options))
 
-    def transpose(self, dim0: int, dim1: int) -> Tensor:
-        return _engine.transpose(self, dim0, dim1)
+    # Ops that are only methods
+
+    def view(self, *shape: Ints) -> Tensor:
+        """Layouts here are not always PyTorch's, so it may have to copy. A write in place then still reaches this."""
+        result = _engine.reshape(self, shape)
+        if _engine.shares_memory(result, self):
+            return result
+        copied = _CopiedView(result)
+        copied._viewed = self
+        return copied
+
+    def view_as(self, other: Tensor) -> Tensor:
+        return self.view(other.shape)
+
+    def expand(self, *sizes: Ints) -> Tensor:
+        return _engine.expand(self, sizes)
+
+    def expand_as(self, other: Tensor) -> Tensor:
+        return _engine.expand(self, other.shape)
+
+    def repeat(self, *repeats: Ints) -> Tensor:
+        return _engine.repeat(self, repeats)
+
+    def unfold(self, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
+        return _engine.windows(self, dimension, size, step)
+
+    def where(self, condition: Tensor, other: Operand) -> Tensor:
+        return _engine.where(condition, self, _pointwise.operand(other, self))
 
     @property
     def T(self) -> Tensor:
         return self.permute(range(self.ndim)[::-1])
 
-    def movedim(self, source: Ints, destination: Ints) -> Tensor:
-        if isinstance(source, int) and isinstance(destination, int):
-            return _engine.movedim(self, source, destination)
-        moved, places = distinct_axes(source, self.ndim), distinct_axes(destination, self.ndim)
-        require(len(moved) == len(places), f"movedim: the axes {source} do not fit the places {destination}")
-        chosen = dict(zip(places, moved, strict=True))
-        others = (axis for axis in range(self.ndim) if axis not in moved)
-        return self.permute([chosen[place] if place in chosen else next(others) for place in range(self.ndim)])
-
-    def expand(self, *sizes: Ints) -> Tensor:
-        return _engine.expand(self, spread(sizes))
-
-    def narrow(self, dim: int, start: SupportsIndex, length: int) -> Tensor:
-        require(not isinstance(start, Tensor) or start.dtype != DType.bool, "narrow: the start must be an integer")
-        return _engine.narrow(self, dim, operator.index(start), length)
-
-    def select(self, dim: int, index: int) -> Tensor:
-        return _engine.squeeze(self.narrow(dim, index, 1), dim)
-
-    def split(self, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
-        total = self.size(dim)
-        if isinstance(split_size, int):
-            require(split_size > 0 or split_size == total, f"split: the size must be positive, got {split_size}")
-            split_size = [min(split_size, total - start) for start in range(0, total or 1, split_size or 1)]
-        require(sum(split_size) == total, f"split: the sizes {split_size} do not add up to {total}")
-        return tuple(self.narrow(dim, sum(split_size[:i]), size) for i, size in enumerate(split_size))
-
-    def chunk(self, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
-        require(chunks > 0, f"chunk: the number of parts must be positive, got {chunks}")
-        return self.split(-(-self.size(dim) // chunks) or [0] * chunks, dim)
+    @property
+    def mT(self) -> Tensor:
+        return self.transpose(-1, -2)
 
     def __getitem__(self, index: _indexing.Index) -> Tensor:
         return _indexing.read(self, index)
 
-    def index_select(self, dim: int, index: Tensor) -> Tensor:
-        return _engine.index_select(self, dim, _indexing.as_vector(index))
+    # In place
 
-    def index_add(self, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
-        """For floating-point tensors. Entries that share an index are added in a fixed order."""
-        if self.ndim == 0:
-            return self.flatten().index_add(dim, index, source.flatten(), alpha=alpha).reshape(())
-        target, rows = self.movedim(dim, 0), source.movedim(dim, 0)
-        fits = rows.shape == (index.numel(), *target.shape[1:])
-        require(fits, f"index_add: {source.shape} and the index {index.shape} do not fit axis {dim} of {self.shape}")
-        sums = _engine.segment_sum(rows[None, ..., None].flatten(2), _indexing.as_vector(index)[None], len(target))
-        return self.add(sums.reshape(target.shape).movedim(0, dim), alpha=alpha).to(self.dtype)
-
-    # Arithmetic
-
-    def add(self, other: Operand, *, alpha: float = 1) -> Tensor:
-        return _with_multiple(_engine.add, self, other, alpha)
-
-    def sub(self, other: Operand, *, alpha: float = 1) -> Tensor:
-        return _with_multiple(_engine.sub, self, other, alpha)
-
-    def mul(self, other: Operand) -> Tensor:
-        return _binary(_engine.mul, self, other)
-
-    def div(self, other: Operand) -> Tensor:
-        return _binary(_engine.div, self, other)
-
-    def pow(self, exponent: Operand) -> Tensor:
-        return _binary(_engine.pow, self, exponent)
-
-    def neg(self) -> Tensor:
-        return _engine.neg(self)
-
-    def abs(self) -> Tensor:
-        return _engine.abs(self)
-
-    def matmul(self, other: Tensor) -> Tensor:
-        return _engine.matmul(self, other)
-
-    def __add__(self, other: Operand) -> Tensor:
-        return self.add(other)
-
-    def __sub__(self, other: Operand) -> Tensor:
-        return self.sub(other)
-
-    def __mul__(self, other: Operand) -> Tensor:
-        return self.mul(other)
-
-    def __truediv__(self, other: Operand) -> Tensor:
-        return self.div(other)
-
-    __radd__, __rmul__, __pow__, __neg__, __abs__, __matmul__ = add, mul, pow, neg, abs, matmul
-
-    def __rsub__(self, other: Operand) -> Tensor:
-        return _binary(_engine.sub, other, self)
-
-    def __rtruediv__(self, other: Operand) -> Tensor:
-        return _binary(_engine.div, other, self)
-
-    def __rpow__(self, other: Operand) -> Tensor:
-        return _binary(_engine.pow, other, self)
-
-    def lerp(self, end: Tensor, weight: Operand) -> Tensor:
-        return _engine.lerp(self, end, _operand(weight, self))
-
-    def floor(self) -> Tensor:
-        return _engine.floor(self)
-
-    def exp(self) -> Tensor:
-        return _engine.exp(self)
-
-    def log(self) -> Tensor:
-        return _engine.log(self)
-
-    def sqrt(self) -> Tensor:
-        return _engine.sqrt(self)
-
-    def sin(self) -> Tensor:
-        return _engine.sin(self)
-
-    def cos(self) -> Tensor:
-        return _engine.cos(self)
-
-    def tanh(self) -> Tensor:
-        return _engine.tanh(self)
-
-    def sigmoid(self) -> Tensor:
-        return _engine.sigmoid(self)
-
-    # In place. These are not recorded, so they take tensors of a graph only under no_grad.
-
-    def copy_(self: Self, source: Operand) -> Self:
-        value = _operand(source, self)
-        if isinstance(value, Tensor):
-            _engine.copy_(writable(self, value), value)
-        else:
-            _engine.fill_(writable(self), value)
-        return self
-
-    def fill_(self: Self, value: float) -> Self:
-        return self.copy_(value)
-
-    def index_copy_(self: Self, dim: int, index: Tensor, source: Tensor) -> Self:
-        """The indices must be distinct."""
-        _indexing.copy_entries(writable(self, source), dim, _indexing.as_vector(index), source)
-        return self
+    copy_, fill_ = _in_place.copy_, _in_place.copy_
 
     def __setitem__(self, index: _indexing.Index, value: Operand) -> None:
-        _indexing.write(writable(self, value), index, value)
+        _indexing.write(self, index, value)
 
-    def _update(self, result: Tensor) -> Tensor:
-        """`x += y` makes a new tensor where it has to be recorded, and otherwise changes x."""
-        if result.requires_grad:
-            require(not (self.is_leaf and self.requires_grad), "a leaf can be changed in place only under no_grad")
-            return result
-        fits = result.shape == self.shape and (self.dtype in FLOATING or result.dtype not in FLOATING)
-        require(fits, f"{result.dtype.name} {result.shape} does not fit into {self.dtype.name} {self.shape}")
-        return self.copy_(result)
+    def zero_(self) -> Tensor:
+        return self.copy_(0)
 
-    def __iadd__(self, other: Operand) -> Tensor:
-        return self._update(self + other)
-
-    def __isub__(self, other: Operand) -> Tensor:
-        return self._update(self - other)
-
-    def __imul__(self, other: Operand) -> Tensor:
-        return self._update(self * other)
-
-    def __itruediv__(self, other: Operand) -> Tensor:
-        return self._update(self / other)
-
-    # Comparing and choosing
-
-    def eq(self, other: Operand) -> Tensor:
-        return _binary(_engine.eq, self, other)
-
-    def ne(self, other: Operand) -> Tensor:
-        return ~_binary(_engine.eq, self, other)
-
-    def lt(self, other: Operand) -> Tensor:
-        return _binary(_engine.lt, self, other)
-
-    def le(self, other: Operand) -> Tensor:
-        return _binary(_engine.le, self, other)
-
-    def gt(self, other: Operand) -> Tensor:
-        return _binary(_engine.lt, other, self)
-
-    def ge(self, other: Operand) -> Tensor:
-        return _binary(_engine.le, other, self)
-
-    __lt__, __le__, __gt__, __ge__ = lt, le, gt, ge
-
-    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return self.eq(other) if isinstance(other, _OPERANDS) else NotImplemented
-
-    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
-        return self.ne(other) if isinstance(other, _OPERANDS) else NotImplemented
-
-    def __hash__(self) -> int:
-        return id(self)
-
-    def __invert__(self) -> Tensor:
-        return _mask(self).eq(0)
-
-    def __and__(self, other: Tensor) -> Tensor:
-        return _mask(self) * _mask(other)
-
-    def __or__(self, other: Tensor) -> Tensor:
-        return _mask(self) + _mask(other)
-
-    def isfinite(self) -> Tensor:
-        return _engine.isfinite(self)
-
-    def masked_fill(self, mask: Tensor, value: Operand) -> Tensor:
-        require(
-            not isinstance(value, Tensor) or value.ndim == 0, "masked_fill takes one value. kinema.where takes many"
-        )
-        return where(mask, value.to(self.dtype) if isinstance(value, Tensor) else value, self).to(self.dtype)
-
-    def maximum(self, other: Tensor) -> Tensor:
-        return _extreme(self, other, Tensor.gt)
-
-    def minimum(self, other: Tensor) -> Tensor:
-        return _extreme(self, other, Tensor.lt)
-
-    def clamp(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-        require(min is not None or max is not None, "clamp needs a min or a max")
-        low, high = -np.inf if min is None else min, np.inf if max is None else max
-        if self.dtype in FLOATING and not isinstance(low, Tensor) and not isinstance(high, Tensor) and low <= high:
-            return _engine.clamp(self, low, high)
-        for bound, passes, extreme in (min, Tensor.ge, Tensor.maximum), (max, Tensor.le, Tensor.minimum):
-            if isinstance(bound, Tensor):
-                self = extreme(self, bound)
-            elif bound is not None:
-                self = where(passes(self, bound) | (self != self), self, bound)
+    def index_copy_(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
+        """The indices must be distinct. It touches only those entries, as a cache of keys needs."""
+        if self.requires_grad or source.requires_grad or not self.is_contiguous() or min(self.ndim, source.ndim) == 0:
+            return _in_place.update(self, self.index_copy(dim, index, source))
+        _engine.index_copy_(self, dim, _indexing.as_vector(index), source)
         return self
 
-    # Reductions. No `dim` means all axes.
+    def uniform_(
+        self, a: builtins.float = 0, b: builtins.float = 1, *, generator: _random.Generator | None = None
+    ) -> Tensor:
+        return self.copy_(_random.rand(self.shape, generator=generator, device=self.device) * (b - a) + a)
 
-    def sum(self, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
-        return _engine.sum(self.to(dtype), ints(dim), keepdim).to(dtype)
+    def normal_(
+        self, mean: builtins.float = 0, std: builtins.float = 1, *, generator: _random.Generator | None = None
+    ) -> Tensor:
+        return self.copy_(_random.randn(self.shape, generator=generator, device=self.device) * std + mean)
 
-    def mean(self, dim: Ints | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
-        return _engine.mean(self.to(dtype), ints(dim), keepdim)
+    def exponential_(self, lambd: builtins.float = 1, *, generator: _random.Generator | None = None) -> Tensor:
+        return self.copy_(
+            (-(2**-25) - _random.rand(self.shape, generator=generator, device=self.device) * (1 - 2**-23)).log1p()
+            / -lambd
+        )
 
-    def amax(self, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-        return _engine.amax(self, ints(dim), keepdim)
+    def squeeze_(self, dim: Ints | None = None) -> Tensor:
+        _engine.replace(self, self.squeeze(dim))
+        return self
 
-    def amin(self, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-        return _engine.amin(self, ints(dim), keepdim)
+    def unsqueeze_(self, dim: builtins.int) -> Tensor:
+        _engine.replace(self, self.unsqueeze(dim))
+        return self
 
-    def argmax(self, dim: int | None = None, keepdim: bool = False) -> Tensor:
-        return _over_axes(_engine.argmax, self, dim, keepdim)
+    # Operators
 
-    def argmin(self, dim: int | None = None, keepdim: bool = False) -> Tensor:
-        return _over_axes(_engine.argmin, self, dim, keepdim)
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return _pointwise.eq(self, other) if isinstance(other, _OPERANDS) else NotImplemented
 
-    def logsumexp(self, dim: Ints, keepdim: bool = False) -> Tensor:
-        return _over_axes(_engine.logsumexp, self, dim, keepdim)
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return _pointwise.ne(self, other) if isinstance(other, _OPERANDS) else NotImplemented
 
-    def softmax(self, dim: int, dtype: DType | None = None) -> Tensor:
-        return _engine.softmax(self.to(dtype), dim)
+    def __hash__(self) -> builtins.int:
+        return id(self)
 
-    def log_softmax(self, dim: int, dtype: DType | None = None) -> Tensor:
-        logits = self.to(dtype)
-        x = widened(logits)
-        if x.numel() > 0:
-            x = x - x.detach().amax(dim, keepdim=True)
-        return (x - x.logsumexp(dim, keepdim=True)).to(logits.dtype if logits.dtype in HALF else None)
+    def __contains__(self, value: Operand) -> builtins.bool:
+        return bool((self == value).any())
+
+    def type(self, dtype: DType) -> Tensor:
+        return _engine.to_dtype(self, dtype)
+
+    # kinema.exp(x) is x.exp(). These come last, since some hide Python's own names.
+
+    add, sub, mul, div = _pointwise.add, _pointwise.sub, _pointwise.mul, _pointwise.div
+    true_divide, floor_divide, remainder = _pointwise.true_divide, _pointwise.floor_divide, _pointwise.remainder
+    fmod, pow, neg, abs, sign = _pointwise.fmod, _pointwise.pow, _pointwise.neg, _pointwise.abs, _pointwise.sign
+    reciprocal, square, sqrt, rsqrt = _pointwise.reciprocal, _pointwise.square, _pointwise.sqrt, _pointwise.rsqrt
+    exp, exp2, expm1, log, log2 = _pointwise.exp, _pointwise.exp2, _pointwise.expm1, _pointwise.log, _pointwise.log2
+    log10, log1p, logaddexp, xlogy = _pointwise.log10, _pointwise.log1p, _pointwise.logaddexp, _pointwise.xlogy
+    logit, erf, erfinv, sin, cos = _pointwise.logit, _pointwise.erf, _pointwise.erfinv, _pointwise.sin, _pointwise.cos
+    tan, asin, acos, atan, atan2 = _pointwise.tan, _pointwise.asin, _pointwise.acos, _pointwise.atan, _pointwise.atan2
+    hypot, sinc, sinh, cosh, tanh = _pointwise.hypot, _pointwise.sinc, _pointwise.sinh, _pointwise.cosh, _pointwise.tanh
+    asinh, acosh, atanh, deg2rad = _pointwise.asinh, _pointwise.acosh, _pointwise.atanh, _pointwise.deg2rad
+    rad2deg, sigmoid, relu, floor = _pointwise.rad2deg, _pointwise.sigmoid, _pointwise.relu, _pointwise.floor
+    ceil, trunc, round, frac = _pointwise.ceil, _pointwise.trunc, _pointwise.round, _pointwise.frac
+    lerp, addcmul, addcdiv, eq = _pointwise.lerp, _pointwise.addcmul, _pointwise.addcdiv, _pointwise.eq
+    ne, lt, le, gt, ge = _pointwise.ne, _pointwise.lt, _pointwise.le, _pointwise.gt, _pointwise.ge
+    isfinite, isnan, isinf, isclose = _pointwise.isfinite, _pointwise.isnan, _pointwise.isinf, _pointwise.isclose
+    maximum, minimum, clamp, clip = _pointwise.maximum, _pointwise.minimum, _pointwise.clamp, _pointwise.clip
+    clamp_min, clamp_max, masked_fill = _pointwise.clamp_min, _pointwise.clamp_max, _pointwise.masked_fill
+    nan_to_num, logical_not, logical_and = _pointwise.nan_to_num, _pointwise.logical_not, _pointwise.logical_and
+    logical_or, logical_xor, bitwise_not = _pointwise.logical_or, _pointwise.logical_xor, _pointwise.bitwise_not
+    bitwise_and, bitwise_or, bitwise_xor = _pointwise.bitwise_and, _pointwise.bitwise_or, _pointwise.bitwise_xor
+    arccos, arcsin, arctan, arctan2 = _pointwise.arccos, _pointwise.arcsin, _pointwise.arctan, _pointwise.arctan2
+
+    sum, mean, prod, amax = _reductions.sum, _reductions.mean, _reductions.prod, _reductions.amax
+    amin, max, min, argmax = _reductions.amin, _reductions.max, _reductions.min, _reductions.argmax
+    argmin, any, all, count_nonzero = _reductions.argmin, _reductions.any, _reductions.all, _reductions.count_nonzero
+    var, std, norm, median = _reductions.var, _reductions.std, _reductions.norm, _reductions.median
+    logsumexp, softmax, log_softmax = _reductions.logsumexp, _reductions.softmax, _reductions.log_softmax
+    cumsum, cumprod, diff, sort = _reductions.cumsum, _reductions.cumprod, _reductions.diff, _reductions.sort
+    argsort, topk, equal, allclose = _reductions.argsort, _reductions.topk, _reductions.equal, _reductions.allclose
+
+    reshape, flatten, ravel, unflatten = _shapes.reshape, _shapes.flatten, _shapes.ravel, _shapes.unflatten
+    squeeze, unsqueeze, permute, transpose = _shapes.squeeze, _shapes.unsqueeze, _shapes.permute, _shapes.transpose
+    swapaxes, t, movedim, moveaxis = _shapes.swapaxes, _shapes.t, _shapes.movedim, _shapes.moveaxis
+    broadcast_to, narrow, select, split = _shapes.broadcast_to, _shapes.narrow, _shapes.select, _shapes.split
+    chunk, unbind, diagonal, clone, flip = _shapes.chunk, _shapes.unbind, _shapes.diagonal, _shapes.clone, _shapes.flip
+    roll, rot90, tile, repeat_interleave = _shapes.roll, _shapes.rot90, _shapes.tile, _shapes.repeat_interleave
+    tril, triu, diag, diag_embed = _shapes.tril, _shapes.triu, _shapes.diag, _shapes.diag_embed
+
+    index_select, index_add, index_copy = _indexing.index_select, _indexing.index_add, _indexing.index_copy
+    index_fill, gather, take_along_dim = _indexing.index_fill, _indexing.gather, _indexing.take_along_dim
+    scatter, scatter_add, masked_select = _indexing.scatter, _indexing.scatter_add, _indexing.masked_select
+    nonzero, unique = _indexing.nonzero, _indexing.unique
+
+    matmul, mm, bmm, mv, dot = _products.matmul, _products.mm, _products.bmm, _products.mv, _products.dot
+    outer, addmm, baddbmm, cross = _products.outer, _products.addmm, _products.baddbmm, _products.cross
+    trace, inverse, det = _products.trace, _products.inverse, _products.det
+
+    bernoulli, multinomial, reshape_as = _random.bernoulli, _random.multinomial, view_as
+
+    add_, sub_, mul_, div_, pow_ = in_place(add), in_place(sub), in_place(mul), in_place(div), in_place(pow)
+    remainder_, neg_, abs_, sign_ = in_place(remainder), in_place(neg), in_place(abs), in_place(sign)
+    square_, sqrt_, rsqrt_, reciprocal_ = in_place(square), in_place(sqrt), in_place(rsqrt), in_place(reciprocal)
+    exp_, log_, sin_, cos_, tanh_ = in_place(exp), in_place(log), in_place(sin), in_place(cos), in_place(tanh)
+    sigmoid_, relu_, erfinv_, floor_ = in_place(sigmoid), in_place(relu), in_place(erfinv), in_place(floor)
+    ceil_, round_, lerp_, addcmul_ = in_place(ceil), in_place(round), in_place(lerp), in_place(addcmul)
+    addcdiv_, clamp_, clip_, clamp_min_ = in_place(addcdiv), in_place(clamp), in_place(clip), in_place(clamp_min)
+    clamp_max_, masked_fill_, nan_to_num_ = in_place(clamp_max), in_place(masked_fill), in_place(nan_to_num)
+    logical_not_, logical_and_, logical_or_ = in_place(logical_not), in_place(logical_and), in_place(logical_or)
+    tril_, triu_, scatter_, scatter_add_ = in_place(tril), in_place(triu), in_place(scatter), in_place(scatter_add)
+    index_add_, index_fill_, bernoulli_ = in_place(index_add), in_place(index_fill), in_place(bernoulli)
+
+    __add__, __sub__, __mul__, __truediv__ = _pointwise.plus, _pointwise.minus, _pointwise.mul, _pointwise.true_divide
+    __floordiv__, __mod__, __pow__ = _pointwise.floor_divide, _pointwise.remainder, _pointwise.pow
+    __and__, __or__, __xor__, __lt__ = _pointwise.bitwise_and, _pointwise.bitwise_or, _pointwise.bitwise_xor, lt
+    __le__, __gt__, __ge__, __neg__, __abs__, __matmul__, __invert__ = le, gt, ge, neg, abs, matmul, bitwise_not
+    __radd__, __rsub__, __rmul__ = _reflected(__add__), _reflected(__sub__), _reflected(__mul__)
+    __rtruediv__, __rfloordiv__, __rmod__ = _reflected(__truediv__), _reflected(__floordiv__), _reflected(__mod__)
+    __rpow__, __rand__, __ror__ = _reflected(__pow__), _reflected(__and__), _reflected(__or__)
+    __rxor__ = _reflected(__xor__)
+    __iadd__, __isub__, __imul__ = in_place(__add__), in_place(__sub__), in_place(__mul__)
+    __itruediv__, __ifloordiv__, __imod__ = in_place(__truediv__), in_place(__floordiv__), in_place(__mod__)
+    __ipow__, __iand__, __ior__, __ixor__ = in_place(__pow__), in_place(__and__), in_place(__or__), in_place(__xor__)
+
+    float, double, half = _converting(DType.float32), _converting(DType.float64), _converting(DType.float16)
+    bfloat16, long, int = _converting(DType.bfloat16), _converting(DType.int64), _converting(DType.int32)
+    byte, bool = _converting(DType.uint8), _converting(DType.bool)
+
+
+class _CopiedView(Tensor):
+    pass
 
 
 _engine.set_tensor_class(Tensor)
 
-_OPERANDS: tuple[type[Any], ...] = (Tensor, numbers.Real, np.bool_)
+_OPERANDS: tuple[type[Any], ...] = (Tensor, int, float, numbers.Real, np.bool_)
 
 
-def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    """As in PyTorch, a part of shape [0] fits any others."""
-    joined = [part for part in tensors if not isinstance(part, Tensor) or part.shape != (0,)]
-    return _engine.cat(joined, dim) if joined else _engine.cat(tensors, 0)
+def is_tensor(obj: object) -> bool:
+    return isinstance(obj, Tensor)
 
 
-def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
-    return _engine.cat([part.unsqueeze(dim) for part in tensors], dim)
-
-
-def where(condition: Tensor, input: Operand, other: Operand) -> Tensor:
-    return _engine.where(condition, _operand(input, condition), _operand(other, condition))
-
-
-def widened(x: Tensor) -> Tensor:
-    return x.to(DType.float32) if x.dtype in HALF else x
-
-
-def writable(target: Tensor, source: Operand = 0) -> Tensor:
-    in_graph = target.requires_grad or (isinstance(source, Tensor) and source.requires_grad)
-    require(
-        not (in_graph and _engine.is_grad_enabled()),
-        "a write in place is not recorded, so it would lose a gradient. Use no_grad, detach(), or kinema.where",
-    )
-    return target.detach()
+def refuse_second_order(create_graph: bool) -> None:
+    require(not create_graph, "create_graph: there are no gradients of gradients. A finite difference can stand in")
 
 
 def _readable(x: Tensor) -> npt.NDArray[Any]:
@@ -469,54 +476,3 @@ def _readable(x: Tensor) -> npt.NDArray[Any]:
 
 def _unpickle(kind: type[Tensor], values: npt.NDArray[Any], dtype: str, device: str, requires_grad: bool) -> Tensor:
     return kind(_exchange.tensor(values, dtype=DType[dtype], device=device)).requires_grad_(requires_grad)
-
-
-def _operand(value: Any, beside: Tensor) -> Operand:
-    """The engine holds a number as a double, so one that has another type or more digits becomes a tensor."""
-    if isinstance(value, Tensor) or type(value) is float:
-        return value
-    if isinstance(value, bool | np.bool_) or (isinstance(value, numbers.Integral) and abs(int(value)) > 2**53):
-        return _exchange.tensor(value, device=beside.device)
-    if isinstance(value, numbers.Real):
-        return int(value) if isinstance(value, numbers.Integral) else float(value)
-    raise TypeError(f"expected a tensor or a number, got {type(value).__name__}. kinema.tensor converts arrays")
-
-
-def _binary(op: Callable[[Operand, Operand], Tensor], a: Operand, b: Operand) -> Tensor:
-    if isinstance(a, Tensor):
-        return op(a, _operand(b, a))
-    return op(_operand(a, b), b) if isinstance(b, Tensor) else _binary(op, _exchange.tensor(a), b)
-
-
-def _with_multiple(op: Callable[[Operand, Operand], Tensor], a: Tensor, b: Operand, factor: float) -> Tensor:
-    """op(a, factor * b), rounded once."""
-    if factor == 1:
-        return _binary(op, a, b)
-    dtype = _engine.result_dtype(a, _operand(b, a))
-    require(dtype in FLOATING or not isinstance(factor, float), f"alpha must be whole for {dtype.name}, got {factor}")
-    return _binary(op, a, (widened(b.to(dtype)) if isinstance(b, Tensor) else b) * factor).to(dtype)
-
-
-def _mask(x: Tensor) -> Tensor:
-    require(x.dtype == DType.bool, f"~, & and | take tensors of bool, got {x.dtype.name}")
-    return x
-
-
-def _extreme(a: Tensor, b: Tensor, beats: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """A NaN wins, and a tie shares the gradient."""
-    if not (isinstance(a, Tensor) and isinstance(b, Tensor)):
-        raise TypeError("maximum and minimum take two tensors. clamp takes a number")
-    winner = where(beats(a, b) | (a != a), a, b)
-    return _engine.straight_through(winner, where(a == b, (a + b) / 2, winner)) if winner.requires_grad else winner
-
-
-def _over_axes(op: Callable[[Tensor, int, bool], Tensor], x: Tensor, dim: Ints | None, keepdim: bool) -> Tensor:
-    """A reduction of one axis, over several at once."""
-    if isinstance(dim, int):
-        return op(x, dim, keepdim)
-    axes = distinct_axes(range(x.ndim) if dim is None else dim, x.ndim)
-    if x.ndim == 0:
-        return op(x, 0, keepdim)
-    require(len(axes) > 0, "expected at least one axis to reduce")
-    result = op(x.movedim(axes, range(len(axes))).flatten(0, len(axes) - 1), 0, False)
-    return result.reshape([1 if axis in axes else size for axis, size in enumerate(x.shape)]) if keepdim else result

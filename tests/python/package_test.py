@@ -1,6 +1,7 @@
 """What the package says of itself is true."""
 
 import ast
+import re
 import subprocess
 import sys
 import tempfile
@@ -10,6 +11,7 @@ from pathlib import Path
 import kinema
 
 STUB = Path("python/kinema/_engine.pyi")
+PUBLIC = r"kinema(?!\.jit|\.fx|\.nn\.modules)(\.[a-z]\w*)*"
 
 
 def declarations(stub):
@@ -32,8 +34,8 @@ class Package(unittest.TestCase):
         self.assertIn(f'"{Path("python/requirements.txt").read_text().split()[0]}"', project)
 
     def test_every_public_name_exists_and_is_in_the_manual(self):
-        manual = Path("docs/python.md").read_text()
-        for module in kinema, kinema.nn, kinema.nn.functional, kinema.optim, kinema.autograd, kinema.models:
+        manual = "".join(page.read_text() for page in Path("docs").glob("python*.md"))
+        for module in [module for name, module in sys.modules.items() if re.fullmatch(PUBLIC, name)]:
             for name in module.__all__:
                 self.assertTrue(hasattr(module, name), name)
                 self.assertRegex(manual, rf"[`.]{name}\b", name)

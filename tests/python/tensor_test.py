@@ -102,8 +102,6 @@ class Indexing(Test):
 
     def test_writes_in_place_never_lose_a_gradient(self):
         weight = kinema.ones(2, requires_grad=True)
-        with self.refused("lose a gradient"):
-            kinema.zeros(2)[:] = weight
         with self.refused("only under no_grad"):
             weight -= 1
         total = kinema.zeros(())
@@ -113,6 +111,32 @@ class Indexing(Test):
             weight -= weight.grad
         self.assertTrue(weight.requires_grad and weight.is_leaf)
         self.assert_same(weight, [-2, -2])
+
+    def test_a_recorded_write_reaches_every_view_of_that_memory(self):
+        a, b = (kinema.tensor(numbers, requires_grad=True) for numbers in ([1.0, 2, 3, 4], [5.0, 6]))
+        whole = a * 1
+        front, constant = whole[:3], whole.detach()
+        whole[1:3] = b
+        front[::2].mul_(b)
+        whole[[3]] += 1
+        self.assertEqual((whole.tolist(), front.tolist()), ([5, 5, 36, 5], [5, 5, 36]))
+        self.assertEqual((constant.tolist(), constant.requires_grad), (whole.tolist(), False))
+        (whole.sum() + 10 * front.sum()).backward()
+        self.assertEqual((a.grad.tolist(), b.grad.tolist()), ([55, 0, 0, 1], [22, 132]))
+
+    def test_a_write_through_a_view_that_had_to_be_copied(self):
+        weight = kinema.nn.Conv2d(2, 3, 2).weight
+        kinema.nn.init.constant_(weight.data.view(3, -1), 7)
+        self.assert_same(weight, np.full((3, 2, 2, 2), 7))
+
+    def test_what_is_absent_names_the_nearest_thing(self):
+        for owner, name, advice in (
+            (kinema, "polar", "no complex numbers"),
+            (kinema.nn, "Conv2D", "nearest: Conv2d"),
+            (kinema.ones(1), "cummax", "nearest: .*cumsum"),
+        ):
+            with self.assertRaisesRegex(AttributeError, advice):
+                getattr(owner, name)
 
     def test_errors_are_exceptions(self):
         with self.refused(r"shapes \[2\] and \[3\] do not broadcast"):

@@ -36,6 +36,55 @@ class Autograd(Test):
             (x * x).backward(kinema.tensor([1.0, 10.0]))
         self.assert_same(x.grad, [4, 80])
 
+    def test_a_function_with_its_own_gradient_and_a_hook(self):
+        class Scaled(kinema.autograd.Function):
+            @staticmethod
+            def forward(ctx, x, factor):
+                ctx.save_for_backward(x)
+                ctx.factor = factor
+                return x * x, x.argmax(), x + 1
+
+            @staticmethod
+            def backward(ctx, upstream, _, unused):
+                return ctx.factor * upstream * ctx.saved_tensors[0] + unused, None
+
+        x = kinema.tensor([1.0, 2.0], requires_grad=True)
+        y = Scaled.apply(x, 10)[0]
+        loss = y.sum()
+        y.register_hook(lambda gradient: -gradient)
+        y.register_hook(lambda gradient: 0 * gradient).remove()
+        loss.backward(retain_graph=True)
+        self.assert_same(x.grad, [-10, -20])
+        x.data.zero_()
+        with self.refused("changed in place"):
+            loss.backward()
+
+    def test_checkpointing_and_compiling_change_no_result(self):
+        def run(wrap, compile):
+            kinema.manual_seed(2)
+            model, calls = network(), []
+            model[0].register_forward_hook(lambda *_: calls.append(1))
+            optimizer = kinema.optim.AdamW(model.parameters(), eps=1e-3)
+            schedule = kinema.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+
+            @compile
+            def step(x):
+                wrap(model, x).square().mean().backward()
+                optimizer.step()
+
+            for _ in range(6):
+                step(kinema.randn(8, 2, 5))
+                schedule.step()
+            return kinema.cat([value.flatten() for value in model.state_dict().values()]), len(calls)
+
+        plans = []
+        want, calls = run(nn.Module.__call__, lambda f: f)
+        recomputed, more_calls = run(kinema.utils.checkpoint.checkpoint, lambda f: f)
+        self.assert_same(recomputed, want)
+        self.assertEqual(more_calls, 2 * calls)
+        self.assert_close(run(nn.Module.__call__, kinema.compile(show_plan=plans.append))[0], want)
+        self.assertIn(len(plans), range(1, 6))  # a new rate needs no new plan
+
     def test_scopes_nest_end_with_an_error_and_belong_to_their_thread(self):
         x = kinema.ones(2, 2, requires_grad=True)
         seen = []
@@ -143,6 +192,23 @@ class Layers(Test):
         names = ["table.weight", "blocks.0.weight", "blocks.0.bias"]
         self.assertEqual([name for name, _ in model.named_parameters()], names)
         self.assertEqual(list(model.state_dict()), [*names, "blocks.1.weight"])
+
+    def test_a_module_changes_its_type_but_keeps_its_counts(self):
+        model = network().to(kinema.bfloat16)
+        self.assertEqual({x.dtype.name for x in model.state_dict().values()}, {"bfloat16", "int64"})
+        model(kinema.randn(3, 2, 5).bfloat16()).sum().backward()
+        self.assertEqual(model[0].weight.grad.dtype, kinema.bfloat16)
+
+    def test_nested_values_are_saved_and_loaded(self):
+        saved = {"model": {"weight": kinema.ones(2)}, "step": 3, "history": [(0.5, None, "text", True)]}
+        with tempfile.TemporaryDirectory() as folder:
+            kinema.save(saved, Path(folder, "all.pt"))
+            kinema.save(kinema.arange(3), Path(folder, "one.pt"))
+            self.assertEqual(repr(kinema.load(Path(folder, "all.pt"))), repr(saved))
+            self.assertEqual(list(kinema.load_weights(Path(folder, "all.pt"))), ["weight"])
+            self.assertEqual(kinema.load(Path(folder, "one.pt")).tolist(), [0, 1, 2])
+            with self.refused("state_dict"):
+                kinema.save({"model": network()}, Path(folder, "all.pt"))
 
     def test_the_codebook_finds_clusters_and_rests_in_evaluation(self):
         centres = kinema.tensor([[5.0, 0.0], [-5.0, 0.0], [0.0, 5.0]])

@@ -1,31 +1,20 @@
 """Layers, with PyTorch's arguments, weight names and first values."""
 
-from . import functional
-from ._layers import (
-    GELU,
-    BatchNorm1d,
-    BatchNorm2d,
-    BatchNorm3d,
-    Codebook,
-    Conv1d,
-    Conv2d,
-    Conv3d,
-    ConvTranspose1d,
-    ConvTranspose2d,
-    ConvTranspose3d,
-    Dropout,
-    Embedding,
-    GroupNorm,
-    LayerNorm,
-    Linear,
-    ReLU,
-    RMSNorm,
-    SiLU,
-)
-from ._module import Module, ModuleList, Parameter, Sequential
+from .._absent import explaining
+from . import _layers, _recurrent, _stateless, _transformer, functional, init, modules, utils
+from ._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from ._layers import *
+from ._module import Module, Parameter
+from ._recurrent import *
+from ._stateless import *
+from ._transformer import *
 
 __all__ = [
-    "functional", "Module", "ModuleList", "Sequential", "Parameter", "Linear", "Embedding", "Codebook",
-    "Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d",
-    "LayerNorm", "RMSNorm", "GroupNorm", "BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "Dropout", "ReLU", "GELU", "SiLU",
+    "functional", "init", "modules", "utils", "Module", "Parameter", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList",
+    "Sequential",
 ]  # fmt: skip
+__all__ += _layers.__all__
+__all__ += _recurrent.__all__
+__all__ += _stateless.__all__
+__all__ += _transformer.__all__
+__getattr__ = explaining(__name__, __all__)

@@ -1,10 +1,16 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from .. import _engine
-from .._arguments import require
+from .._absent import absent
+from .._arguments import FLOATING, require
+from .._creation import empty
+from .._engine import DType
+from .._exchange import shared
+from .._hooks import Hooks, RemovableHandle
 from .._tensor import Tensor
 
 Self = TypeVar("Self", bound="Module")
@@ -13,11 +19,14 @@ Self = TypeVar("Self", bound="Module")
 class Parameter(Tensor):
     """A leaf that a Module lists when it is one of its attributes. It shares `data`'s memory."""
 
-    __slots__ = ()
-
-    def __init__(self, data: Tensor, requires_grad: bool = True) -> None:
-        super().__init__(data.detach())
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        super().__init__(empty(0) if data is None else data.detach())
         self.requires_grad = requires_grad
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 class Module:
@@ -25,73 +34,201 @@ class Module:
 
     training = True
     forward: Callable[..., Any]
-    _buffers: tuple[str, ...] = ()
+    _is_saved: Mapping[str, bool] = {}  # by a buffer's name
+    _hooks: tuple[Hooks, Hooks] | None = None  # before and after `forward`
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise absent(type(self).__name__, name, dir(self) if name[0] != "_" else ())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.forward(*args, **kwargs)
+        if self._hooks is None:
+            return self.forward(*args, **kwargs)
+        for hook in tuple(self._hooks[0]):
+            args, kwargs = hook(self, args, kwargs)
+        output = self.forward(*args, **kwargs)
+        for hook in tuple(self._hooks[1]):
+            changed = hook(self, args, kwargs, output)
+            output = output if changed is None else changed
+        return output
 
-    def register_buffer(self, name: str, tensor: Tensor) -> None:
-        """An attribute that is saved and moved with the parameters, but not trained."""
-        self._buffers = (*self._buffers, name)
+    def __repr__(self) -> str:
+        parts = "".join(f"({name}): {child!r}\n" for name, child in self._modules.items())
+        return f"{type(self).__name__}({self.extra_repr()}{parts and chr(10)}{textwrap.indent(parts, '  ')})"
+
+    def extra_repr(self) -> str:
+        settings = (item for item in vars(self).items() if isinstance(item[1], int | float | str | tuple))
+        return ", ".join(f"{name}={value}" for name, value in settings if name[0] != "_" and name != "training")
+
+    # Hooks
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """hook(module, args) may return other arguments."""
+
+        def run(module: Module, args: Any, kwargs: Any) -> Any:
+            if with_kwargs:
+                return hook(module, args, kwargs) or (args, kwargs)
+            changed = hook(module, args)
+            return args if changed is None else changed if isinstance(changed, tuple) else (changed,), kwargs
+
+        self._hooks = self._hooks or (Hooks(), Hooks())
+        return self._hooks[0].add(run, prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """hook(module, args, output) may return another output."""
+
+        def run(module: Module, args: Any, kwargs: Any, output: Any) -> Any:
+            return hook(module, args, kwargs, output) if with_kwargs else hook(module, args, output)
+
+        self._hooks = self._hooks or (Hooks(), Hooks())
+        return self._hooks[1].add(run, prepend)
+
+    # Parts
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """An attribute that moves with the parameters but is not trained. It is saved if it is `persistent`."""
+        self._is_saved = {**self._is_saved, name: persistent}
         setattr(self, name, tensor)
 
-    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        setattr(self, name, param)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        if not isinstance(module, Module | None):
+            raise TypeError(f"expected a Module, got {type(module).__name__}")
+        vars(self)[name] = module
+
+    @property
+    def _modules(self) -> dict[str, Module]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Module)}
+
+    @property
+    def _parameters(self) -> dict[str, Parameter]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, Parameter)}
+
+    @property
+    def _buffers(self) -> dict[str, Tensor]:
+        own = vars(self)
+        return {name: own[name] for name in self._is_saved if isinstance(own.get(name), Tensor)}
+
+    def _walk(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
         yield prefix, self
-        for name, value in vars(self).items():
-            if isinstance(value, Module):
-                yield from value.named_modules(_joined(prefix, name))
+        for name, child in self._modules.items():
+            yield from child._walk(_joined(prefix, name))
 
-    def _tensors(self) -> dict[str, Tensor]:
-        return {
-            _joined(prefix, name): value
-            for prefix, module in self.named_modules()
-            for name, value in vars(module).items()
-            if isinstance(value, Parameter) or (isinstance(value, Tensor) and name in module._buffers)
-        }
+    def _members(self, kind: str, prefix: str, recurse: bool) -> Iterator[tuple[str, Any]]:
+        for path, module in self._walk(prefix) if recurse else [(prefix, self)]:
+            for name, value in getattr(module, kind).items():
+                yield _joined(path, name), value
 
-    def named_parameters(self) -> Iterator[tuple[str, Parameter]]:
-        """A parameter that has several names comes under the first."""
-        first: dict[int, tuple[str, Parameter]] = {}
-        for name, tensor in self._tensors().items():
-            if isinstance(tensor, Parameter):
-                first.setdefault(id(tensor), (name, tensor))
-        return iter(first.values())
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        return _once_each(self._members("_modules", "", False))
 
-    def parameters(self) -> Iterator[Parameter]:
-        return (parameter for _, parameter in self.named_parameters())
+    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
+        return _once_each(self._walk(prefix))
+
+    def named_parameters(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Parameter]]:
+        return _once_each(self._members("_parameters", prefix, recurse))
+
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        return _once_each(self._members("_buffers", prefix, recurse))
+
+    def children(self) -> Iterator[Module]:
+        return (child for _, child in self.named_children())
+
+    def modules(self) -> Iterator[Module]:
+        return (module for _, module in self.named_modules())
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        return (parameter for _, parameter in self.named_parameters("", recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        return (buffer for _, buffer in self.named_buffers("", recurse))
+
+    def get_submodule(self, target: str) -> Any:
+        first, _, rest = target.partition(".")
+        found = getattr(self, first) if first else self
+        return found.get_submodule(rest) if rest else found
+
+    get_parameter = get_buffer = get_submodule
+
+    def apply(self: Self, fn: Callable[[Any], Any]) -> Self:
+        """Calls `fn` on every module, parts first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    # State
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Views of the parameters and buffers."""
-        return {name: tensor.detach() for name, tensor in self._tensors().items()}
+        """Views of the parameters and of the persistent buffers."""
+        return {
+            _joined(path, name): tensor.detach()
+            for path, module in self._walk()
+            for name, tensor in (module._parameters | module._buffers).items()
+            if module._is_saved.get(name, True)
+        }
 
-    def load_state_dict(self, state_dict: Mapping[str, Tensor], strict: bool = True) -> None:
-        """Changes nothing unless all fits. Without `strict`, a name that only one side has is passed over."""
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
+        """Takes any library's arrays, and changes nothing unless all fits.
+
+        Without `strict`, a name that only one side has is passed over, and returned.
+        """
         own = self.state_dict()
-        common = {name: state_dict[name] for name in own if name in state_dict}
-        faults = [f"{name} is not a kinema.Tensor" for name, value in common.items() if not isinstance(value, Tensor)]
-        faults += [
-            f"{name} is {tuple(value.shape)}, expected {own[name].shape}"
+        common = {name: shared(state_dict[name]) for name in own if name in state_dict}
+        odd = IncompatibleKeys([name for name in own if name not in common], [n for n in state_dict if n not in own])
+        faults = [
+            f"{name} is {value.shape}, expected {own[name].shape}"
             for name, value in common.items()
             if value.shape != own[name].shape
         ]
         if strict:
-            faults += [f"{name} is missing" for name in own if name not in common]
-            faults += [f"{name} is not in the network" for name in state_dict if name not in common]
+            faults += [f"{name} is missing" for name in odd.missing_keys]
+            faults += [f"{name} is not in the network" for name in odd.unexpected_keys]
         require(not faults, f"load_state_dict: {len(faults)} of the weights do not fit: {'; '.join(faults[:6])}")
         for name, value in common.items():
             own[name].copy_(value.detach())
+        return odd
 
-    def to(self: Self, device: str) -> Self:
-        """Moves the parameters and buffers. Make the optimiser afterwards."""
-        for tensor in self._tensors().values():
-            moved = tensor.detach().to(device)
-            if moved.device != tensor.device:
-                _engine.replace(tensor, moved.requires_grad_(tensor.requires_grad))
+    def to(
+        self: Self,
+        device: str | int | DType | Tensor | None = None,
+        dtype: DType | None = None,
+        non_blocking: bool = False,
+        memory_format: str | None = None,
+    ) -> Self:
+        """Moves the parameters and buffers, and converts the floating-point ones. Make the optimiser afterwards."""
+        if isinstance(device, Tensor):
+            dtype, device = device.dtype, device.device
+        elif isinstance(device, DType):
+            device, dtype = None, device
+        require(dtype is None or dtype in FLOATING, f"a module's type must be floating-point, got {dtype}")
+        for module in self.modules():
+            module._convert(device, dtype)
         return self
 
+    def _convert(self, device: str | int | None, dtype: DType | None) -> None:
+        for tensor in (self._parameters | self._buffers).values():
+            moved = tensor.detach().to(device, dtype if tensor.is_floating_point() else None)
+            if not _engine.shares_memory(moved, tensor):
+                _engine.replace(tensor, moved.requires_grad_(tensor.requires_grad))
+
+    def cpu(self: Self) -> Self:
+        return self.to("cpu")
+
+    def cuda(self: Self, device: str | int = "cuda") -> Self:
+        return self.to(device)
+
     def train(self: Self, mode: bool = True) -> Self:
-        for _, module in self.named_modules():
-            module.training = mode
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
         return self
 
     def eval(self: Self) -> Self:
@@ -102,40 +239,30 @@ class Module:
             parameter.requires_grad = requires_grad
         return self
 
-    def zero_grad(self) -> None:
+    def zero_grad(self, set_to_none: bool = True) -> None:
         for parameter in self.parameters():
             parameter.grad = None
 
+    def half(self: Self) -> Self:
+        return self.to(DType.float16)
 
-class ModuleList(Module):
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
-        for module in modules:
-            self.append(module)
+    def bfloat16(self: Self) -> Self:
+        return self.to(DType.bfloat16)
 
-    def append(self, module: Module) -> None:
-        if not isinstance(module, Module):
-            raise TypeError(f"expected a Module, got {type(module).__name__}")
-        setattr(self, str(len(self)), module)
+    def double(self: Self) -> Self:
+        return self.to(DType.float64)
 
-    def __iter__(self) -> Iterator[Module]:
-        return (value for name, value in vars(self).items() if name.isdigit())
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def __getitem__(self, position: int) -> Module:
-        return list(self)[position]
-
-
-class Sequential(ModuleList):
-    def __init__(self, *modules: Module) -> None:
-        super().__init__(modules)
-
-    def forward(self, input: Any) -> Any:
-        for module in self:
-            input = module(input)
-        return input
+    def float(self: Self) -> Self:
+        return self.to(DType.float32)
 
 
 def _joined(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+def _once_each(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """What has several names comes under the first."""
+    first: dict[int, tuple[str, Any]] = {}
+    for name, value in named:
+        first.setdefault(id(value), (name, value))
+    return iter(first.values())

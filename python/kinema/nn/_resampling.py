@@ -1,82 +1,98 @@
+"""Padding, resizing and sampling images."""
+
 import math
 from collections.abc import Sequence
-from typing import Literal
-
-import numpy as np
 
 from .. import _engine
-from .._arguments import HALF, Ints, per_axis, require
-from .._engine import DType
-from .._exchange import tensor
-from .._tensor import Tensor, widened
+from .._arguments import Ints, per_axis, require
+from .._creation import linspace
+from .._engine import Border, Interpolation
+from .._shapes import meshgrid, stack
+from .._tensor import Tensor
+
+# With the number of axes that each is for, if it is not for any.
+_MODES = {
+    "nearest": (Interpolation.nearest, 0),
+    "nearest-exact": (Interpolation.nearest_exact, 0),
+    "area": (Interpolation.nearest, 0),
+    "linear": (Interpolation.linear, 1),
+    "bilinear": (Interpolation.linear, 2),
+    "trilinear": (Interpolation.linear, 3),
+    "bicubic": (Interpolation.cubic, 2),
+}
+_GRID_BORDERS = {"zeros": Border.constant, "border": Border.replicate, "reflection": Border.reflect}
 
 
-def _suits_kernels(images: Tensor) -> bool:
-    return images.ndim == 4 and images.numel() > 0 and images.dtype in (DType.float32, *HALF)
+def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
+    """`pad` has the margins before and after the last axis, then those of the one before it, and so on."""
+    require(mode in Border.__members__, f"pad: the mode is one of {', '.join(Border.__members__)}, got {mode!r}")
+    return _engine.pad(input, tuple(pad[0::2])[::-1], tuple(pad[1::2])[::-1], Border[mode], value or 0)
 
 
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
-    r = upscale_factor
-    require(input.ndim >= 3 and r > 0 and input.size(-3) % r**2 == 0, f"pixel_shuffle: {r} does not fit {input.shape}")
-    if r == 2 and _suits_kernels(input):
-        return _engine.pixel_shuffle(input)
-    blocks = input.unflatten(-3, (input.size(-3) // r**2, r, r))
-    return blocks.movedim((-4, -3), (-3, -1)).flatten(-4, -3).flatten(-2)
+    return _engine.pixel_shuffle(input, upscale_factor)
 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
-    r = downscale_factor
-    fits = input.ndim >= 3 and r > 0 and input.size(-2) % r == input.size(-1) % r == 0
-    require(fits, f"pixel_unshuffle: {r} does not fit {input.shape}")
-    if r == 2 and _suits_kernels(input):
-        return _engine.pixel_unshuffle(input)
-    blocks = input.unflatten(-2, (input.size(-2) // r, r)).unflatten(-1, (input.size(-1) // r, r))
-    return blocks.movedim((-3, -1), (-4, -3)).flatten(-5, -3)
+    return _engine.pixel_unshuffle(input, downscale_factor)
+
+
+def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Tensor:
+    """The patches of images, as [..., channels * taps, patches]."""
+    require(input.ndim in (3, 4), f"unfold takes images, got the shape {input.shape}")
+    margins, steps = per_axis("padding", padding, 2, 0), per_axis("dilation", dilation, 2, 1)
+    x = _engine.pad(input, margins, margins, Border.constant, 0)
+    for size, step, hop in zip(
+        per_axis("kernel_size", kernel_size, 2, 1), steps, per_axis("stride", stride, 2, 1), strict=True
+    ):
+        x = x.unfold(x.ndim - 2, (size - 1) * step + 1, hop)[..., ::step]
+    return x.movedim((-2, -1), (-4, -3)).flatten(-5, -3).flatten(-2)
 
 
 def interpolate(
     input: Tensor,
     size: Ints | None = None,
     scale_factor: float | Sequence[float] | None = None,
-    mode: Literal["nearest", "bilinear"] = "nearest",
+    mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
 ) -> Tensor:
     old = input.shape[2:]
-    fits = (mode == "nearest" and len(old) > 0 and align_corners is None) or (mode == "bilinear" and len(old) == 2)
-    require(fits, f"interpolate: expected 'nearest', or 'bilinear' for images, got {mode!r} for {input.shape}")
+    require(mode in _MODES, f"interpolate: the mode is one of {', '.join(_MODES)}, got {mode!r}")
+    way, axes = _MODES[mode]
+    require(len(old) == axes or (old != () and not axes), f"interpolate: {mode!r} does not fit {input.shape}")
+    require(axes > 0 or align_corners is None, f"interpolate: {mode!r} has no corners to align")
+    require(not antialias, "interpolate has no antialias. The mode 'area' averages as it shrinks")
     require((size is None) != (scale_factor is None), "interpolate: give either size or scale_factor")
     factors: list[float] = []
     if scale_factor is not None:
         factors = list(scale_factor) if isinstance(scale_factor, Sequence) else [scale_factor] * len(old)
         require(len(factors) == len(old), f"interpolate: scale_factor {scale_factor} does not fit {input.shape}")
-    new = (
-        [math.floor(length * factors[i]) for i, length in enumerate(old)]
-        if size is None
-        else per_axis("size", size, len(old), 1)
+    if size is None:
+        size = [math.floor(length * factor) for length, factor in zip(old, factors, strict=True)]
+    new = per_axis("size", size, len(old), 1)
+    if mode == "area":
+        return _engine.adaptive_avg_pool(input, new)
+    steps = [] if recompute_scale_factor else [1 / factor for factor in factors]
+    return _engine.interpolate(input, new, way, bool(align_corners), steps)
+
+
+def grid_sample(
+    input: Tensor, grid: Tensor, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: bool | None = None
+) -> Tensor:
+    require(
+        mode in ("bilinear", "bicubic", "nearest"),
+        f"grid_sample: the mode is bilinear, bicubic or nearest, got {mode!r}",
     )
-    require(min(*old, *new) > 0, f"interpolate: cannot resize {old} to {new}")
-    ratios = [before / after for before, after in zip(old, new, strict=True)]
-    steps = [1 / factor for factor in factors] if factors and not recompute_scale_factor else ratios
+    require(padding_mode in _GRID_BORDERS, f"grid_sample: padding_mode is one of {', '.join(_GRID_BORDERS)}")
+    return _engine.grid_sample(input, grid, _MODES[mode][0], _GRID_BORDERS[padding_mode], bool(align_corners))
 
-    if mode == "nearest":
-        if steps == ratios == [0.5, 0.5] and _suits_kernels(input):
-            return _engine.upsample_nearest(input)
-        for axis, (length, step) in enumerate(zip(new, steps, strict=True), 2):
-            # PyTorch finds the source in float32, which decides some ties.
-            sources = (np.arange(length, dtype=np.float32) * np.float32(step)).astype(np.int64)
-            input = input.index_select(axis, tensor(np.minimum(sources, input.size(axis) - 1), device=input.device))
-        return input
 
-    x = widened(input)
-    if steps == ratios and not align_corners and x.dtype == DType.float32 and x.numel() > 0:
-        return _engine.resize_bilinear(x, *new).to(input.dtype)
-    for axis, (length, step) in enumerate(zip(new, steps, strict=True), 2):
-        last = x.size(axis) - 1
-        centres = (
-            np.linspace(0, last, length) if align_corners else ((np.arange(length) + 0.5) * step - 0.5).clip(0, last)
-        )
-        below = centres.astype(np.int64)
-        low, high = (x.index_select(axis, tensor(at, device=x.device)) for at in (below, np.minimum(below + 1, last)))
-        x = low.lerp(high, tensor(centres - below, x.dtype, x.device).reshape(-1, *[1] * (x.ndim - 1 - axis)))
-    return x.to(input.dtype)
+def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
+    ends = [(length > 1) * (1 if align_corners else 1 - 1 / length) for length in size[2:]]
+    lines = [
+        linspace(-end, end, n, dtype=theta.dtype, device=theta.device) for end, n in zip(ends, size[2:], strict=True)
+    ]
+    points = stack(meshgrid(*lines)[::-1], -1).flatten(0, -2)
+    return (points @ theta[..., :-1].mT + theta[:, None, :, -1]).unflatten(1, tuple(size[2:]))

@@ -1,75 +1,109 @@
 """The ops of layers, with the arguments of torch.nn.functional."""
 
 import math
-from typing import Literal
 
 from .. import _engine
+from .._absent import explaining
 from .._arguments import Ints, ints, require
-from .._creation import arange, full
-from .._engine import DType
+from .._creation import full, zeros_like
 from .._indexing import as_int64
+from .._pointwise import sigmoid, tanh
 from .._random import next_clock
-from .._tensor import Tensor, where, widened
+from .._reductions import log_softmax, softmax
+from .._tensor import Tensor
+from ._activations import (
+    relu,
+    relu6,
+    leaky_relu,
+    prelu,
+    elu,
+    selu,
+    celu,
+    gelu,
+    silu,
+    mish,
+    glu,
+    softplus,
+    softsign,
+    logsigmoid,
+    hardtanh,
+    hardsigmoid,
+    hardswish,
+    stored,
+)
 from ._attention import scaled_dot_product_attention
-from ._convolution import Convolution, MaxPool, TransposedConvolution
-from ._resampling import interpolate, pixel_shuffle, pixel_unshuffle
+from ._convolution import adaptive_pooling, average_pooling, convolution, max_pooling, transposed_convolution
+from ._losses import (
+    mse_loss,
+    l1_loss,
+    smooth_l1_loss,
+    huber_loss,
+    binary_cross_entropy,
+    binary_cross_entropy_with_logits,
+    kl_div,
+    nll_loss,
+    cross_entropy,
+)
+from ._resampling import affine_grid, grid_sample, interpolate, pad, pixel_shuffle, pixel_unshuffle, unfold
 
 __all__ = [
-    "relu", "leaky_relu", "gelu", "silu", "mish", "softmax", "log_softmax", "dropout", "linear", "embedding",
-    "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d",
-    "max_pool1d", "max_pool2d", "max_pool3d", "interpolate", "pixel_shuffle", "pixel_unshuffle",
-    "scaled_dot_product_attention", "layer_norm", "rms_norm", "group_norm", "batch_norm", "mse_loss", "cross_entropy",
+    "relu", "relu6", "leaky_relu", "prelu", "elu", "selu", "celu", "gelu", "silu", "mish", "glu", "softplus",
+    "softsign", "logsigmoid", "hardtanh", "hardsigmoid", "hardswish", "softmax", "log_softmax", "sigmoid", "tanh",
+    "dropout", "dropout1d", "dropout2d", "dropout3d", "linear", "embedding", "one_hot", "gumbel_softmax", "conv1d",
+    "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "max_pool1d", "max_pool2d",
+    "max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d", "adaptive_avg_pool1d", "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d", "pad", "unfold",
+    "interpolate", "grid_sample", "affine_grid", "pixel_shuffle", "pixel_unshuffle", "scaled_dot_product_attention",
+    "layer_norm", "rms_norm", "group_norm", "batch_norm", "instance_norm", "normalize", "cosine_similarity",
+    "pairwise_distance", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy",
+    "binary_cross_entropy_with_logits", "kl_div", "nll_loss", "cross_entropy",
 ]  # fmt: skip
+__getattr__ = explaining(__name__, __all__)
 
-_Reduction = Literal["mean", "sum", "none"]
-
-conv1d, conv2d, conv3d = map(Convolution, (1, 2, 3))
-conv_transpose1d, conv_transpose2d, conv_transpose3d = map(TransposedConvolution, (1, 2, 3))
-max_pool1d, max_pool2d, max_pool3d = map(MaxPool, (1, 2, 3))
-softmax, log_softmax = Tensor.softmax, Tensor.log_softmax
-
-
-def relu(input: Tensor) -> Tensor:
-    return _engine.relu(input)
-
-
-def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
-    return _engine.leaky_relu(input, negative_slope)
+_AXES = 1, 2, 3
+conv1d, conv2d, conv3d = map(convolution, _AXES)
+conv_transpose1d, conv_transpose2d, conv_transpose3d = map(transposed_convolution, _AXES)
+max_pool1d, max_pool2d, max_pool3d = map(max_pooling, _AXES)
+avg_pool1d, avg_pool2d, avg_pool3d = map(average_pooling, _AXES)
+adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = (
+    adaptive_pooling(_engine.adaptive_avg_pool, n) for n in _AXES
+)
+adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = (
+    adaptive_pooling(_engine.adaptive_max_pool, n) for n in _AXES
+)
 
 
-def gelu(input: Tensor, approximate: Literal["none", "tanh"] = "none") -> Tensor:
-    require(approximate in ("none", "tanh"), f"gelu: approximate is 'none' or 'tanh', got {approximate!r}")
-    return _engine.gelu_tanh(input) if approximate == "tanh" else _engine.gelu(input)
-
-
-def silu(input: Tensor) -> Tensor:
-    return _engine.silu(input)
-
-
-def mish(input: Tensor) -> Tensor:
-    return _engine.mish(input)
-
-
-def dropout(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
-    require(0 <= p <= 1, f"dropout: p must be in [0, 1], got {p}")
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    if not 0 <= p <= 1:
+        require(False, f"dropout: p must be in [0, 1], got {p}")
     if not training or p == 0:
         return input
-    return input * 0 if p == 1 else _engine.dropout(input, p, next_clock())
+    return stored(input, input * 0 if p == 1 else _engine.dropout(input, p, next_clock()), inplace)
+
+
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """Of whole channels of [batch, channels, ...]."""
+    if not training:
+        return input
+    return stored(input, input * dropout(input.new_ones(*input.shape[:2], *[1] * (input.ndim - 2)), p), inplace)
+
+
+dropout1d = dropout3d = dropout2d
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if weight.ndim == 1:
         return linear(input, weight.unsqueeze(0), bias).squeeze(-1)
-    return _engine.linear(input, weight, None if bias is None else bias.expand(weight.shape[:1]))
+    return _engine.linear(input, weight, None if bias is None else _engine.expand(bias, weight.shape[0]))
 
 
 def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> Tensor:
-    require(weight.ndim == 2, f"embedding: expected a weight [rows, width], got {weight.shape}")
+    require(weight.ndim == 2, "embedding: expected a weight [rows, width]")
     rows = _engine.index_select(weight, 0, as_int64(input))
     if padding_idx is None:
         return rows
     require(-len(weight) <= padding_idx < len(weight), f"embedding: there is no row {padding_idx} in {weight.shape}")
-    return where((input == padding_idx % len(weight)).unsqueeze(-1), rows.detach(), rows)
+    return _engine.where((input == padding_idx % len(weight)).unsqueeze(-1), rows.detach(), rows)
 
 
 def _affine(x: Tensor, shape: tuple[int, ...], weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -78,15 +112,17 @@ def _affine(x: Tensor, shape: tuple[int, ...], weight: Tensor | None, bias: Tens
     def flat(given: Tensor | None, neutral: float) -> Tensor:
         if given is None:
             return full(math.prod(shape), neutral, device=x.device)
-        require(given.shape == shape, f"a norm of {x.shape} needs a weight and a bias of {shape}, got {given.shape}")
-        return given.flatten()
+        if given.shape != shape:
+            require(False, f"a norm of {x.shape} needs a weight and a bias of {shape}, got {given.shape}")
+        return given if len(shape) == 1 else given.flatten()
 
     return flat(weight, 1.0), flat(bias, 0.0)
 
 
 def _row_norm(x: Tensor, shape: Ints, weight: Tensor | None, bias: Tensor | None, eps: float, centres: bool) -> Tensor:
     row = tuple(ints(shape))
-    require(len(row) > 0 and x.shape[-len(row) :] == row, f"normalized_shape {row} is not the end of {x.shape}")
+    if not row or x.shape[-len(row) :] != row:
+        require(False, f"normalized_shape {row} is not the end of {x.shape}")
     return _engine.layer_norm(x.flatten(-len(row)), *_affine(x, row, weight, bias), eps, centres).reshape(x.shape)
 
 
@@ -126,61 +162,41 @@ def batch_norm(
         return _engine.batch_norm(input, *affine, running_mean, running_var, eps)[0]
     _affine(input, channels, running_mean, running_var)
     output, mean, variance = _engine.batch_norm(input, *affine, None, None, eps)
-    count = input.numel() // channels[0]
-    for running, seen in (running_mean, mean), (running_var, variance * (count / (count - 1))):
-        if running is not None:
-            running.copy_(running.lerp(seen, momentum))
+    for running, seen in (running_mean, mean), (running_var, variance):
+        if running is not None and not _engine.is_recomputing():
+            running.lerp_(seen, momentum)
     return output
 
 
-def _reduced(losses: Tensor, reduction: _Reduction, total_weight: Tensor | None = None) -> Tensor:
-    require(reduction in ("mean", "sum", "none"), f"reduction is 'mean', 'sum' or 'none', got {reduction!r}")
-    if reduction == "mean":
-        return losses.mean() if total_weight is None else losses.sum() / total_weight
-    return losses.sum() if reduction == "sum" else losses
-
-
-def mse_loss(input: Tensor, target: Tensor, *, reduction: _Reduction = "mean") -> Tensor:
-    """In at least float32. The shapes must be equal."""
-    require(input.shape == target.shape, f"mse_loss: the shapes {input.shape} and {target.shape} differ")
-    if reduction == "mean":
-        return _engine.mse_loss(input, target)
-    difference = widened(input) - target
-    return _reduced(difference * difference, reduction)
-
-
-def cross_entropy(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    *,
-    ignore_index: int = -100,
-    reduction: _Reduction = "mean",
+def instance_norm(
+    input: Tensor, *, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
-    """For logits [classes] or [batch, classes, ...], in at least float32.
+    return group_norm(input, input.size(1), weight, bias, eps)
 
-    The unweighted mean over class numbers is one kernel, which stores no probabilities.
-    """
-    require(input.ndim > 0, "cross_entropy: the logits have no axis of classes")
-    axis = min(input.ndim - 1, 1)
-    logits, classes = input.movedim(axis, -1), input.size(axis)
-    require(
-        weight is None or weight.shape == (classes,), f"cross_entropy: expected a weight for each of {classes} classes"
-    )
-    if target.dtype not in (DType.int64, DType.int32):
-        require(target.shape == input.shape, f"cross_entropy: probabilities {target.shape} do not fit {input.shape}")
-        terms = widened(logits).log_softmax(-1) * target.movedim(axis, -1)
-        return _reduced(-(terms if weight is None else terms * weight).sum(-1), reduction)
 
-    require(target.shape == logits.shape[:-1], f"cross_entropy: the targets {target.shape} do not fit {input.shape}")
-    counted = target != ignore_index
-    strays = counted & ((target < 0) | (target >= classes))
-    require(not strays.sum(), f"cross_entropy: a target is neither in [0, {classes}) nor {ignore_index}")
-    count = int(counted.sum())
-    if reduction == "mean" and weight is None and count > 0 and input.dtype != DType.float64:
-        kept = ... if count == target.numel() else counted
-        return _engine.cross_entropy(logits[kept], as_int64(target)[kept])
-    chosen = target.unsqueeze(-1) == arange(classes, device=input.device)
-    shares = counted if weight is None else widened(weight)[where(counted, target, 0)] * counted
-    losses = -where(chosen, widened(logits).log_softmax(-1), 0).sum(-1)
-    return _reduced(where(counted, losses * shares, 0), reduction, shares.sum())
+def normalize(input: Tensor, p: float = 2.0, dim: Ints = 1, eps: float = 1e-12) -> Tensor:
+    return _engine.normalize(input, p, dim, eps)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    return _engine.cosine_similarity(x1, x2, dim, eps)
+
+
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    return (x1 - x2 + eps).norm(p, -1, keepdim)
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    if num_classes < 0:
+        num_classes = int(tensor.amax()) + 1
+    if tensor.numel() > 0 and not _engine.is_compiling(tensor):
+        require(
+            0 <= int(tensor.amin()) <= int(tensor.amax()) < num_classes,
+            f"one_hot: a class is outside [0, {num_classes})",
+        )
+    return (as_int64(tensor).unsqueeze(-1) == _engine.arange(num_classes, tensor.device)).long()
+
+
+def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim: int = -1) -> Tensor:
+    soft = ((logits - logits.new_empty(logits.shape).exponential_().log()) / tau).softmax(dim)
+    return _engine.straight_through(zeros_like(soft).scatter(dim, soft.argmax(dim, True), 1.0), soft) if hard else soft

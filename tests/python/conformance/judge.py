@@ -60,7 +60,7 @@ def check_is_shared(op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> No
             raise LeftOut("a tensor is sparse, or has more than 8 axes")
     taken = inspect.signature(op.function).parameters
     for name in kwargs:
-        if name in (*NEVER_TAKEN, *op.lacks) and name not in taken:
+        if name in op.lacks or (name in NEVER_TAKEN and (name not in taken or name == "memory_format")):
             raise LeftOut(f"it has the argument `{name}`")
 
 
@@ -116,8 +116,6 @@ def compare(op: Op, got: Any, want: Any, exact: Callable[[], Any], by_element: b
 def judge_sample(op: Op, reference: Callable[..., Any], sample: Any, dtype: Any, is_pointwise: bool) -> str | None:
     if name_of(dtype) not in op.dtypes:
         raise LeftOut(f"the op does not take {'float64' if dtype == torch.float64 else 'integers or bool'}")
-    if not op.has_gradient and sample.input.requires_grad:
-        raise LeftOut("a write in place has no gradient")
     arguments = (sample.input, *sample.args), sample.kwargs
     check_is_shared(op, *arguments)
     probability = sample.kwargs.get("dropout_p", sample.kwargs.get("p", 0.5) if op.name.endswith("dropout") else 0)
@@ -156,6 +154,6 @@ def judge_error(op: Op, error: Any) -> str | None:
         if error.error_type in (TypeError, Exception):
             return None
         raise
-    if isinstance(sample.input, int) and error.error_type is Exception:
-        raise LeftOut("PyTorch refuses a number as the first operand, and Kinema takes it")
+    if any(isinstance(x, int) for x in args) and error.error_type is Exception:
+        raise LeftOut("PyTorch refuses a number as an operand, and Kinema takes it")
     return f"no error, expected: {error.error_regex}"

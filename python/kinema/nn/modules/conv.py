@@ -1,0 +1,3 @@
+from .._layers import _ConvNd
+
+__all__ = ["_ConvNd"]

@@ -1,0 +1,3 @@
+from .._layers import _InstanceNorm
+
+__all__ = ["_InstanceNorm"]

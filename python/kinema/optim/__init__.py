@@ -1,0 +1,8 @@
+"""The engine's optimisers, with PyTorch's arguments and parameter groups."""
+
+from .._absent import explaining
+from . import lr_scheduler
+from ._optimizer import Adam, AdamW, Optimizer
+
+__all__ = ["Optimizer", "AdamW", "Adam", "lr_scheduler"]
+__getattr__ = explaining(__name__, __all__)

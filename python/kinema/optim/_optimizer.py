@@ -1,0 +1,164 @@
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from .. import _engine
+from .._arguments import require
+from .._engine import DType
+from .._scopes import enable_grad
+from .._shapes import stack
+from .._tensor import Tensor
+
+_Parameters = Iterable[Tensor] | Iterable[dict[str, Any]]
+
+
+class Optimizer:
+    """Parameter groups. A subclass of one's own keeps what it likes in `state`, and writes `step`."""
+
+    def __init__(self, params: _Parameters, defaults: dict[str, Any]) -> None:
+        self.defaults = defaults
+        self.param_groups: list[dict[str, Any]] = []
+        self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
+        given: list[Any] = list(params)
+        require(len(given) > 0, f"{type(self).__name__}: there are no parameters to train")
+        for group in given if isinstance(given[0], dict) else [{"params": given}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        given = param_group["params"]
+        parameters = list({id(p): p for p in ([given] if isinstance(given, Tensor) else given)}.values())
+        taken = {id(p) for p in self._parameters()}
+        require(not any(id(p) in taken for p in parameters), "a parameter is in two of the optimiser's groups")
+        self.param_groups.append(self.defaults | param_group | {"params": parameters})
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.param_groups for parameter in group["params"]]
+
+    @property
+    def lr(self) -> float:
+        """The first group's. Setting it sets every group's."""
+        return float(self.param_groups[0]["lr"])
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        for group in self.param_groups:
+            group["lr"] = value
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for parameter in self._parameters():
+            parameter.grad = None
+
+
+class _Fused(Optimizer):
+    """Each group is one of the engine's optimisers, which moves its parameters into one flat buffer.
+
+    Views of them that were taken earlier no longer follow. `max_norm` clips the norm of all gradients together. A
+    group's `lr` may be changed between steps.
+    """
+
+    _decay_is_in_gradient = False
+
+    def __init__(self, params: _Parameters, defaults: dict[str, Any], max_norm: float | None) -> None:
+        require(max_norm is None or max_norm > 0, f"max_norm must be positive, got {max_norm}")
+        self._max_norm = max_norm or 0
+        self._engines: list[tuple[dict[str, Any], dict[str, Any], _engine.Optimizer]] = []  # and the group, as it was
+        self._addresses: list[Tensor] = []
+        super().__init__(params, defaults)
+
+    def _make(self, named: list[tuple[str, Tensor]], group: dict[str, Any], weight_decay: float) -> _engine.Optimizer:
+        first, second = group["betas"]
+        return _engine.Optimizer(named, first, second, group["eps"], weight_decay, self._max_norm)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        first, name = len(self._parameters()), type(self).__name__
+        super().add_param_group(param_group)
+        group = self.param_groups[-1]
+        for key in self.defaults.keys() & {"lr", "eps", "weight_decay", "momentum"}:
+            require(group[key] >= 0, f"{name}: {key} must not be negative, got {group[key]}")
+        named = [(str(i), parameter) for i, parameter in enumerate(group["params"], first)]
+        for i, parameter in named:
+            is_leaf = isinstance(parameter, Tensor) and parameter.is_leaf and parameter.dtype == DType.float32
+            require(is_leaf, f"{name}: parameter {i} is not a leaf of float32. `precision` computes in 16 bits")
+        if not named:
+            return
+
+        # A frozen parameter gets its place too, since it may be trained later.
+        frozen = [parameter.requires_grad_() for _, parameter in named if not parameter.requires_grad]
+        try:
+            for _, parameter in named:
+                _engine.move_to_own_memory(parameter)  # the engine frees it, and another library may hold the old one
+            engine = self._make(named, group, 0 if self._decay_is_in_gradient else group["weight_decay"])
+        finally:
+            for parameter in frozen:
+                parameter.requires_grad = False
+        self._engines.append((group, {key: group[key] for key in self.defaults if key != "lr"}, engine))
+        self._addresses += [parameter.detach() for _, parameter in named]
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates the parameters that have a gradient, clears the gradients, and returns their norm before clipping.
+
+        If that norm is not finite, nothing is updated. With a closure, it calls that first and returns its result.
+        """
+        with enable_grad():
+            result = None if closure is None else closure()
+        if not all(map(_engine.shares_memory, self._addresses, self._parameters())):
+            require(False, "a parameter has since been moved to another device or given to another optimiser")
+        for group, fixed, engine in self._engines:
+            for key, value in fixed.items():
+                require(group[key] == value, f"of a group's options only lr can change, but {key} has")
+            engine.set_lr(float(group["lr"]))
+            for parameter in group["params"] if self._decay_is_in_gradient and group["weight_decay"] else ():
+                if parameter.grad is not None:
+                    parameter.grad.add_(parameter.detach(), alpha=group["weight_decay"])
+        norms = [engine.gradient_norm() for _, _, engine in self._engines]
+        norm = norms[0] if len(norms) == 1 else stack(norms).norm()
+        is_finite = norm.isfinite()
+        for _, _, engine in self._engines:
+            engine.update(norm, is_finite)
+        return norm if closure is None else result
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Views of `I.step`, and of `I.exp_avg` and the like, for the parameter at each position I."""
+        return {name: tensor for _, _, engine in self._engines for name, tensor in engine.state_dict()}
+
+    def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
+        """Changes nothing unless all fits."""
+        shapes = {name: tensor.shape for name, tensor in self.state_dict().items()}
+        given = {name: getattr(value, "shape", None) for name, value in state_dict.items()}
+        odd = [name for name in shapes | given if name not in shapes or shapes[name] != given.get(name)]
+        require(not odd, f"load_state_dict: the optimiser's state does not fit in {', '.join(odd[:3])}")
+        for _, _, engine in self._engines:
+            engine.load([(name, state_dict[name]) for name, _ in engine.state_dict()])
+
+
+class AdamW(_Fused):
+    def __init__(
+        self,
+        params: _Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        *,
+        max_norm: float | None = None,
+        fused: bool | None = None,
+        foreach: bool | None = None,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}, max_norm)
+
+
+class Adam(AdamW):
+    """Its weight decay is added to the gradient."""
+
+    _decay_is_in_gradient = True
+
+    def __init__(
+        self,
+        params: _Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        **options: Any,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, **options)
