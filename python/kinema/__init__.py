@@ -2,14 +2,40 @@
 
 from math import e, inf, nan, pi
 
-from . import _creation, _einops, _engine, _indexing, _pointwise, _products, _random, _reductions, _shapes
-from . import amp, autograd, cuda, fx, jit, linalg, models, nn, optim, utils
+from . import (
+    _creation,
+    _engine,
+    _indexing,
+    _pointwise,
+    _products,
+    _random,
+    _reductions,
+    _shapes,
+    amp,
+    autograd,
+    cuda,
+    fx,
+    jit,
+    linalg,
+    models,
+    nn,
+    optim,
+    utils,
+)
+from . import _einops as _einops
 from ._absent import explaining
 from ._arguments import require as _assert  # noqa: F401
 from ._compile import compile
 from ._creation import *
 from ._engine import (
-    DType, Error, InputError, OutOfMemoryError, cuda_device_count, get_num_threads, is_grad_enabled, set_num_threads,
+    DType,
+    Error,
+    InputError,
+    OutOfMemoryError,
+    cuda_device_count,
+    get_num_threads,
+    is_grad_enabled,
+    set_num_threads,
     synchronize,
 )  # fmt: skip
 from ._exchange import as_tensor, from_dlpack, from_numpy, tensor

@@ -135,10 +135,10 @@ def read(x: Tensor, index: Index) -> Tensor:
 
 
 def write(x: Tensor, index: Index, value: Operand) -> None:
-    if isinstance(index, TensorBase) and index.dtype == DType.bool and index.shape == x.shape[: index.ndim]:
-        if not isinstance(value, TensorBase) or value.ndim == 0:  # so nothing waits for the device
-            x.masked_fill_(index.reshape(*index.shape, *[1] * (x.ndim - index.ndim)), value)
-            return
+    is_one = not isinstance(value, TensorBase) or value.ndim == 0
+    if is_one and isinstance(index, TensorBase) and index.dtype == DType.bool and index.shape == x.shape[: index.ndim]:
+        x.masked_fill_(index.reshape(*index.shape, *[1] * (x.ndim - index.ndim)), value)  # which waits for nothing
+        return
     while isinstance(value, TensorBase) and value.ndim > 0 and value.shape[0] == 1:
         value = value[0]
     view, picks = _view(x, index)

@@ -10,8 +10,8 @@ from ._stateless import *
 from ._transformer import *
 
 __all__ = [
-    "functional", "init", "modules", "utils", "Module", "Parameter", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList",
-    "Sequential",
+    "functional", "init", "modules", "utils", "Module", "Parameter", "ModuleDict", "ModuleList", "ParameterDict",
+    "ParameterList", "Sequential",
 ]  # fmt: skip
 __all__ += _layers.__all__
 __all__ += _recurrent.__all__

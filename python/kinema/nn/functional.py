@@ -12,37 +12,37 @@ from .._random import next_clock
 from .._reductions import log_softmax, softmax
 from .._tensor import Tensor
 from ._activations import (
-    relu,
-    relu6,
-    leaky_relu,
-    prelu,
-    elu,
-    selu,
     celu,
+    elu,
     gelu,
-    silu,
-    mish,
     glu,
-    softplus,
-    softsign,
-    logsigmoid,
-    hardtanh,
     hardsigmoid,
     hardswish,
+    hardtanh,
+    leaky_relu,
+    logsigmoid,
+    mish,
+    prelu,
+    relu,
+    relu6,
+    selu,
+    silu,
+    softplus,
+    softsign,
     stored,
 )
 from ._attention import scaled_dot_product_attention
 from ._convolution import adaptive_pooling, average_pooling, convolution, max_pooling, transposed_convolution
 from ._losses import (
-    mse_loss,
-    l1_loss,
-    smooth_l1_loss,
-    huber_loss,
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
-    kl_div,
-    nll_loss,
     cross_entropy,
+    huber_loss,
+    kl_div,
+    l1_loss,
+    mse_loss,
+    nll_loss,
+    smooth_l1_loss,
 )
 from ._resampling import affine_grid, grid_sample, interpolate, pad, pixel_shuffle, pixel_unshuffle, unfold
 
