@@ -1,8 +1,23 @@
 #include "engine/compiler/plan.h"
 
 #include "engine/compiler/passes.h"
+#include "kernels/jit/ahead.h"
 
 namespace kinema::compiler {
+namespace {
+
+/// The calls' addresses are still the trace's, whose low bits are their offsets.
+template <class... Contracts>
+void compile_ahead(const Program& program, std::variant<const Contracts*...>) {
+  kernels::CompileAhead ahead;
+  const auto add = [&](const auto* contract) {
+    if (contract != nullptr) ahead.calls.emplace_back(contract);
+  };
+  for (int position = 0; position < program.size(); ++position) (add(program[position].as<Contracts>()), ...);
+  detail::Launch(program.device()).run(ahead);
+}
+
+}  // namespace
 
 Plan::Plan(Program program, int64_t memory_budget) {
   for (auto pass : {remove_dead_calls, fold_constants, remove_dead_calls, remove_copies, remove_repeats,
@@ -13,6 +28,7 @@ Plan::Plan(Program program, int64_t memory_budget) {
   if (memory_budget > 0) fit_memory(program, memory_budget);
   batch_small_calls(program);
   overlap_launches(program);
+  if (program.device().kind == Device::Kind::cuda) compile_ahead(program, kernels::CompileAhead::Call());
   buffers_ = program.buffers();
   for (int position = 0; position < program.size(); ++position) {
     if (!program[position]) continue;

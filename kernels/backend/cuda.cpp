@@ -19,6 +19,7 @@ namespace kinema::kernels::cuda {
 void add_activity(KernelTable& table);
 void add_categorical(KernelTable& table);
 void add_chained_gemm(KernelTable& table);
+void add_compile_ahead(KernelTable& table);
 void add_decode(KernelTable& table);
 void add_depthwise(KernelTable& table);
 void add_group_norm(KernelTable& table);
@@ -243,6 +244,7 @@ Backend* make_backend() {
            add_body,
            add_categorical,
            add_chained_gemm,
+           add_compile_ahead,
            add_conv,
            add_decode,
            add_depthwise,

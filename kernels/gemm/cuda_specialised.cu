@@ -18,6 +18,8 @@ View in_parts(const ChainedGemm& call) {
                        : View{b.data, b.dtype, {call.depth(), call.parts, width}, {b.stride(1), width, 1}};
 }
 
+}  // namespace
+
 Symbol kernel_of(const ChainedGemm& call, int finishers) {
   const auto& [product, chain, parts] = call;
   const int batch = finishers == 8 || call.bytes_fetched() > 4 ? 2 : 4;
@@ -34,8 +36,6 @@ Symbol kernel_of(const ChainedGemm& call, int finishers) {
   return {"kernels/gemm/specialised.cuh",
           instance("chained_gemm_kernel", roles, instance("Finish", chain.sizes.size(), dropouts, work))};
 }
-
-}  // namespace
 
 std::vector<int> finishers_for(const Context& context, const ChainedGemm& call) {
   const Gemm& product = call.product;

@@ -1,9 +1,13 @@
 #include "kernels/jit/cuda.h"
 
+#include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <future>
 #include <map>
 #include <mutex>
+#include <thread>
 
 #include "kernels/jit/cuda_cache.h"
 #include "kernels/jit/cuda_compiler.h"
@@ -13,6 +17,9 @@ namespace {
 
 /// A smaller call is over in about the time that it takes to launch, whichever kernel runs.
 constexpr int64_t kLeastBytes = int64_t{2} << 20;
+
+/// Names to headers, while kernels are only being named.
+thread_local std::map<std::string, std::string_view>* named = nullptr;
 
 int architecture_of(int device) {
   int major = 0, minor = 0;
@@ -51,18 +58,37 @@ class Kernels {
     const std::lock_guard lock(mutex_);
     Loaded& loaded = loaded_[kernel.name];
     if (loaded.kernel != nullptr) return loaded.kernel;
-    const CacheEntry entry(identity_of(kernel));
-    if (std::optional<Binary> kept = entry.read()) {
-      loaded.binary = std::move(*kept);
-    } else {
-      loaded.binary = compiler_.compile(kernel.header, kernel.name);
-      entry.write(loaded.binary);
-    }
+    if (loaded.binary.cubin.empty()) loaded.binary = binary_of(kernel);
     loaded.kernel = load(loaded.binary);
     return loaded.kernel;
   }
 
+  void compile(const std::map<std::string, std::string_view>& kernels) {
+    constexpr size_t kMostThreads = 8;  // each takes about 100 MB, and every rank has them
+    const std::lock_guard lock(mutex_);
+    std::vector<std::pair<Symbol, Binary*>> jobs;
+    for (const auto& [name, header] : kernels) {
+      if (Binary& binary = loaded_[name].binary; binary.cubin.empty()) jobs.push_back({{header, name}, &binary});
+    }
+    std::atomic<size_t> next = 0;
+    const auto work = [&] {
+      for (size_t i = 0; (i = next++) < jobs.size();) *jobs[i].second = binary_of(jobs[i].first);
+    };
+    std::vector<std::future<void>> workers(
+        std::min<size_t>({jobs.size(), std::thread::hardware_concurrency(), kMostThreads}));
+    for (std::future<void>& worker : workers) worker = std::async(std::launch::async, work);
+    for (std::future<void>& worker : workers) worker.get();
+  }
+
  private:
+  Binary binary_of(const Symbol& kernel) const {
+    const CacheEntry entry(identity_of(kernel));
+    if (std::optional<Binary> kept = entry.read()) return *std::move(kept);
+    Binary binary = compiler_.compile(kernel.header, kernel.name);
+    entry.write(binary);
+    return binary;
+  }
+
   struct Loaded {
     Binary binary;
     cudaKernel_t kernel = nullptr;
@@ -108,12 +134,24 @@ std::string_view type_of(DType dtype) {
 }
 
 const void* function_of(const Context& context, const Symbol& kernel) {
-  return Kernels::of(context.device).find(kernel);
+  if (named == nullptr) return Kernels::of(context.device).find(kernel);
+  named->emplace(kernel.name, kernel.header);
+  return nullptr;
+}
+
+void compile_kernels_of(const Context& context, const std::function<void()>& work) {
+  std::map<std::string, std::string_view> kernels;
+  {
+    const std::unique_ptr<void, void (*)(void*)> naming(named = &kernels, [](void*) { named = nullptr; });
+    work();
+  }
+  if (!kernels.empty()) Kernels::of(context.device).compile(kernels);
 }
 
 void launch(const Context& context, const Symbol& kernel, dim3 grid, int threads,
             std::initializer_list<const void*> arguments, int shared_bytes) {
   const void* const function = function_of(context, kernel);
+  if (function == nullptr) return;
   if (shared_bytes > 0) allow_shared_memory(context, function, shared_bytes);
   check(cudaLaunchKernel(function, grid, threads, const_cast<void**>(arguments.begin()), shared_bytes,
                          stream_of(context)),

@@ -2,6 +2,8 @@
 // use from headers that are embedded in this library. See docs/gpu.md.
 #pragma once
 
+#include <functional>
+
 #include "kernels/backend/cuda.h"
 
 namespace kinema::kernels::cuda::jit {
@@ -36,6 +38,10 @@ struct Symbol {
 
 /// Compiles and loads the kernel if it is new, even while a graph is being captured.
 const void* function_of(const Context& context, const Symbol& kernel);
+
+/// Within `work`, this thread's `launch` and `function_of` only name their kernels, which are then compiled side by
+/// side.
+void compile_kernels_of(const Context& context, const std::function<void()>& work);
 
 /// Each argument points to a value
 /// that is laid out as the kernel's parameter is.

@@ -4,9 +4,12 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <filesystem>
 
+#include "engine/core/dispatch.h"
 #include "engine/core/graph.h"
 #include "engine/core/random.h"
+#include "kernels/jit/ahead.h"
 #include "tests/ops/judge.h"
 #include "tests/support/compare.h"
 
@@ -255,6 +258,24 @@ TEST_F(Rule, CanBeSwitchedOff) {
   }
   const Jit jit("no");
   EXPECT_THROW(relu(x), InputError);
+}
+
+TEST(Specialising, AheadFillsTheCacheAndLaunchesNothing) {
+  if (launches == nullptr) GTEST_SKIP();
+  const Jit always("always");
+  const std::filesystem::path folder = std::filesystem::path(::testing::TempDir()) / concat("ahead-", getpid());
+  const char* given = std::getenv("XDG_CACHE_HOME");
+  const std::string before = given != nullptr ? given : "";
+  setenv("XDG_CACHE_HOME", folder.c_str(), 1);
+  const Tensor x = empty({1, 1096}, DType::bf16, kGpu), out = empty({1, 1096}, DType::f16, kGpu);
+  const kernels::Reduce sums[] = {{kernels::Reduction::sum, out, x.expand({1, 9, 1096})},
+                                  {kernels::Reduction::sum, out, x.expand({1, 11, 1096})}};
+  const uint64_t launched = launches("");
+  detail::Launch(kGpu).run(kernels::CompileAhead{{&sums[0], &sums[1]}});
+  given != nullptr ? setenv("XDG_CACHE_HOME", before.c_str(), 1) : unsetenv("XDG_CACHE_HOME");
+  EXPECT_EQ(launches(""), launched);
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder / "kinema/kernels"), {}), 2);
+  std::filesystem::remove_all(folder);
 }
 
 }  // namespace
