@@ -96,7 +96,7 @@ void absorb_skip(Program& program, int position) {
   for (const auto& [normed, skip] : {std::pair(sum->x, sum->addend), std::pair(sum->addend, sum->x)}) {
     const int source = program.private_source(normed, position);
     const Norm* norm = source >= 0 ? program[source].as<Norm>() : nullptr;
-    if (norm == nullptr || norm->skip) continue;
+    if (norm == nullptr || norm->skip || !coincide(norm->y, normed)) continue;
     Norm both = *norm;
     both.y = shaped_like(norm->y, sum->out);
     both.skip = shaped_like(norm->y, skip);

@@ -15,6 +15,10 @@ struct NoScratch final : Scratch {
 
 void rehearse(const Context& context, const auto& call) { jit::run(context, call); }
 
+void rehearse(const Context& context, const Reduce& call) {
+  if (call.kind == Reduction::sum || call.kind == Reduction::sum_of_squares) jit::run(context, call);
+}
+
 void rehearse(const Context& context, const GroupNormForward& call) {
   jit::run(context, call, context.scratch<float>(0), context.scratch<float>(0));
 }

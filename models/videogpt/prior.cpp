@@ -6,6 +6,7 @@
 
 #include "engine/autograd/autograd.h"
 #include "engine/core/graphed.h"
+#include "engine/core/precision.h"
 #include "engine/core/random.h"
 #include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
@@ -160,6 +161,12 @@ struct Prior::Network {
     return context;
   }
 
+  /// What is added to each token's embedding: [length, width].
+  Tensor offsets() const {
+    const Tensor all = positions().flatten(0, -2);
+    return cat({start + all.narrow(0, 0, 1), all.narrow(0, 1, all.size(0) - 1)}, 0);
+  }
+
   /// The transformer, from inputs [batch, length, width] to logits. `apply(i, x)` is the function of branch i.
   template <class Apply>
   Tensor transform(Tensor x, const Context& context, const Apply& apply) const {
@@ -189,10 +196,11 @@ Tensor Prior::logits(const Tensor& codes, const Condition& condition) const {
   const int64_t batch = codes.size(0), length = net.grid.product();
   const Context context = net.context_of(condition, batch);
 
-  // A token's input is the codebook vector of the token before it.
-  const Tensor tokens = net.embed(net.codebook.lookup(codes).flatten(1, 4));
-  const Tensor x =
-      cat({net.start.expand({batch, 1, -1}), tokens.narrow(1, 0, length - 1)}, 1) + net.positions().flatten(0, -2);
+  // A token's input is the codebook vector of the token before it. The first has none, and `start` joins its position.
+  const Tensor vectors =
+      net.codebook.lookup(codes).flatten(1, 4).narrow(1, 0, length - 1).to(dtype_of(current_precision()));
+  const Tensor x = net.embed(cat({zeros(vectors.shape().with(1, 1), vectors.dtype(), vectors.device()), vectors}, 1)) +
+                   net.offsets();
 
   const auto apply = [&](size_t i, const Tensor& normed) {
     const Branch& branch = net.branches[i];
@@ -219,7 +227,7 @@ Prior::Sample Prior::sample(int64_t batch, const Condition& condition, double te
   // All that does not depend on the token is computed once.
   const Context context = net.context_of(condition, batch);
   const Tensor uniform = random_uniform("uniform", {batch, length}).transpose(0, 1).contiguous();
-  const Tensor positions = net.positions().flatten(0, -2);
+  const Tensor positions = net.offsets();
   // Row 1 + book * vocabulary + code. Logits that are not finite give the code -1, which thus has a row too.
   const Tensor embedded = net.embed(net.codebook.embeddings()).flatten(0, 1),
                inputs = cat({embedded.narrow(0, 0, 1), embedded}, 0);
@@ -237,7 +245,7 @@ Prior::Sample Prior::sample(int64_t batch, const Condition& condition, double te
                next_positions = cat({positions.narrow(0, 1, length - 1), positions.narrow(0, 0, 1)}, 0);
   const Tensor codes = empty({length, pitch}, DType::i64, device), run_codes = zeros({run, pitch}, DType::i64, device);
   const Tensor all_logits = keep_logits ? zeros({batch, length, vocabulary}, DType::f32, device) : Tensor();
-  const Tensor input = (net.start + positions[0]).expand({batch, 1, -1}).contiguous();
+  const Tensor input = positions[0].expand({batch, 1, -1}).clone();
   const auto draw_run = [&](const StateDict&) {
     const Tensor run_uniform = index_select(uniform, 0, places),
                  run_positions = index_select(next_positions, 0, places);

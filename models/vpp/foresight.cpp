@@ -27,8 +27,9 @@ Tensor Foresight::features(const Tensor& latents, const Tensor& context) const {
   const DType dtype = dtype_of(precision);
   const Tensor noise = random_normal("latent_noise", {batch, cameras, kFrames, channels, s, s});
   const Tensor all = empty({batch, kFrames, cameras, side, side, config.feature_channels()}, dtype, latents.device());
-  for (int64_t first = 0; first < batch; first += samples_at_once) {
-    const int64_t count = std::min(samples_at_once, batch - first);
+  const int64_t share = ceil_div(batch, ceil_div(batch, samples_at_once));  // equal parts share their kernels
+  for (int64_t first = 0; first < batch; first += share) {
+    const int64_t count = std::min(share, batch - first);
     const auto clips = [&](const Tensor& x) { return x.narrow(0, first, count).flatten(0, 1); };
     compiler_for(all.device())([&] {
       unet.extract(all.narrow(0, first, count).transpose(1, 2), clips(latents), clips(noise),

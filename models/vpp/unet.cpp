@@ -62,6 +62,14 @@ struct FeedForward {
   }
 };
 
+/// Puts the weights of layers that read one input side by side, where the compiler makes one GEMM of them with no copy.
+void make_neighbours(std::initializer_list<Linear*> layers) {
+  std::vector<Tensor> weights;
+  for (const Linear* layer : layers) weights.push_back(layer->weight);
+  const Tensor all = stack(weights, 0);
+  for (int64_t i = 0; Linear * layer : layers) layer->weight = all[i++];
+}
+
 /// On tokens [clips, frames, pixels, width].
 struct TransformerBlock {
   LayerNorm self_norm, cross_norm;
@@ -73,7 +81,10 @@ struct TransformerBlock {
         cross_norm(s / "norm2", width),
         self(diffusers_attention(s / "attn1", width, width, heads, false)),
         cross(diffusers_attention(s / "attn2", width, context_width, heads, false)),
-        feed_forward(s, "norm3", "ff", width) {}
+        feed_forward(s, "norm3", "ff", width) {
+    make_neighbours({&self.query, &self.key, &self.value});
+    make_neighbours({&cross.key, &cross.value});
+  }
 
   Tensor operator()(int axis, const Tensor& x, const Tensor& context) const {
     // A clip's tokens all read one context, so they are one sequence of queries, and it is projected once.

@@ -102,6 +102,17 @@ TEST_F(Plans, PutASkipIntoTheNormBothWays) {
   EXPECT_THAT(calls_of(step), ElementsAre("layer_norm_forward", "layer_norm_backward"));
 }
 
+TEST_F(Plans, TellANormsSumFromItsResult) {
+  const Tensor a = noise({8, 16}), b = noise({8, 16}), gain = noise({16});
+  const auto work = [&] {
+    const Tensor sum = a + b, normed = layer_norm(sum, gain, gain);
+    return std::pair(normed, sum + a);
+  };
+  const auto got = compiled(work), want = work();
+  EXPECT_LT(relative_error(got.first, want.first), 1e-6);
+  EXPECT_LT(relative_error(got.second, want.second), 1e-6);
+}
+
 TEST_F(Plans, MakeAProductOnceInInference) {
   const Tensor x = noise({8, 8}), weight = noise({8, 8});
   const auto twice = [&] { return exp(linear(x, weight)) * linear(x, weight); };

@@ -22,14 +22,16 @@ namespace {
 class RandomProgram {
  public:
   explicit RandomProgram(int seed) : random_(seed), draws_(seed, 0, test_device()) {
-    shape_ = {1 + pick(3), std::array{1, 7, 48, 80}[pick(4)], std::array{5, 16, 24, 40}[pick(4)]};
+    shape_ = {1 + pick(3), std::array{1, 7, 48, 80}[pick(4)], std::array{5, 16, 24, 40, 64}[pick(5)]};
     for (int i = 0; i < 3; ++i) values_.push_back(parameter(shape_));
     for (int i = 0; i < 3; ++i) state_.push_back(noise(shape_).to(i == 0 ? dtype_of(current_precision()) : DType::f32));
   }
 
   /// Some of the values, all the state, and all the gradients.
   std::vector<Tensor> run() {
-    for (int64_t count = 4 + pick(22); count > 0; --count)
+    std::optional<NoGrad> inference;
+    if (pick(3) == 0) inference.emplace();
+    for (int64_t count = 4 + pick(20); count > 0; --count)
       pick(4) == 0 ? write_in_place() : values_.push_back(next_value());
     std::vector<Tensor> results = state_;
     Tensor loss = sum(values_.back() * noise(shape_));
@@ -90,7 +92,7 @@ class RandomProgram {
     const Tensor x = value(), y = value();
     const int axis = static_cast<int>(pick(3));
     const int64_t cut = pick(shape_[axis]);
-    switch (pick(20)) {
+    switch (pick(22)) {
       case 0: return x + y;
       case 1: return x * sigmoid(y);
       case 2: return x - broadcast();
@@ -108,7 +110,7 @@ class RandomProgram {
       case 14: return y + attended(x);
       case 15: return projection(attended(x), true) + projection(attended(x), true);
       case 16: return x + tanh(parameter({shape_[2]})) * y;
-      case 19: return y + normalised(x);
+      case 19: return pick(2) == 0 ? y + normalised(x) : x + layer_norm(x, noise({shape_[2]}), noise({shape_[2]}));
       case 20: return takes_kinks() && pick(3) > 0 ? relu(normalised(x)) : silu(normalised(x));
       case 17: return x * full(shape_, pick(2) == 0 ? 1 : 0.3, x.dtype(), x.device());
       case 18: return x + state_[pick(3)].clone();

@@ -104,7 +104,7 @@ void VppConfig::declare(Settings& s) {
   s.add_choice("pretrained.precision", pretrained.precision, {"auto", "fp32", "bf16", "fp16", "fp8"},
                "the precision of the VAE and the UNet; auto is bf16 or fp8 if training is, else fp16");
   s.add("pretrained.samples_at_once", pretrained.samples_at_once,
-        "the samples that the UNet takes at once, which bounds its memory; 0: 1 on a CPU, 4 on a GPU")
+        "the most samples that the UNet takes at once, which bounds its memory; 0: 1 on a CPU, 16 on a GPU")
       .at_least(0);
 
   declare_planner(s, planner);

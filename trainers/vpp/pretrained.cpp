@@ -162,7 +162,7 @@ vpp::Foresight make_foresight(const VppConfig& config, const FrozenSources& sour
           precision,
           at_once > 0              ? at_once
           : has_cpu_policy(device) ? 1
-                                   : 4};
+                                   : 16};
 }
 
 }  // namespace kinema::trainers
