@@ -22,7 +22,10 @@ class Pass final : Backward {
   /// With `targets`, only the paths to them are walked, and leaves are treated like any other tensor.
   Pass(const Tensor& output, const std::vector<Tensor>* targets) : into_leaves_(targets == nullptr) {
     collect(output.node());
-    if (targets == nullptr) return;
+    if (targets == nullptr) {
+      for (const auto& node : order_) state_of(*node).wanted = node->is_leaf ? !node->is_frozen : feeds_wanted(*node);
+      return;
+    }
     for (auto& [node, state] : states_) state.wanted = false;
     for (const Tensor& target : *targets) {
       if (const auto found = states_.find(target.node().get()); found != states_.end()) found->second.is_target = true;

@@ -61,7 +61,8 @@ struct Node {
   size_t position = 0;  ///< in the recomputation
 
   bool is_leaf = false;
-  Tensor gradient;  ///< a leaf's buffer
+  bool is_frozen = false;  ///< a leaf that backward() passes by, with all that leads only to it
+  Tensor gradient;         ///< a leaf's buffer
   bool has_gradient = false;
   bool gradient_is_given = false;  ///< by set_gradient_buffer
 };

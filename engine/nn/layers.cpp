@@ -1,6 +1,7 @@
 #include "engine/nn/layers.h"
 
 #include "engine/dist/communicator.h"
+#include "engine/nn/lora.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 
@@ -10,12 +11,17 @@ Linear::Linear(const Scope& s, int64_t in, int64_t out, const Options& options)
     : weight(s.parameter("weight", {out, in}, options.init ? options.init : fan_in_uniform(in))),
       bias(options.bias ? s.parameter("bias", {out}, options.bias_init ? options.bias_init : fan_in_uniform(in))
                         : Tensor()),
-      output_count(out) {}
+      output_count(out),
+      adapter(s.adapter()) {}
 
 Tensor Linear::operator()(const Tensor& x) const {
   const auto own = [&](const Tensor& all) { return all.defined() ? all.narrow(0, first_output, output_count) : all; };
-  return linear(x, own(weight), {own(bias)});
+  Tensor y = linear(x, own(weight), {own(bias)});
+  if (adapter == nullptr || adapter->empty()) return y;
+  return y + linear(linear(x, adapter->a) * adapter->scale, own(adapter->b));
 }
+
+Tensor Linear::matrix() const { return adapter == nullptr || adapter->empty() ? weight : adapter->added_to(weight); }
 
 Linear Linear::outputs(int64_t start, int64_t count) const {
   Linear part = *this;
@@ -64,7 +70,7 @@ BatchNorm::BatchNorm(const Scope& s, int64_t channels, double epsilon, double mo
       momentum(momentum) {}
 
 Tensor BatchNorm::operator()(const Tensor& x, int uses) const {
-  if (!scope.training()) return batch_norm(x, weight, bias, {running_mean, running_var, epsilon}).y;
+  if (!scope.updates(running_mean)) return batch_norm(x, weight, bias, {running_mean, running_var, epsilon}).y;
 
   const auto [y, mean, variance] = batch_norm(x, weight, bias, {.epsilon = epsilon});
   const double count = static_cast<double>(x.numel() * dist::current_group().size()) / static_cast<double>(x.size(1));

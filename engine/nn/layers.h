@@ -25,9 +25,12 @@ struct Linear {
   Tensor operator()(const Tensor& x) const;
   /// A layer that computes `count` of this one's outputs, sharing its weights.
   Linear outputs(int64_t start, int64_t count) const;
+  /// `weight` with its adapter added in, for code that multiplies by it itself.
+  Tensor matrix() const;
 
   Tensor weight, bias;
   int64_t first_output = 0, output_count = 0;
+  std::shared_ptr<const Adapter> adapter;
 };
 
 struct Conv {
@@ -98,7 +101,8 @@ struct RmsNorm {
   double epsilon;
 };
 
-/// Uses the batch's statistics in training mode, and stages their running averages; uses those in evaluation mode.
+/// Uses the batch's statistics in training mode, and stages their running averages; uses those in evaluation mode,
+/// or if they are frozen.
 struct BatchNorm {
   BatchNorm(const Scope& s, int64_t channels, double epsilon = 1e-5, double momentum = 0.1,
             const Init& gain = constant(1));

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "engine/autograd/autograd.h"
+#include "engine/autograd/node.h"
 #include "engine/core/layout.h"
 #include "engine/core/random.h"
 #include "engine/core/storage.h"
+#include "engine/nn/lora.h"
 #include "engine/ops/finite.h"
 #include "engine/ops/pointwise.h"
 
@@ -71,6 +74,8 @@ struct Weights::State {
   std::vector<Weight> weights;
   StateDict by_name;
   std::vector<Change> staged;
+  std::set<const Storage*> frozen_buffers;
+  std::vector<std::pair<std::string, std::shared_ptr<Adapter>>> adapters;
 };
 
 Weights::Weights(const Options& options)
@@ -92,7 +97,7 @@ StateDict Weights::trained() const {
   return parameters;
 }
 
-void Weights::load(const StateDict& state, std::string_view source) const {
+void Weights::require_fit(const StateDict& state, std::string_view source) const {
   std::vector<std::string> missing, unknown, misshapen;
   for (const auto& [name, tensor] : state_->by_name) {
     if (!state.contains(name)) {
@@ -108,12 +113,29 @@ void Weights::load(const StateDict& state, std::string_view source) const {
           " does not fit the network; check that the model's settings are those it was trained with.",
           summarise(missing, "missing"), summarise(unknown, "not in the network"),
           summarise(misshapen, "of another shape"));
+}
+
+void Weights::load(const StateDict& state, std::string_view source) const {
+  require_fit(state, source);
   for (const auto& [name, tensor] : state) {
     const std::string fault = first_not_finite(tensor);
     // A mask, say, has infinities from the start.
     require(fault.empty() || !first_not_finite(state_->by_name.at(name)).empty(), source, ": ", name, " holds ", fault);
   }
   for (const auto& [name, tensor] : state) state_->by_name.at(name).copy_(tensor);
+}
+
+void Weights::freeze(const std::function<bool(const std::string& name)>& chosen) const {
+  for (Weight& weight : state_->weights) {
+    if (!chosen(weight.name)) continue;
+    if (weight.role == Role::trained) weight.tensor.node()->is_frozen = true;
+    if (weight.role == Role::buffer) state_->frozen_buffers.insert(weight.tensor.storage().get());
+    weight.role = Role::frozen;
+  }
+}
+
+const std::vector<std::pair<std::string, std::shared_ptr<Adapter>>>& Weights::adapters() const {
+  return state_->adapters;
 }
 
 void Weights::commit(const Tensor& apply) const {
@@ -165,8 +187,16 @@ Tensor Scope::buffer(std::string_view name, const Tensor& first_value) const {
   return add(name, first_value.detach().to(device()).clone(), Role::buffer);
 }
 
+std::shared_ptr<const Adapter> Scope::adapter() const {
+  return weights_.state_->adapters.emplace_back(name_, std::make_shared<Adapter>()).second;
+}
+
+bool Scope::updates(const Tensor& buffer) const {
+  return training() && !weights_.state_->frozen_buffers.contains(buffer.storage().get());
+}
+
 void Scope::stage(const Tensor& buffer, const Tensor& value) const {
-  if (is_recomputing()) return;
+  if (is_recomputing() || weights_.state_->frozen_buffers.contains(buffer.storage().get())) return;
   Weights::State::Change* change = weights_.state_->change_of(buffer);
   if (change == nullptr) change = &weights_.state_->staged.emplace_back();
   *change = {buffer, value.detach().reshape(buffer.shape())};

@@ -31,6 +31,7 @@ struct Weight {
 };
 
 class Scope;
+struct Adapter;
 
 /// The parameters and buffers of one network, in order of creation. Copies share them.
 class Weights {
@@ -59,6 +60,14 @@ class Weights {
   /// Overwrites every tensor. Missing, unknown or misshapen entries are reported together, with `source` as their
   /// origin, as is a value that is not finite, and then nothing is changed.
   void load(const StateDict& state, std::string_view source) const;
+  /// Its check of the names and shapes alone.
+  void require_fit(const StateDict& state, std::string_view source) const;
+
+  /// From now on the chosen parameters get no gradients, and the chosen buffers keep their values. It comes before the
+  /// optimiser is made.
+  void freeze(const std::function<bool(const std::string& name)>& chosen) const;
+  /// Each linear layer's name, and the adapter that all its copies share. See add_lora.
+  const std::vector<std::pair<std::string, std::shared_ptr<Adapter>>>& adapters() const;
 
   bool training() const;
   /// Evaluation mode, without dropout or updates of buffers, for as long as the result lives.
@@ -90,6 +99,11 @@ class Scope {
   Tensor frozen(std::string_view name, const Tensor& value) const;
   Tensor buffer(std::string_view name, const Tensor& first_value) const;
 
+  /// An empty one, for the linear layer of this name.
+  std::shared_ptr<const Adapter> adapter() const;
+
+  /// In training mode, unless `buffer` is frozen.
+  bool updates(const Tensor& buffer) const;
   /// Asks for `buffer` to become `value` at the next commit, so that a skipped step leaves no trace.
   void stage(const Tensor& buffer, const Tensor& value) const;
   /// What `buffer` would hold after a commit.

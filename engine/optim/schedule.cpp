@@ -12,11 +12,14 @@ double cosine_decay(double progress) { return (1 + std::cos(std::numbers::pi * p
 double warm_up_and_decay(const Schedule& s, int64_t ticks) {
   if (ticks < s.warmup_steps)
     return static_cast<double>(ticks + (s.warms_from_zero ? 0 : 1)) / static_cast<double>(s.warmup_steps);
-  const auto length = static_cast<double>(std::max<int64_t>(s.total_steps - s.warmup_steps, 1));
-  const double progress = static_cast<double>(ticks - s.warmup_steps) / length;
-  if (s.shape == Schedule::Shape::cosine)
-    return cosine_decay(s.ticks_per_step > 1 ? progress : std::min(progress, 1.0));
-  return s.shape == Schedule::Shape::linear ? std::max(1 - progress, 0.0) : 1;
+  const int64_t start = s.decay_steps > 0 ? std::max(s.warmup_steps, s.total_steps - s.decay_steps) : s.warmup_steps;
+  if (s.shape == Schedule::Shape::constant || ticks < start) return 1;
+  const auto length = static_cast<double>(std::max<int64_t>(s.total_steps - start, 1));
+  const double progress = static_cast<double>(ticks - start) / length;
+  const double decay = s.shape == Schedule::Shape::linear
+                           ? std::max(1 - progress, 0.0)
+                           : cosine_decay(s.ticks_per_step > 1 ? progress : std::min(progress, 1.0));
+  return s.floor + (1 - s.floor) * decay;
 }
 
 }  // namespace

@@ -13,6 +13,9 @@ struct Schedule {
   Shape shape = Shape::constant;
   int64_t total_steps = 1;
   int64_t warmup_steps = 0;
+  /// If positive, the decay takes only the last so many steps, and the factor is 1 until then: warm-up, stable, decay.
+  int64_t decay_steps = 0;
+  double floor = 0;              ///< where a decay ends
   bool warms_from_zero = false;  ///< the first update then has a learning rate of 0
   /// How far an update moves the warm-up and the decay. Above 1, a cosine rises again past its end, as PyTorch's does.
   int64_t ticks_per_step = 1;
@@ -25,7 +28,7 @@ struct Schedule {
   /// If given, it takes the place of the warm-up and the shape, as in LambdaLR.
   std::function<double(int64_t done, int64_t total_steps)> custom;
 
-  /// For the update that follows `done` others. A decay starts at 1 and would reach 0 on the step after the last.
+  /// For the update that follows `done` others. A decay starts at 1 and would reach `floor` on the step after the last.
   double operator()(int64_t done) const;
 };
 

@@ -15,6 +15,7 @@
 #include "engine/nn/codebook.h"
 #include "engine/nn/group_norm.h"
 #include "engine/nn/layers.h"
+#include "engine/nn/lora.h"
 #include "engine/nn/sinusoid.h"
 #include "engine/ops/ops.h"
 #include "engine/ops/qk_norm.h"

@@ -71,7 +71,7 @@ MultiscaleAttention::MultiscaleAttention(const Scope& s, int64_t channels, int64
 
 Tensor MultiscaleAttention::operator()(const Tensor& x) const {
   const int64_t batch = x.size(0), height = x.size(2), width = x.size(3);
-  const Tensor projected = linear(x.movedim(1, -1), cat({to_q.weight, to_k.weight, to_v.weight}, 0));
+  const Tensor projected = linear(x.movedim(1, -1), cat({to_q.matrix(), to_k.matrix(), to_v.matrix()}, 0));
   std::vector<Tensor> parts{projected};
   for (const auto& [proj_in, proj_out] : scales)
     parts.push_back(grouped_conv(grouped_conv(projected.movedim(-1, 1), proj_in), proj_out).movedim(1, -1));

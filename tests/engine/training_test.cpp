@@ -168,6 +168,73 @@ TEST(AdamW, MatchesTheTextbookWithClippingDecayAndAverage) {
   EXPECT_EQ(values_of(rounded(w, DType::bf16)), values_of(w.detach().to(DType::bf16)));
 }
 
+TEST(Sgd, MatchesTheTextbookInAGroupOfItsOwn) {
+  for (const bool nesterov : {false, true}) {
+    const Mlp mlp;
+    const Tensor& w = mlp.up.weight;
+    const auto idle = values_of(mlp.up.bias);
+    optim::Optimizer optimizer(mlp.weights.trained(),
+                               {.lr = 0.01,
+                                .max_norm = 2,
+                                .average_decay = 0.5,
+                                .precision = Precision::bf16,
+                                .method = optim::Method::sgd,
+                                .momentum = 0.8,
+                                .nesterov = nesterov,
+                                .groups = {{"up.weight", {.lr_scale = 3, .weight_decay = 0.1}}}});
+    Tensor want = w.detach().to(Device::cpu()).to(DType::f64), m = zeros_like(want), average = want;
+    for (int t = 1; t <= 4; ++t) {
+      backward(sum_of_squares(w) * (0.1 * t));
+      optimizer.step();
+      const Tensor raw = want * (0.2 * t), g = raw * std::min(1.0, 2 / (std::sqrt(sum_of_squares(raw).item()) + 1e-6));
+      m = 0.8 * m + g;
+      want = want * (1 - 0.03 * 0.1) - 0.03 * (nesterov ? g + 0.8 * m : m);
+      average = (average + want) / 2;
+      backward(sum(w) * NAN);  // and a skipped step leaves no trace
+      optimizer.step();
+    }
+    EXPECT_LE(relative_error(w, want), 1e-6);
+    EXPECT_LE(relative_error(optimizer.state_dict().at("up.weight.momentum_buffer"), m), 1e-6);
+    EXPECT_LE(relative_error(optimizer.averages().at("up.weight"), average), 1e-6);
+    EXPECT_EQ(values_of(rounded(w, DType::bf16)), values_of(w.detach().to(DType::bf16)));
+    EXPECT_EQ(values_of(mlp.up.bias), idle);
+  }
+}
+
+TEST(Muon, EvensOutAFiltersSingularValuesAndLeavesVectorsToAdam) {
+  const nn::Weights weights({test_device()});
+  const nn::Conv wide(weights.root() / "wide", 2, 2, {.kernel = {2}});
+  const nn::Linear tall(weights.root() / "tall", 2, 4);
+  optim::Optimizer optimizer(weights.trained(), {.lr = 1, .method = optim::Method::muon});
+  for (const auto& [name, tensor] : weights.state_dict()) tensor.fill_(0);
+
+  // The rows are orthonormal, so the gradient's singular values are 12 and 5, and its norm is 13.
+  const Tensor rows = tensor_of({0.5, 0.5, 0.5, 0.5, 0.5, -0.5, -0.5, 0.5}).reshape({2, 4});
+  const Tensor gradient = tensor_of({12, 5}).unsqueeze(1) * rows;
+  backward(sum(wide.weight * gradient.reshape({2, 2, 2})) + sum(tall.weight * gradient.transpose(0, 1)) +
+           7 * sum(tall.bias));
+  optimizer.step();
+
+  const auto evened = [](double s) {
+    for (int i = 0; i < 5; ++i) s = 3.4445 * s - 4.7750 * std::pow(s, 3) + 2.0315 * std::pow(s, 5);
+    return static_cast<float>(s);
+  };
+  const Tensor want = -0.2 * std::sqrt(4.0) * tensor_of({evened(12.0 / 13), evened(5.0 / 13)}).unsqueeze(1) * rows;
+  EXPECT_LE(relative_error(wide.weight, want.reshape({2, 2, 2})), 1e-4);
+  EXPECT_LE(relative_error(tall.weight, want.transpose(0, 1)), 1e-4);
+  EXPECT_LE(relative_error(tall.bias, tensor_of({-1, -1, -1, -1})), 1e-6);
+}
+
+TEST(Weights, BackwardStopsWhereOnlyFrozenParametersLieAhead) {
+  const Mlp mlp;
+  mlp.weights.freeze([](const std::string& name) { return name == "up.weight"; });
+  const Tensor unseen = mlp.up.weight * 2, loss = sum(unseen) + sum(mlp.up.bias);
+  backward(loss);
+  EXPECT_FALSE(gradient_of(mlp.up.weight).defined());
+  EXPECT_TRUE(gradient_of(mlp.up.bias).defined());
+  EXPECT_TRUE(grad(sum(unseen), {mlp.up.weight})[0].defined()) << "the product's backward has not been used up";
+}
+
 TEST(AdamW, TheAverageFollowsAnIdleParameterUnlessToldNotToOrTheStepIsSkipped) {
   for (const bool follows : {true, false}) {
     const Mlp mlp;
