@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <vector>
 
 namespace kinema::cli {
 
@@ -20,6 +21,11 @@ struct CompareOptions {
 /// Whether they agree.
 bool compare(const std::filesystem::path& first, const std::filesystem::path& second, const std::string& prefix,
              const CompareOptions& options);
+
+/// Tabulates the runs in `folders` by the settings that differ, with `metrics` as metrics.jsonl names them. `plot`, if
+/// given, is an SVG file for their curves.
+void tabulate_runs(const std::vector<std::string>& folders, std::vector<std::string> metrics,
+                   const std::filesystem::path& plot);
 
 /// Reports the machine, and returns whether the self-check passed. It ends the process if that takes over `seconds`.
 bool examine_machine(const std::string& device, double seconds);

@@ -13,7 +13,7 @@ int run(int argc, char** argv) {
   if (argc > 2 && std::string_view(argv[1]) == "doctor" && argv[2][0] != '-')
     return examine_config({argv + 2, argv + argc});
 
-  CLI::App app("Looks into files of tensors, and checks this machine", "kinema");
+  CLI::App app("Looks into files of tensors and runs, and checks this machine", "kinema");
   app.set_version_flag("--version", KINEMA_VERSION);
   app.require_subcommand(1);
   std::string first, second, prefix, device = "auto";
@@ -36,6 +36,14 @@ int run(int argc, char** argv) {
   for (CLI::App* command : {inspecting, converting, comparing})
     command->add_option("--under", prefix, "Take only the names that start with this, and drop it from them");
 
+  std::vector<std::string> folders, metrics;
+  CLI::App* runs = app.add_subcommand("runs", "Tabulate runs by the settings that differ, and plot their curves");
+  runs->add_option("FOLDER", folders, "A run, or a folder with runs in it")->required();
+  runs->add_option("--metric", metrics, "Keys of metrics.jsonl, between commas; loss and test/loss by default")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  runs->add_option("--plot", second, "The .svg file to write");
+
   CLI::App* doctor = app.add_subcommand("doctor", "Report and check this machine, or a configuration's files");
   doctor->footer("kinema doctor CONFIG.toml [the flags of `train`] checks the pretrained files that a run needs.");
   doctor->add_option("--device", device, "To check: auto, cpu, cuda or cuda:N");
@@ -46,11 +54,14 @@ int run(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    fail(app.get_subcommands().empty() ? "expected inspect, convert, compare or doctor" : error.what(), "; see --help");
+    fail(app.get_subcommands().empty() ? "expected inspect, convert, compare, runs or doctor" : error.what(),
+         "; see --help");
   }
   if (comparing->parsed()) return compare(first, second, prefix, comparison) ? 0 : 1;
   if (doctor->parsed()) return examine_machine(device, seconds) ? 0 : 1;
-  inspecting->parsed() ? inspect(first, prefix) : convert(first, second, prefix);
+  if (inspecting->parsed()) inspect(first, prefix);
+  if (converting->parsed()) convert(first, second, prefix);
+  if (runs->parsed()) tabulate_runs(folders, metrics, second);
   return 0;
 }
 

@@ -124,31 +124,32 @@ fs::path CalvinSplit::file_of(int64_t frame) const {
 
 Tensor CalvinSplit::images(int64_t frame, const ItemRandom* random) const {
   const io::Npz file(file_of(frame));
-  const Tensor both = empty({2, options_.transform.size, options_.transform.size, 3}).movedim(3, 1);
-  int64_t camera = 0;
-  for (const char* name : {"rgb_static", "rgb_gripper"}) {
+  Tensor all = empty({std::ssize(options_.cameras), options_.transform.size, options_.transform.size, 3}).movedim(3, 1);
+  for (int64_t camera = 0; const std::string& name : options_.cameras) {
     const Tensor image = file[name];
-    require(image.dtype() == DType::u8 && image.rank() == 3 && image.size(0) == image.size(1) && image.size(2) == 3,
-            file_of(frame), ": ", name, " should be a square image of u8[side, side, 3], got ", image);
-    const Tensor one = options_.transform(image, random, name);
-    std::memcpy(both[camera++].raw_data(), one.raw_data(), one.nbytes());  // a loader's threads launch no kernels
+    require(image.dtype() == DType::u8 && image.rank() == 3 && image.size(2) == 3 && image.numel() > 0, file_of(frame),
+            ": ", name, " should be an image of u8[height, width, 3], got ", image);
+    const Tensor one = options_.transform(letterboxed(image), random, name);
+    std::memcpy(all[camera++].raw_data(), one.raw_data(), one.nbytes());  // a loader's threads launch no kernels
   }
-  return both;
+  return all;
 }
+
+Tensor CalvinSplit::state(int64_t frame) const { return from_vector(vector_in(file_of(frame), options_.state_key)); }
 
 Tensor CalvinSplit::actions(int64_t frame) const {
   const auto action_of = [&](int64_t number) -> const std::vector<float>& {
     std::unique_lock lock(actions_->mutex);
     if (const auto known = actions_->by_frame.find(number); known != actions_->by_frame.end()) return known->second;
     lock.unlock();
-    std::vector<float> action = vector_in(file_of(number), "rel_actions");
+    std::vector<float> action = vector_in(file_of(number), options_.action_key);
     lock.lock();
     return actions_->by_frame.try_emplace(number, std::move(action)).first->second;
   };
   std::vector<float> all;
   for (int64_t i = 0; i < options_.actions; ++i) {
     const std::vector<float>& action = action_of(frame + i);
-    require(action.size() * i == all.size(), file_of(frame + i), ": rel_actions has ", action.size(),
+    require(action.size() * i == all.size(), file_of(frame + i), ": ", options_.action_key, " has ", action.size(),
             " numbers, unlike the frame before");
     all.insert(all.end(), action.begin(), action.end());
   }

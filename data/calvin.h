@@ -16,6 +16,9 @@ struct CalvinOptions {
   int64_t min_window_size = 21;  ///< a window starts at least this far before its annotation's end
   int64_t skip_frames = 1;
   ImageTransform transform;
+  /// The names of the arrays in a frame's file.
+  std::vector<std::string> cameras{"rgb_static", "rgb_gripper"};
+  std::string action_key = "rel_actions", state_key = "robot_obs";
 };
 
 /// Opening it lists the folder once and reads no frame. Threads may share it.
@@ -34,10 +37,12 @@ class CalvinSplit {
   const std::filesystem::path& annotations_file() const { return annotations_file_; }
   std::filesystem::path file_of(int64_t frame) const;
 
-  /// f32 [2, 3, size, size]: the static camera's, then the gripper's. With `random` they are shifted.
+  /// f32 [cameras, 3, size, size], letterboxed. With `random` they are shifted.
   Tensor images(int64_t frame, const ItemRandom* random = nullptr) const;
-  /// f32 [options.actions, 7]: the relative actions from this frame on. Each frame's is read only once.
+  /// f32 [options.actions, width]: the actions from this frame on. Each frame's is read only once.
   Tensor actions(int64_t frame) const;
+  /// f32 [width], as it is stored.
+  Tensor state(int64_t frame) const;
   /// f32 [8]: the hand's pose and opening and the last grip, normalised by statistics.yaml if there is one.
   Tensor robot_state(int64_t frame) const;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "data/pixels.h"
 #include "data/resizer.h"
@@ -37,6 +38,23 @@ Tensor ImageTransform::operator()(const Tensor& image, const ItemRandom* random,
     }
   }
   return result.movedim(2, 0);
+}
+
+Tensor letterboxed(const Tensor& image) {
+  const int64_t height = image.size(0), width = image.size(1), side = std::max(height, width);
+  if (height == width) return image;
+  // By hand, since a loader's threads launch no kernels.
+  Tensor square = empty({side, side, 3}, DType::u8);
+  std::memset(square.raw_data(), 0, square.nbytes());
+  const uint8_t* from = image.data<uint8_t>();
+  for (int64_t y = 0; y < height; ++y) {
+    uint8_t* to = square.data<uint8_t>() + 3 * ((y + (side - height) / 2) * side + (side - width) / 2);
+    for (int64_t x = 0; x < width; ++x) {
+      for (int channel = 0; channel < 3; ++channel)
+        *to++ = from[y * image.stride(0) + x * image.stride(1) + channel * image.stride(2)];
+    }
+  }
+  return square;
 }
 
 }  // namespace kinema::data

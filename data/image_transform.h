@@ -17,4 +17,7 @@ struct ImageTransform {
   Tensor levels() const;
 };
 
+/// u8 [H, W, 3] on the CPU, in the middle of a black square, so that all of it stays in view and in proportion.
+Tensor letterboxed(const Tensor& image);
+
 }  // namespace kinema::data

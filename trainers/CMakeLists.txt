@@ -14,19 +14,35 @@ target_link_libraries(kinema_trainers PUBLIC kinema::models kinema::data PRIVATE
 set_source_files_properties(core/program.cpp core/toml_file.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(core/program.cpp PROPERTIES COMPILE_DEFINITIONS KINEMA_VERSION="${PROJECT_VERSION}")
 
+# Presets name the published configurations, which a program must know wherever it is installed.
+file(GLOB configs CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/configs ${PROJECT_SOURCE_DIR}/configs/*/*.toml)
+list(FILTER configs EXCLUDE REGEX "/(tiny|small)")
+set(presets "")
+foreach(config ${configs})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/configs/${config})
+  file(READ ${PROJECT_SOURCE_DIR}/configs/${config} text)
+  string(REPLACE ".toml" "" name ${config})
+  string(APPEND presets "{\"${name}\", R\"toml(${text})toml\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT generated/presets.inc CONTENT "@presets@" @ONLY)
+set_source_files_properties(core/preset.cpp registry.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)
+
 # The adapters of the reference cases, for the programs and the tests. They are not installed as a library.
 kinema_glob(adapters replay.cpp)
 add_library(kinema_replay STATIC ${adapters})
 target_link_libraries(kinema_replay PUBLIC kinema::trainers)
 
-# MODEL_main.cpp becomes kinema-MODEL.
+# MODEL_main.cpp becomes kinema-MODEL, and puts MODEL_program in the registry.
+set(models "")
 add_custom_target(programs)
 kinema_glob(mains *_main.cpp)
 foreach(main ${mains})
-  string(REGEX REPLACE ".*/(.*)_main\\.cpp" "kinema-\\1" program ${main})
-  kinema_program(${program} ${main})
-  target_link_libraries(${program} PRIVATE kinema_replay)
+  string(REGEX REPLACE ".*/(.*)_main\\.cpp" "\\1" model ${main})
+  kinema_program(kinema-${model} ${main})
+  target_link_libraries(kinema-${model} PRIVATE kinema_replay)
+  string(APPEND models "KINEMA_MODEL(${model})\n")
 endforeach()
+file(CONFIGURE OUTPUT generated/models.inc CONTENT "@models@" @ONLY)
 
 # Built programs find the configurations where installed ones do.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/kinema)

@@ -1,19 +1,17 @@
 #include "trainers/registry.h"
 
-#include "trainers/dcae/recipe.h"
-#include "trainers/egoallo/recipe.h"
-#include "trainers/far/recipe.h"
-#include "trainers/genmo/recipe.h"
-#include "trainers/videogpt/prior_recipe.h"
-#include "trainers/videogpt/vqvae_recipe.h"
-#include "trainers/vpp/recipe.h"
-
 namespace kinema::trainers {
+
+// The build lists a model for each trainers/*/MODEL_main.cpp.
+#define KINEMA_MODEL(name) Program name##_program();
+#include "models.inc"
+#undef KINEMA_MODEL
 
 const std::map<std::string, Program (*)()>& shipped_models() {
   static const std::map<std::string, Program (*)()> kModels{
-      {"vqvae", vqvae_program}, {"videogpt", videogpt_program}, {"dcae", dcae_program}, {"egoallo", egoallo_program},
-      {"genmo", genmo_program}, {"vpp", vpp_program},           {"far", far_program},
+#define KINEMA_MODEL(name) {#name, name##_program},
+#include "models.inc"
+#undef KINEMA_MODEL
   };
   return kModels;
 }

@@ -10,7 +10,7 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,41 +28,37 @@ GPU_STEPS = 10
 # A compiled step that takes this many times the eager one will not count, so it is timed only once.
 HOPELESS = 1.1
 
-VIDEOS, MOTION, CALVIN = ("*.mp4", "*.avi", "*.mkv", "*.webm"), ("*.bvh",), ("ep_start_end_ids.npy",)
+FILES = {"video": ("*.mp4", "*.avi", "*.mkv", "*.webm"), "motion": ("*.bvh",), "calvin": ("ep_start_end_ids.npy",)}
 
 
 @dataclass(frozen=True)
 class Model:
+    """The table "benchmark" of trainers/*/NAME_checks.json."""
+
     batch: int
     gpu_batch: int  # the published one, for one GPU
-    gpu_gib: float  # that its compiled peer then needs in bf16: an H100's figure, and 2 for the process
+    # What its compiled peer then needs in bf16: an H100's figure (FAR's is its authors'), and 2 for the process.
+    gpu_gib: float
     steps: int  # to time, after the warm-up
-    files: tuple[str, ...]  # of its real data
-    for_real_data: tuple[str, ...] = ()  # settings with which it needs no other file
+    data: str  # the kind of its real data, in FILES
+    for_real_data: Sequence[str] = ()  # settings with which it needs no other file; {root} is the repository
     published: str = "published"
+    sampler_calls: int | None = None  # to time after a warm-up, if it has a sampler; 0: the first call is timed
+    for_sampler: Sequence[str] = ()
 
 
-MODELS = {
-    "vqvae": Model(1, 32, 21, 3, VIDEOS),
-    "videogpt": Model(1, 32, 60, 2, VIDEOS),
-    "egoallo": Model(8, 256, 14, 5, MOTION),
-    "dcae": Model(1, 16, 8, 3, VIDEOS, ("loss.perceptual_weight=0", "metrics.names=psnr")),
-    "genmo": Model(
-        8, 128, 59, 2, MOTION, ("body.model=simple", "data.train_sets=own", "data.test_sets=own"), "gem_smpl"
-    ),
-    "vpp": Model(1, 28, 15, 2, CALVIN, ("pretrained.random=true",)),
-    # No H100 has run its peer, so the memory is the authors' figure.
-    "far": Model(1, 4, 9, 3, VIDEOS, (f"vae.train_from={ROOT}/configs/dcae/far_small.toml",)),
+CHECKS = {
+    file.name.removesuffix("_checks.json"): json.loads(file.read_text())
+    for file in sorted(ROOT.glob("trainers/*/*_checks.json"))
 }
-# For each sampler, how many calls to time after a warm-up, and its settings. One clip is thousands of tokens, so there
-# the first call is timed.
-SAMPLERS = {"videogpt": (0, []), "egoallo": (3, ["sample.guidance_mode=off"]), "far": (1, ["data.n_frames=6"])}
+MODELS = {name: Model(**tables["benchmark"]) for name, tables in CHECKS.items() if "benchmark" in tables}
+SAMPLERS = {name: (m.sampler_calls, m.for_sampler) for name, m in MODELS.items() if m.sampler_calls is not None}
 
 
 def find_data(folders: list[Path], model: str) -> Path | None:
     """The smallest folder that holds all the files of a model's kind, in the first of `folders` that has any."""
     for folder in folders:
-        if found := [file.parent for pattern in MODELS[model].files for file in folder.rglob(pattern)]:
+        if found := [file.parent for pattern in FILES[MODELS[model].data] for file in folder.rglob(pattern)]:
             return Path(os.path.commonpath(found))
     return None
 
@@ -227,7 +223,8 @@ class Bench:
 
     def waiting_share(self, model: str, data: Path) -> Figures:
         def settings(name: str) -> list[object]:
-            published = MODELS[name].for_real_data if self.options.size == "published" else ()
+            needed = MODELS[name].for_real_data if self.options.size == "published" else ()
+            published = [setting.format(root=ROOT) for setting in needed]
             length = ["--steps", 1 if name != model else MODELS[name].steps ** 2 + 2, "train.log_every=1"]
             return [*self.settings(name, self.precision, MODELS[name].batch), "--data", data, *length, *published]
 

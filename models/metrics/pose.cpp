@@ -144,6 +144,14 @@ Tensor places_of_true(const Tensor& mask) {
   return from_vector(places);
 }
 
+void pool(PoseErrors& all, const PoseErrors& more) {
+  all.resize(more.size());
+  for (size_t i = 0; i < more.size(); ++i) {
+    all[i].first = more[i].first;
+    all[i].second.insert(all[i].second.end(), more[i].second.begin(), more[i].second.end());
+  }
+}
+
 PoseErrors camera_errors(const BodyTrack& predicted, const BodyTrack& truth, const Dims& pelvis, double fps) {
   for (const int64_t joint : pelvis)
     require(joint >= 0 && joint < truth.joints.size(1), "the pelvis cannot be at joint ", joint, " of ", truth.joints);

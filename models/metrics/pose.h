@@ -38,6 +38,8 @@ bool touches_floor(const geometry::Motion& motion, std::span<const Foot> feet);
 double foot_skate(const geometry::Motion& motion, std::span<const Foot> feet, double floor);
 
 using PoseErrors = std::vector<std::pair<std::string, std::vector<double>>>;
+/// Adds each figure's values to those in `all`, which is empty or has the same figures.
+void pool(PoseErrors& all, const PoseErrors& more);
 
 struct BodyTrack {
   Tensor joints;

@@ -1,4 +1,4 @@
-// CLIP's text tower (Radford et al., arXiv:2103.00020), under the weight names of either of its two releases.
+// CLIP's text tower (Radford et al., arXiv:2103.00020), under Hugging Face's weight names.
 #pragma once
 
 #include "engine/nn/attention.h"
@@ -11,17 +11,15 @@ struct ClipConfig {
   int64_t projected = 512;
 };
 
-enum class ClipLayout { hugging_face, openai };
-
 class ClipText {
  public:
-  ClipText(const nn::Scope& s, const ClipConfig& c, ClipLayout layout);
+  ClipText(const nn::Scope& s, const ClipConfig& c);
 
   /// Token ids [batch, length] to [batch, length, width]. `valid`, if given, hides keys beside the causal mask.
   Tensor operator()(const Tensor& ids, const Tensor& valid = {}) const;
 
   struct Layer {
-    Layer(const nn::Scope& s, const ClipConfig& c, ClipLayout layout);
+    Layer(const nn::Scope& s, const ClipConfig& c);
 
     nn::Attention attention;
     nn::LayerNorm attention_norm;
@@ -59,10 +57,7 @@ class GoalEncoder {
 
  private:
   ClipText text_;
-  Tensor projection_;
+  nn::Linear projection_;
 };
-
-/// The weights of ViT-B/32 that the authors' checkpoints carry and nothing reads, beside each encoder's own.
-void declare_unread_clip_weights(const nn::Scope& context, const nn::Scope& goal, const ClipConfig& c);
 
 }  // namespace kinema::vpp

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "engine/compiler/compiler.h"
+#include "engine/ops/index.h"
+#include "engine/ops/pointwise.h"
 #include "models/diffusion/edm.h"
 #include "models/diffusion/solvers.h"
 #include "models/vpp/action_transformer.h"
@@ -18,16 +20,24 @@ class Planner {
     FormerConfig former;
     ActionConfig actions;
     diffusion::Edm edm;
+    int64_t state_dim = 0;  ///< of the robot's own state, which becomes one more token
   };
 
   Planner(const nn::Scope& s, const Config& c)
       : config_(c),
         former_(s / "Video_Former", c.former),
-        transformer_(s / "model.inner_model", c.actions, c.former.latent_dim, c.former.num_latents) {}
+        transformer_(s / "model.inner_model", c.actions, c.former.latent_dim, c.former.num_latents) {
+    if (c.state_dim == 0) return;
+    const int64_t width = c.former.latent_dim;
+    state_in_ = {{s / "state_emb.0", c.state_dim, 2 * width}, gelu, {s / "state_emb.2", 2 * width, width}, {}, {}};
+  }
 
-  /// All that the plan depends on, from features [batch, frames, pixels, channels] and a goal [batch, 1, goal_dim].
-  Tensor memory(const Tensor& features, const Tensor& goal) const {
-    return transformer_.encode(goal, former_(features));
+  /// All that the plan depends on, from features [batch, frames, pixels, channels], a goal [batch, 1, goal_dim] and, if
+  /// it has one, the robot's state [batch, state_dim].
+  Tensor memory(const Tensor& features, const Tensor& goal, const Tensor& state = {}) const {
+    const Tensor tokens = former_(features);
+    if (config_.state_dim == 0) return transformer_.encode(goal, tokens);
+    return transformer_.encode(goal, cat({state_in_(state).unsqueeze(1).to(tokens.dtype()), tokens}, 1));
   }
 
   diffusion::Edm::Loss loss(const Tensor& memory, const Tensor& actions) const {
@@ -48,6 +58,7 @@ class Planner {
   Config config_;
   VideoFormer former_;
   ActionTransformer transformer_;
+  nn::Mlp state_in_;
 };
 
 /// Closed-loop control: carries out the first `multistep` actions of a plan, then asks for another.
@@ -57,7 +68,7 @@ class PlanFollower {
 
   void reset() { position_ = 0; }
 
-  /// `make_plan` gives [length, action_dim], and is called only when one is needed.
+  /// `make_plan` gives [length, ...], and is called only when one is needed.
   Tensor next(const std::function<Tensor()>& make_plan) {
     if (position_ == 0) plan_ = make_plan();
     return plan_[std::exchange(position_, (position_ + 1) % multistep_)];

@@ -31,7 +31,8 @@ void bind_models(nb::module_& m) {
   nb::class_<vpp::Policy>(m, "Policy")
       .def(nb::init<const fs::path&, const Overrides&>(), kInterruptible)
       .def("reset", &vpp::Policy::reset)
-      .def("step", &vpp::Policy::step, kInterruptible);
+      .def("step", nb::overload_cast<const Tensor&, const Tensor&, const std::string&>(&vpp::Policy::step),
+           kInterruptible);
   bind_rollout(m);
 }
 

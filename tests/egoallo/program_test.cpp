@@ -58,7 +58,7 @@ TEST_F(EgoAllo, TheAuthorsCheckpointPredictsWhatItDidForThem) {
   for (const char* path : {"checkpoint", "checkpoint/checkpoints_0/", "checkpoint/checkpoints_0/model.safetensors"}) {
     trainers::EgoAlloRecipe recipe;
     const trainers::Restored restored(recipe, {kEgoSample / path, {}, {{"machine.device", "cpu"}}});
-    EXPECT_EQ(recipe.config.windows.length, 7);
+    EXPECT_EQ(recipe.settings.value("data.subseq_len").as_int(), 7);
     const egoallo::Observation observed{want.at("train_val_7/0/T_world_cpf").unsqueeze(0),
                                         want.at("train_val_7/0/T_cpf_tm1_cpf_t").unsqueeze(0)};
     const Tensor got = recipe.denoiser()(want.at("checkpoint/x_t_packed"), want.at("checkpoint/t"), observed);

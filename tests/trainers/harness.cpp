@@ -23,7 +23,8 @@ trainers::Program Harness::program(const std::string& trainer) {
   const std::map<std::string, void (*)(const Invocation&)> adapters{
       {"vqvae", replay_videogpt}, {"videogpt", replay_videogpt}, {"dcae", replay_dcae}, {"egoallo", replay_egoallo},
       {"genmo", replay_genmo},    {"vpp", replay_vpp},           {"far", replay_far}};
-  return with_replay(program_named(trainer), adapters.at(trainer));
+  return adapters.contains(trainer) ? with_replay(program_named(trainer), adapters.at(trainer))
+                                    : program_named(trainer);
 }
 
 void Harness::expect_refused(const std::string& line, const std::string& message) const {

@@ -4,6 +4,7 @@ import json
 import math
 import os
 import random
+import re
 import shutil
 import struct
 import subprocess
@@ -23,9 +24,11 @@ MACHINE_FIGURES = {"steps_per_second", "data_wait", "peak_bytes", "resident_byte
 
 @dataclass(frozen=True)
 class Recipe:
+    """The table "tests" of trainers/*/NAME_checks.json, where words come in lists of lines."""
+
     name: str
-    # Over its tiny.toml. {clips} is a run of the VQ-VAE, {frames} of DC-AE, and {own} of this recipe;
-    # each generated its data/.
+    data: str  # "video", "motion", or any other kind
+    # Over its tiny.toml. {NAME} is a run of that recipe, and {own} one of this; each generated its data/.
     settings: str
     has_batch_statistics: bool
     # A bias that cancels has a gradient of rounding noise, which Adam amplifies. Running means absorb it.
@@ -36,74 +39,23 @@ class Recipe:
     fewer_tensors: str = ""
 
 
-CLIPS = "data.path={clips}/data data.resolution=8 data.n_frames=4 "
-VQVAE = Recipe(
-    "vqvae",
-    CLIPS + "model.num_hiddens=6 model.num_residual_hiddens=4 model.embedding_dim=4 model.codes_per_book=8",
-    has_batch_statistics=True,
-    noise=("conv_last.conv.bias", "decoder.conv1.conv.bias", "to_out.bias", "running_mean"),
-    fewer_tensors="model.num_residual_layers=0 model.use_attn=false",
-)
-PRIOR = Recipe(
-    "videogpt",
-    CLIPS + "--vqvae_ckpt {clips} model.out_features=16 model.proj_dim=8 model.n_head=2 model.n_layer=1 model.block=2 "
-    "model.dropout=0.2 schedule.shape=cosine",
-    has_batch_statistics=False,
-    long_run="--steps 240 --precision fp16",
-)
-DCAE = Recipe(
-    "dcae",
-    CLIPS + "data.frame_interval=1 model.latent_channels=4 model.attention_head_dim=4 discriminator.n_layers=1 "
-    "model.encoder_block_out_channels=4,8,8 model.decoder_block_out_channels=4,8,8 loss.disc_start_iter=5",
-    has_batch_statistics=True,
-    long_run="--steps 240 --precision bf16 loss.disc_start_iter=101",
-    fewer_tensors="loss.disc_start_iter=1 model.decoder_norm_types=rms_norm model.decoder_act_fns=relu "
-    + " ".join(
-        f"model.{side}_block_out_channels=4 model.{side}_layers_per_block=1 model.{side}_block_types=ResBlock"
-        for side in ("encoder", "decoder")
-    ),
-)
-EGOALLO = Recipe(
-    "egoallo",
-    "model.d_latent=8 model.d_feedforward=8 model.include_hands=true model.dropout_p=0.1 loss.cond_dropout_prob=0.2 "
-    "data.subseq_len=20 data.slice_strategy=random_variable_len eval.subseq_len=20",
-    has_batch_statistics=False,
-    long_run="--steps 120 --precision bf16",
-    fewer_tensors="model.include_hands=false model.encoder_layers=0 model.decoder_layers=0",
-)
-VPP = Recipe(
-    "vpp",
-    "data.path={own}/data unet.block_out_channels=4,4,4,4 vae.block_out_channels=4,4 model.extract_layer_idx=0 "
-    "model.latent_dim=8 model.Former_dim_head=4 model.embed_dim=8 model.n_dec_layers=1 model.attn_pdrop=0.2 "
-    "model.resid_pdrop=0.1 pretrained.samples_at_once=1 sampling.num_sampling_steps=1 data.skip_frames=4 "
-    "schedule.total_steps=100",
-    has_batch_statistics=False,
-    noise=("key.bias", "qkv.bias"),
-    long_run="--steps 60 --precision bf16",
-)
-GENMO = Recipe(
-    "genmo",
-    "model.latent_dim=8 model.dropout=0.1 model.use_cond_exists_as_input=true data.motion_frames=24 "
-    "eval.mean_pose=false sampling.gen_only_test_timestep_respacing=2",
-    has_batch_statistics=False,
-    fewer_tensors="model.in_attr=obs",
-    long_run="--steps 60 --precision bf16",
-)
-FAR = Recipe(
-    "far",
-    CLIPS + "--vae {frames} data.frame_interval=1 model.type=FAR_Long model.num_layers=1 model.num_attention_heads=1 "
-    "model.attention_head_dim=8 model.axes_dims_rope=4,2,2 model.context_patch_size=2 model.short_term_ctx_winsize=2 "
-    "model.condition=none loss.training_type=long_context schedule.warmup_steps=0 "
-    "sampling.num_inference_steps=1 eval.clips=2",
-    has_batch_statistics=False,
-    long_run="--steps 120 --precision bf16 model.condition=label model.num_classes=4",
-    fewer_tensors="model.type=FAR",
-)
-RECIPES = (VQVAE, PRIOR, DCAE, EGOALLO, VPP, GENMO, FAR)
-ON_VIDEO = (VQVAE, PRIOR, DCAE, FAR)
-ON_FILES = (*ON_VIDEO, EGOALLO, GENMO)  # whose data is any folder of files
+def read_recipe(file: Path) -> Recipe:
+    fields = json.loads(file.read_text())["tests"]
+    noise = tuple(fields.pop("noise", ()))
+    fields |= {name: " ".join(lines) for name, lines in fields.items() if isinstance(lines, list)}
+    return Recipe(file.name.removesuffix("_checks.json"), noise=noise, **fields)
+
+
+TRAINERS = Path(__file__).resolve().parents[2] / "trainers"
+RECIPES = tuple(map(read_recipe, sorted(TRAINERS.glob("*/*_checks.json"))))
+NAMED = {recipe.name: recipe for recipe in RECIPES}
+# Those that some test is about.
+VQVAE, PRIOR, DCAE, EGOALLO, VPP, GENMO = (NAMED[n] for n in ("vqvae", "videogpt", "dcae", "egoallo", "vpp", "genmo"))
+FAR = NAMED["far"]
+ON_VIDEO = tuple(recipe for recipe in RECIPES if recipe.data == "video")
+ON_FILES = tuple(recipe for recipe in RECIPES if recipe.data in ("video", "motion"))  # any folder of files
 CHOSEN = [recipe for recipe in RECIPES if recipe.name == os.environ.get("KINEMA_RECIPE", recipe.name)]
-assert CHOSEN, "every trainer needs a row in RECIPES"
+assert CHOSEN, "every trainer needs a NAME_checks.json beside its NAME_main.cpp"
 
 
 def read_tensors(path: Path) -> dict[str, list[float]]:
@@ -183,15 +135,15 @@ class TrainerTest(unittest.TestCase):
         run = cls.root / recipe.name
         if not run.exists():
             run.mkdir()
-            command = cls.command(
-                recipe, run, f"--steps {30 if recipe is VQVAE else 1} " + "data.path=" * (recipe not in (PRIOR, FAR))
-            )
+            is_second_stage = re.search(r"--\w+ \{", recipe.settings)  # and so takes its first stage's data
+            steps = 30 if recipe is VQVAE else 1
+            command = cls.command(recipe, run, f"--steps {steps} " + "data.path=" * (not is_second_stage))
             subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=TIME_LIMIT)
         return run
 
     @classmethod
     def command(cls, recipe: Recipe, run: Path, more: str = "") -> list[str]:
-        sources = {"clips": VQVAE, "frames": DCAE, "own": recipe}
+        sources = NAMED | {"own": recipe}
         runs = {name: cls.first_run(source) for name, source in sources.items() if f"{{{name}}}" in recipe.settings}
         words = (
             f"train configs/{recipe.name}/tiny.toml --out {run} machine.device=cpu --threads 1 train.batch_size=4 "

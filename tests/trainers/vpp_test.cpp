@@ -136,7 +136,62 @@ TEST_F(Vpp, APolicyFollowsEachPlanAndSurvivesExport) {
   vpp::Policy policy(folder / "run", {"machine.device=cpu"});
   policy.step(dark, dark, "push");
   policy.reset();
-  EXPECT_REFUSED(policy.step(zeros({3, 5, 5}), dark, "push"), "rgb_static: expected one square image");
+  EXPECT_REFUSED(policy.step(zeros({3, 5, 5}), dark, "push"), "rgb_static: expected an image for each of 1");
+}
+
+TEST_F(Vpp, APolicyMovesToAnotherRobot) {
+  const std::string train = prepare() + "sampling.multistep=2 ";
+  run(train + "--out @/calvin-run --steps 1");
+  // Three cameras of three shapes, and two joints whose angles are 100 +- 10 and -40 degrees.
+  fs::copy(folder / "calvin", folder / "arm", fs::copy_options::recursive);
+  const StateDict cameras{{"top", full({12, 30, 3}, 90, DType::u8)},
+                          {"left", full({20, 9, 3}, 10, DType::u8)},
+                          {"right", full({7, 7, 3}, 200, DType::u8)}};
+  for (const fs::path& file : std::set<fs::path>(fs::recursive_directory_iterator(folder / "arm"), {})) {
+    if (file.extension() != ".npz") continue;
+    const float sign = file.stem().string().back() % 2 == 0 ? 1 : -1;
+    StateDict frame = cameras;
+    frame.merge({{"angles", from_vector<float>({100 + 10 * sign, -40})},
+                 {"joints", from_vector<float>({sign, 5, 300 * sign})}});
+    io::write_npz(file, frame);
+  }
+  const std::string arm = train +
+                          "--init @/calvin-run data.path=@/arm data.cameras=top,left,right data.action_key=angles "
+                          "data.state_key=joints model.action_dim=2 model.state_dim=3 ";
+  expect_refused(arm + "--out @/wrong model.state_dim=4", "has a state of 3 numbers");
+  EXPECT_THAT(run(arm + "--out @/raw --steps 1 data.normalize=false").errors, HasSubstr("actions reach 110"));
+  const std::string log = run(arm + "--out @/run").out;
+  for (const char* line :
+       {"action_emb.weight starts fresh: it is [8, 2], and was [8, 7]", "state_emb.0.weight starts fresh"})
+    EXPECT_THAT(log, HasSubstr(line));
+  EXPECT_GT(run("vpp eval @/raw --json --device cpu")["loss"], 1000);
+  EXPECT_LT(run("vpp eval @/run --json --device cpu")["loss"], 3);
+  run("vpp export @/run --out @/policy.safetensors");
+
+  const auto load = [&](const char* name) { return vpp::Policy(folder / name, {"machine.device=cpu"}); };
+  StateDict seen{{"state", zeros({2, 3})}};
+  for (const auto& [name, image] : cameras) seen.set(name, stack({image, image}, 0));
+  const std::vector<std::string> orders{"push the block", "pull it up"};
+  const Tensor plans = load("run").plan(seen, orders);
+  ASSERT_EQ(plans.shape(), (Dims{2, 3, 2}));
+  EXPECT_LT(amax(abs(plans.select(2, 0) - 100)).item(), 50);
+  EXPECT_LT(amax(abs(plans.select(2, 1) + 40)).item(), 5);
+
+  vpp::Policy policy = load("policy.safetensors");
+  for (int64_t i = 0; i < 2; ++i) EXPECT_EQ(relative_error(policy.step(seen, orders), plans.select(1, i)), 0);
+  seen.set("state", from_vector<float>({0, 0, 0, 1, 5, 300}).reshape({2, 3}));
+  const Tensor moved = load("run").plan(seen, orders);
+  EXPECT_EQ(relative_error(moved[0], plans[0]), 0);
+  EXPECT_GT(relative_error(moved[1], plans[1]), 0) << "only the second robot's state has changed";
+  EXPECT_REFUSED(policy.plan(cameras, {"push"}), "needs \"state\"");
+  EXPECT_REFUSED(policy.step(cameras.at("top"), cameras.at("top"), "push"), "no image from the camera top");
+}
+
+TEST(Letterbox, KeepsAllOfAnImageInTheMiddle) {
+  const Tensor image = (arange(9) + 1).to(DType::u8).reshape({1, 3, 3}), want = zeros({3, 3, 3}, DType::u8);
+  want[1].copy_(image[0]);
+  EXPECT_EQ(values_of(data::letterboxed(image)), values_of(want));
+  EXPECT_EQ(values_of(data::letterboxed(image.transpose(0, 1))), values_of(want.transpose(0, 1)));
 }
 
 TEST_F(Vpp, TheAuthorsCheckpointLoads) {

@@ -6,6 +6,7 @@
 #include "engine/io/checksum.h"
 #include "engine/io/file.h"
 #include "engine/io/safetensors.h"
+#include "engine/nn/lora.h"
 #include "trainers/core/checkpoint_writer.h"
 
 namespace kinema::trainers {
@@ -189,7 +190,7 @@ StateDict Checkpoint::weights() const {
   const Assignment* uses_average = find_assignment(settings, "ema.use");
   StateDict chosen = part("model");
   if (uses_average == nullptr || uses_average->value != io::Object(false)) chosen.merge(averages());
-  return chosen;
+  return nn::merge_lora(chosen);
 }
 
 const StateDict& Checkpoint::part(const std::string& name) const {

@@ -32,7 +32,8 @@ struct Checkpoint {
   const StateDict& part(const std::string& name) const;
   /// The moving averages of the model's parameters, if any were kept.
   StateDict averages() const { return parts.contains("ema") ? part("ema") : StateDict(); }
-  /// The model as it is meant to be used: with its averages, unless the checkpoint's ema.use is false.
+  /// The model as it is meant to be used: with its averages, unless the checkpoint's ema.use is false, and with any
+  /// adapters merged.
   StateDict weights() const;
 };
 

@@ -13,6 +13,7 @@
 #include "engine/io/torch_file.h"
 #include "engine/ops/finite.h"
 #include "kernels/gemm/library.h"
+#include "trainers/core/adaptation.h"
 #include "trainers/core/evaluate.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
@@ -87,12 +88,14 @@ int64_t count_parameters(const Recipe& recipe) {
   return count;
 }
 
-/// What any trainer must hold beside the weights: gradients, two moments and any average. Rounded copies are not that.
+/// What any trainer must hold beside the weights: gradients, one or two moments and any average. Rounded copies are not
+/// that.
 int64_t optimizer_bytes(const Stepper& stepper) {
   int64_t bytes = 0;
   for (const Stepper::Learner& learner : stepper.learners()) {
-    const int copies = learner.optimizer.options().average_decay > 0 ? 4 : 3;
-    for (const auto& [name, parameter] : learner.optimizer.parameters()) bytes += copies * parameter.nbytes();
+    const int copies = learner.optimizer.options().average_decay > 0 ? 3 : 2;
+    for (size_t i = 0; const auto& [name, parameter] : learner.optimizer.parameters())
+      bytes += (copies + (learner.optimizer.methods()[i++] == optim::Method::adamw ? 1 : 0)) * parameter.nbytes();
   }
   return bytes;
 }
@@ -194,6 +197,7 @@ void run_bench(Recipe& recipe, const Invocation& invocation, int64_t steps) {
   const fs::path trace = concat("kinema-", recipe.name, "-trace.json");
   if (recipe.loop.profile) io::expect_output(trace);
   recipe.build({.device = device, .synthetic = true});
+  adapt(recipe);
   const int64_t weight_bytes = memory_stats(device).live_bytes;
   Stepper stepper(recipe);
   const StateDict batch = random_batch(recipe);
@@ -289,6 +293,7 @@ void run_describe(Recipe& recipe, const Invocation& invocation, Description desc
   if (description != Description::keys) recipe.build({.device = Device::meta(), .synthetic = true});
   if (description == Description::keys || description == Description::settled)
     return fmt::print("{}", recipe.settings.to_toml());
+  adapt(recipe);
   if (description == Description::tsv)
     return fmt::print("{}", weights_tsv(recipe.format.weights ? recipe.format.weights() : recipe.model().all()));
 

@@ -18,9 +18,9 @@ bool is_finite(const Tensor& x) {
 
 }  // namespace
 
-Probe::Probe(const Recipe& recipe, bool checks_finite, std::vector<std::string> wanted)
+Probe::Probe(const Task& task, bool checks_finite, std::vector<std::string> wanted)
     : checks_finite_(checks_finite), wanted_(std::move(wanted)) {
-  for (const auto& [network, weights] : recipe.networks) {
+  for (const auto& [network, weights] : task.networks) {
     for (const auto& [name, tensor, role] : weights.all()) {
       if (role != nn::Role::buffer)
         layers_[tensor.storage().get()] = (network == "model" ? "" : network + ".") + layer_name(name);

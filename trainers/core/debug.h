@@ -2,7 +2,7 @@
 #pragma once
 
 #include "engine/autograd/observer.h"
-#include "trainers/core/recipe.h"
+#include "trainers/core/task.h"
 
 namespace kinema::trainers {
 
@@ -10,7 +10,7 @@ namespace kinema::trainers {
 class Probe final : public OpObserver {
  public:
   /// Keeps the outputs of the layers that match one of the globs `wanted`.
-  Probe(const Recipe& recipe, bool checks_finite, std::vector<std::string> wanted = {});
+  Probe(const Task& task, bool checks_finite, std::vector<std::string> wanted = {});
 
   void forward(const char* op, std::span<const Tensor> inputs, const Tensor& output) override;
   void backward(const char* op, const Tensor& gradient) override;

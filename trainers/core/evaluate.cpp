@@ -53,51 +53,50 @@ Metrics Meter::take() {
   return means;
 }
 
-StateDict whole_batch_counts(const Recipe& recipe, const StateDict& batch, int64_t real) {
+StateDict whole_batch_counts(const Task& task, const StateDict& batch, int64_t real) {
   dist::Communicator& group = dist::current_group();
-  if (recipe.loop.accumulate * group.size() == 1) return {};
+  if (task.loop.accumulate * group.size() == 1) return {};
   StateDict whole;
-  for (const auto& [name, own] : recipe.counts_of(batch.rows(0, std::max<int64_t>(real, 1)))) {
+  for (const auto& [name, own] : task.counts_of(batch.rows(0, std::max<int64_t>(real, 1)))) {
     whole.set("whole/" + name, own.to(DType::f32) * (real > 0 ? 1 : 0));
     group.run(dist::Collective::all_reduce, whole.at("whole/" + name), "the batch's counts");
   }
   return whole;
 }
 
-std::optional<Metrics> evaluate(const Recipe& recipe, const std::shared_ptr<const data::Dataset>& dataset,
+std::optional<Metrics> evaluate(const Task& task, const std::shared_ptr<const data::Dataset>& dataset,
                                 Precision precision, int64_t max_batches, const std::function<bool()>& stop) {
   const dist::Communicator& group = dist::current_group();
-  data::Loader loader(dataset, {.batch_size = recipe.loop.batch_size,
+  data::Loader loader(dataset, {.batch_size = task.loop.batch_size,
                                 .shuffle = max_batches > 0,
                                 .rank = group.rank(),
                                 .world_size = group.size(),
-                                .workers = static_cast<int>(recipe.loop.workers),
+                                .workers = static_cast<int>(task.loop.workers),
                                 .one_epoch = true});
-  const int64_t most_at_once = ceil_div(recipe.loop.batch_size, recipe.loop.accumulate * group.size());
+  const int64_t most_at_once = ceil_div(task.loop.batch_size, task.loop.accumulate * group.size());
   Meter meter;
   bool stopped = false;
-  without_training(recipe, precision, [&] {
+  without_training(task, precision, [&] {
     for (int64_t done = 0; (max_batches == 0 || done < max_batches) && done < loader.batches_per_epoch(); ++done) {
       if ((stopped = stop && stop())) return;
       const data::Batch batch = *loader.next();
-      const StateDict tensors = recipe.to_device(batch.tensors);
+      const StateDict tensors = task.to_device(batch.tensors);
       // A rank that holds only padding still runs one sample, with no weight, to learn the results' names.
       const int64_t count = batch.size() - batch.repeats;
-      const StateDict whole = whole_batch_counts(recipe, tensors, count);
+      const StateDict whole = whole_batch_counts(task, tensors, count);
       for (int64_t start = 0; start < std::max<int64_t>(count, 1); start += most_at_once) {
         const int64_t size = std::min(most_at_once, count - start);
         // Draws follow the sample's place in the epoch, so they are the same at each validation and on any ranks.
-        const RandomScope draws({random_state().clock, done * recipe.loop.batch_size + batch.first_position + start});
+        const RandomScope draws({random_state().clock, done * task.loop.batch_size + batch.first_position + start});
         StateDict part = tensors.rows(start, std::max<int64_t>(size, 1));
         part.merge(whole);
-        meter.add(compiler_for(recipe.model().device())([&] { return recipe.forward(part); }),
-                  static_cast<double>(size));
+        meter.add(compiler_for(task.model().device())([&] { return task.forward(part); }), static_cast<double>(size));
       }
     }
   });
   if (stopped) return std::nullopt;
   meter.pool();
-  const Metrics of_the_set = recipe.figures_of(meter.tensor_means());
+  const Metrics of_the_set = task.figures_of(meter.tensor_means());
   Metrics metrics = meter.take();
   for (const auto& figure : of_the_set) {
     const auto namesake = std::ranges::find(metrics, figure.first, &Metrics::value_type::first);
@@ -106,10 +105,10 @@ std::optional<Metrics> evaluate(const Recipe& recipe, const std::shared_ptr<cons
   return metrics;
 }
 
-bool has_finite_loss(const Recipe& recipe, const Metrics& metrics) {
+bool has_finite_loss(const Task& task, const Metrics& metrics) {
   return std::ranges::all_of(metrics, [&](const auto& figure) {
     const std::string name = figure.first.substr(figure.first.starts_with("ema/") ? 4 : 0);
-    return std::isfinite(figure.second) || (name != "loss" && name != recipe.ranked_by());
+    return std::isfinite(figure.second) || (name != "loss" && name != task.loop.ranked_by);
   });
 }
 
@@ -119,9 +118,9 @@ void add_scores(Recipe& recipe, data::Split split, Precision precision, Metrics&
   });
 }
 
-void with_weights(const Recipe& recipe, const StateDict& values, const std::function<void()>& work) {
+void with_weights(const Task& task, const StateDict& values, const std::function<void()>& work) {
   if (values.empty()) return work();
-  const StateDict live = recipe.model().state_dict();
+  const StateDict live = task.model().state_dict();
   const auto put = [&](const StateDict& tensors) {
     for (const auto& [name, tensor] : tensors) live.at(name).copy_(tensor);
   };
@@ -137,11 +136,11 @@ void with_weights(const Recipe& recipe, const StateDict& values, const std::func
   put(own);
 }
 
-std::optional<Metrics> measure_live_and_averaged(const Recipe& recipe, const StateDict& averages,
+std::optional<Metrics> measure_live_and_averaged(const Task& task, const StateDict& averages,
                                                  const std::function<std::optional<Metrics>()>& measure) {
   std::optional<Metrics> live = measure(), averaged;
   if (!live || averages.empty()) return live;
-  with_weights(recipe, averages, [&] { averaged = measure(); });
+  with_weights(task, averages, [&] { averaged = measure(); });
   if (!averaged) return std::nullopt;
   for (const auto& [name, value] : *averaged) live->emplace_back("ema/" + name, value);
   return live;

@@ -21,27 +21,27 @@ class Meter {
   StateDict sums;
 };
 
-/// What the parts of a batch get from Recipe::counts_of, given this rank's share, of which the first `real` samples
+/// What the parts of a batch get from Task::counts_of, given this rank's share, of which the first `real` samples
 /// count. A batch that is never split needs nothing. Every rank calls it together.
-StateDict whole_batch_counts(const Recipe& recipe, const StateDict& batch, int64_t real);
+StateDict whole_batch_counts(const Task& task, const StateDict& batch, int64_t real);
 
-/// The means of the recipe's results over a data set, or over its first `max_batches` in one fixed, shuffled order. The
+/// The means of the task's results over a data set, or over its first `max_batches` in one fixed, shuffled order. The
 /// ranks of the current group share the work, and each sample counts once. It gives up, and returns nothing, once
 /// `stop` says so; that is asked before each batch.
-std::optional<Metrics> evaluate(const Recipe& recipe, const std::shared_ptr<const data::Dataset>& dataset,
+std::optional<Metrics> evaluate(const Task& task, const std::shared_ptr<const data::Dataset>& dataset,
                                 Precision precision, int64_t max_batches = 0, const std::function<bool()>& stop = {});
 
 /// Whether the loss and the ranking figure are finite, for the average too.
-bool has_finite_loss(const Recipe& recipe, const Metrics& metrics);
+bool has_finite_loss(const Task& task, const Metrics& metrics);
 
 /// Appends the figures of Recipe::score.
 void add_scores(Recipe& recipe, data::Split split, Precision precision, Metrics& metrics);
 
 /// Runs `work` with `values` in place of the model's own weights of those names.
-void with_weights(const Recipe& recipe, const StateDict& values, const std::function<void()>& work);
+void with_weights(const Task& task, const StateDict& values, const std::function<void()>& work);
 
 /// What `measure` gives for the model as it is and then, if there are `averages`, for those, named "ema/...".
-std::optional<Metrics> measure_live_and_averaged(const Recipe& recipe, const StateDict& averages,
+std::optional<Metrics> measure_live_and_averaged(const Task& task, const StateDict& averages,
                                                  const std::function<std::optional<Metrics>()>& measure);
 
 /// NaN if it is not there.

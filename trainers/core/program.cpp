@@ -96,7 +96,7 @@ std::string help_of(const Alias& alias, const Program& program) {
   if (key == Alias::kUnused) return "Accepted for the authors' scripts; it does nothing";
   if (key != Alias::kPreset) return concat("Sets ", key, alias.value != nullptr ? concat("=", alias.value) : "");
   std::string names;
-  for (const auto& [name, overrides] : program.presets) names += (names.empty() ? "One of " : ", ") + name;
+  for (const auto& [name, preset] : program.presets) names += (names.empty() ? "One of " : ", ") + name;
   return names;
 }
 
@@ -202,29 +202,14 @@ Invocation invocation_of(const Arguments& arguments, const Program& program, con
   if (const std::string preset = arguments.target(Alias::kPreset); !preset.empty()) {
     require(program.presets.contains(preset), "unknown configuration '", preset, "'. ",
             help_of({0, "", Alias::kPreset}, program));
-    for (const std::string& text : program.presets.at(preset))
-      invocation.settings.push_back(parse_override(text, preset));
+    append(invocation.settings, program.presets.at(preset).read(preset));
   }
-  invocation.settings.insert(invocation.settings.end(), arguments.flags.begin(), arguments.flags.end());
-  invocation.settings.insert(invocation.settings.end(), overrides.begin(), overrides.end());
+  append(invocation.settings, arguments.flags);
+  append(invocation.settings, overrides);
   return invocation;
 }
 
-/// `stem` and a number: the latest that `resumes`, or else the next one.
-fs::path numbered_folder(const fs::path& stem, const std::function<bool(const fs::path&)>& resumes) {
-  const std::string pattern = concat(stem.filename(), "%8d");
-  int latest = -1, resumed = -1;
-  std::error_code none_yet;
-  for (const auto& entry : fs::directory_iterator(stem.parent_path(), none_yet)) {
-    int number = -1;
-    if (std::sscanf(entry.path().filename().c_str(), pattern.c_str(), &number) != 1) continue;
-    latest = std::max(latest, number);
-    if (resumes(entry.path())) resumed = std::max(resumed, number);
-  }
-  return concat(stem, resumed >= 0 ? resumed : latest + 1);
-}
-
-void run_train(Recipe& recipe, const Arguments& arguments, const Invocation& invocation) {
+void run_train(const Program& program, Recipe& recipe, const Arguments& arguments, const Invocation& invocation) {
   const std::string from = arguments.target(Alias::kCheckpoint), weights = arguments.target(Alias::kWeights);
   const std::string stamped = arguments.target(Alias::kStampedOut), experiment = arguments.target(Alias::kExperiment);
   require(!invocation.source.empty() || !(arguments.target(Alias::kPreset) + experiment + from + weights).empty() ||
@@ -248,7 +233,7 @@ void run_train(Recipe& recipe, const Arguments& arguments, const Invocation& inv
     });
   };
   train(recipe, {invocation.settings, folder, arguments.resume, from.empty() ? weights : from, !weights.empty(),
-                 invocation.source});
+                 invocation.source, program.make_recipe});
 }
 
 void describe_other(const Program& program, const Recipe& recipe, const std::string& name) {
@@ -267,7 +252,7 @@ void dispatch(const Program& program, Recipe& recipe, const Arguments& arguments
   std::optional<OutputGuard> guard;  // a run has its RunFolder instead
   if (arguments.command != Alias::train) guard.emplace(invocation.out);
   switch (arguments.command) {
-    case Alias::train: return run_train(recipe, arguments, invocation);
+    case Alias::train: return run_train(program, recipe, arguments, invocation);
     case Alias::eval: return run_eval(recipe, invocation, program.make_recipe);
     case Alias::sample: return run_sample(recipe, invocation);
     case Alias::exporting: return run_export(recipe, invocation);

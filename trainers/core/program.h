@@ -2,6 +2,7 @@
 #pragma once
 
 #include "trainers/core/invocation.h"
+#include "trainers/core/preset.h"
 #include "trainers/core/recipe.h"
 
 namespace kinema::trainers {
@@ -54,8 +55,8 @@ struct Program {
   std::string summary;
   std::function<std::unique_ptr<Recipe>()> make_recipe;
   std::vector<Alias> aliases;
-  /// The authors' named configurations, as overrides.
-  std::map<std::string, std::vector<std::string>> presets;
+  /// The authors' named configurations.
+  std::map<std::string, Preset> presets;
   /// Other networks, such as a metric's or a discriminator, that `describe --network` lists.
   std::map<std::string, std::function<void(const nn::Scope&)>> other_networks;
 

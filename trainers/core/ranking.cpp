@@ -74,7 +74,7 @@ void Ranking::write_to(Checkpoint& checkpoint) const {
 }
 
 std::string Ranking::figure() const {
-  return (recipe_.loop.use_ema && recipe_.loop.ema_decay > 0 ? "ema/" : "") + recipe_.ranked_by();
+  return (recipe_.loop.use_ema && recipe_.loop.ema_decay > 0 ? "ema/" : "") + recipe_.loop.ranked_by;
 }
 
 // Of what the model is given, so it holds wherever the files move, and for a recipe of any kind.

@@ -1,5 +1,6 @@
 #include "trainers/core/restored.h"
 
+#include "trainers/core/adaptation.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
 
@@ -7,6 +8,7 @@ namespace kinema::trainers {
 
 Restored::Restored(Recipe& recipe, const Invocation& invocation, Choice choice)
     : checkpoint_(recipe.open_checkpoint(invocation.source, Prefer::best)) {
+  merge_adapters(checkpoint_);
   recipe.settings.apply(checkpoint_.settings);
   recipe.loop.precision = LoopConfig::PrecisionChoice::fp32;
   recipe.settings.apply(invocation.settings);

@@ -11,6 +11,7 @@
 #include "data/own_outputs.h"
 #include "engine/io/file.h"
 #include "engine/io/temporary.h"
+#include "trainers/core/job.h"
 #include "trainers/core/log.h"
 
 namespace kinema::trainers {
@@ -91,6 +92,27 @@ void RunFolder::write_config(const std::string& text, const fs::path& given) con
     writer.flush();
     manifest.add(kConfigFile, draft);
   });
+}
+
+fs::path numbered_folder(const fs::path& stem, const std::function<bool(const fs::path&)>& resumes) {
+  const std::string pattern = concat(stem.filename(), "%8d");
+  int latest = -1, resumed = -1;
+  std::error_code none_yet;
+  for (const auto& entry : fs::directory_iterator(stem.parent_path(), none_yet)) {
+    int number = -1;
+    if (std::sscanf(entry.path().filename().c_str(), pattern.c_str(), &number) != 1) continue;
+    latest = std::max(latest, number);
+    if (resumes(entry.path())) resumed = std::max(resumed, number);
+  }
+  return concat(stem, resumed >= 0 ? resumed : latest + 1);
+}
+
+fs::path generate_data(const fs::path& folder, const std::function<void(const fs::path&)>& write) {
+  on_first_rank("generating the data", [&] {
+    write(claim_generated_data(folder));
+    return "";
+  });
+  return folder / "data";
 }
 
 fs::path claim_generated_data(const fs::path& folder) {

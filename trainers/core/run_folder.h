@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 
 namespace kinema::trainers {
@@ -28,6 +29,13 @@ class RunFolder {
 
 /// Where a recipe may write the data that it makes up, in a run's folder or a scratch one.
 std::filesystem::path claim_generated_data(const std::filesystem::path& folder);
+/// The first rank writes there while the others wait. Returns that place.
+std::filesystem::path generate_data(const std::filesystem::path& folder,
+                                    const std::function<void(const std::filesystem::path&)>& write);
+
+/// `stem` and a number: the latest that `resumes`, or else the next one.
+std::filesystem::path numbered_folder(const std::filesystem::path& stem,
+                                      const std::function<bool(const std::filesystem::path&)>& resumes);
 
 /// A new folder NAME_TIME, with NAME as a link to it. If no checkpoint comes of it, the link is put back as it was.
 class StampedFolder {

@@ -126,6 +126,17 @@ const Assignment* find_assignment(const Assignments& assignments, std::string_vi
   return found != assignments.rend() ? &*found : nullptr;
 }
 
+Assignments only(Assignments assignments, const std::vector<std::string>& starts) {
+  std::erase_if(assignments, [&](const Assignment& a) {
+    return std::ranges::none_of(starts, [&](const std::string& start) { return a.key.starts_with(start); });
+  });
+  return assignments;
+}
+
+void append(Assignments& assignments, const Assignments& later) {
+  assignments.insert(assignments.end(), later.begin(), later.end());
+}
+
 void Settings::Key::check(double value) const {
   if (value < low_ || (excludes_low_ && value == low_))
     throw Expected{concat(excludes_low_ ? "above " : "at least ", low_)};

@@ -35,6 +35,10 @@ Assignment parse_override(std::string_view text, std::string origin = "the comma
 /// The last assignment to `key`, or null.
 const Assignment* find_assignment(const Assignments& assignments, std::string_view key);
 
+/// Those whose keys begin with one of `starts`.
+Assignments only(Assignments assignments, const std::vector<std::string>& starts);
+void append(Assignments& assignments, const Assignments& later);
+
 class Settings {
  public:
   class Key {

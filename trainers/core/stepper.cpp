@@ -8,6 +8,7 @@
 #include "engine/ops/finite.h"
 #include "engine/ops/fp8.h"
 #include "engine/ops/index.h"
+#include "trainers/core/adaptation.h"
 #include "trainers/core/debug.h"
 #include "trainers/core/evaluate.h"
 #include "trainers/core/log.h"
@@ -47,42 +48,48 @@ void sum_over_ranks(dist::Communicator& group, StateDict& results) {
 
 }  // namespace
 
-Stepper::Stepper(const Recipe& recipe)
-    : recipe_(recipe),
+Stepper::Stepper(const Task& task)
+    : task_(task),
       group_(dist::current_group()),
-      clock_(from_vector<int64_t>({recipe.loop.seed, 0}, recipe.model().device())),
-      compiled_(clock_.device(), {.is_on = recipe.loop.compile,
-                                  .memory_budget = static_cast<int64_t>(recipe.loop.activations_gib * 0x1p30),
-                                  .show_plan = recipe.loop.print_plan ? note_lines : nullptr}),
+      clock_(from_vector<int64_t>({task.loop.seed, 0}, task.model().device())),
+      compiled_(clock_.device(), {.is_on = task.loop.compile,
+                                  .memory_budget = static_cast<int64_t>(task.loop.activations_gib * 0x1p30),
+                                  .show_plan = task.loop.print_plan ? note_lines : nullptr}),
       graphed_(clock_.device(), &group_) {
-  const int64_t parts = recipe.loop.accumulate * group_.size();
-  require(recipe.loop.batch_size % parts == 0, "train.batch_size (", recipe.loop.batch_size,
-          ") must be a multiple of train.accumulate (", recipe.loop.accumulate, ") times the number of ranks (",
+  const int64_t parts = task.loop.accumulate * group_.size();
+  require(task.loop.batch_size % parts == 0, "train.batch_size (", task.loop.batch_size,
+          ") must be a multiple of train.accumulate (", task.loop.accumulate, ") times the number of ranks (",
           group_.size(), ")");
-  add_learner("model", recipe.loop);
-  for (const auto& [network, config] : recipe.other_optimizers) {
-    if (recipe.networks.contains(network)) add_learner(network, config);
+  task.loop.check();
+  add_learner("model", task.loop);
+  for (const auto& [network, config] : task.other_optimizers) {
+    if (task.networks.contains(network)) add_learner(network, config);
   }
   if (precision() == Precision::fp16) scaler_.emplace(clock_.device());
-  if (has_fp8(precision())) require_fp8(clock_.device(), recipe.loop.compile);
+  if (has_fp8(precision())) require_fp8(clock_.device(), task.loop.compile);
 }
 
 void Stepper::add_learner(const std::string& network, const OptimizerConfig& config) {
-  const LoopConfig& loop = recipe_.loop;
+  const LoopConfig& loop = task_.loop;
   const bool is_model = network == "model";
-  const optim::AdamW::Options options{.lr = config.lr,
-                                      .beta1 = config.betas[0],
-                                      .beta2 = config.betas[1],
-                                      .epsilon = config.eps,
-                                      .weight_decay = config.weight_decay,
-                                      .max_norm = config.max_norm,
-                                      .average_decay = is_model ? loop.ema_decay : 0,
-                                      .averages_idle = !loop.ema_skips_idle,
-                                      .precision = loop.precision_on(clock_.device()),
-                                      .bucket_bytes = static_cast<int64_t>(loop.bucket_mib * 0x1p20),
-                                      .shard_state = loop.shard_optimizer};
-  learners_.push_back(
-      {network, is_model ? "" : network + "_", config.lr, {recipe_.networks.at(network).trained(), options}});
+  const std::string prefix = is_model ? "" : network + "_";
+  const StateDict parameters = task_.networks.at(network).trained();
+  const optim::Optimizer::Options options{.lr = config.lr,
+                                          .beta1 = config.betas[0],
+                                          .beta2 = config.betas[1],
+                                          .epsilon = config.eps,
+                                          .weight_decay = config.weight_decay,
+                                          .max_norm = config.max_norm,
+                                          .average_decay = is_model ? loop.ema_decay : 0,
+                                          .averages_idle = !loop.ema_skips_idle,
+                                          .precision = loop.precision_on(clock_.device()),
+                                          .bucket_bytes = static_cast<int64_t>(loop.bucket_mib * 0x1p20),
+                                          .shard_state = loop.shard_optimizer,
+                                          .method = config.method,
+                                          .momentum = config.momentum,
+                                          .nesterov = config.nesterov,
+                                          .groups = parameter_groups(config, prefix + "optimizer", parameters)};
+  learners_.push_back({network, prefix, config.lr, {parameters, options}});
 }
 
 StateDict Stepper::step(const StateDict& batch) {
@@ -90,7 +97,7 @@ StateDict Stepper::step(const StateDict& batch) {
   const auto whole = [&](const StateDict& inputs) {
     return compiled_([&] { return apply_gradients(take_gradients(inputs, {})); });
   };
-  StateDict results = graphed_(whole, batch, recipe_.phase_at(steps_done_).first_step);
+  StateDict results = graphed_(whole, batch, task_.phase_at(steps_done_).first_step);
   ++steps_done_;
   return results;
 }
@@ -108,15 +115,16 @@ StateDict Stepper::update(StateDict results) {
 
 void Stepper::set_clock_and_rates() {
   clock_[1].fill_(static_cast<double>(steps_done_));
-  for (Learner& learner : learners_) learner.optimizer.set_lr(learner.lr * recipe_.loop.lr_factor(steps_done_));
+  for (Learner& learner : learners_) learner.optimizer.set_lr(learner.lr * task_.loop.lr_factor(steps_done_));
 }
 
 StateDict Stepper::take_gradients(const StateDict& batch, const StateDict& draws) {
   const PrecisionScope scope(precision());
 
   // Each part's loss is weighted by its share of the global batch, so that gradients need only be summed.
-  const int64_t count = batch.begin()->second.size(0), part_size = ceil_div(count, recipe_.loop.accumulate);
-  const StateDict whole = whole_batch_counts(recipe_, batch, count);
+  const int64_t count = batch.begin()->second.size(0), part_size = ceil_div(count, task_.loop.accumulate);
+  const StateDict whole = whole_batch_counts(task_, batch, count);
+  const Phase& phase = task_.phase_at(steps_done_);
   StateDict results;
   for (int64_t start = 0; start < count; start += part_size) {
     const int64_t size = std::min(part_size, count - start);
@@ -125,7 +133,7 @@ StateDict Stepper::take_gradients(const StateDict& batch, const StateDict& draws
     std::optional<TraceRange> stage(std::in_place, clock_.device(), "forward");
     StateDict part = batch.rows(start, size);
     part.merge(whole);
-    const StateDict outputs = recipe_.forward_in(recipe_.phase_at(steps_done_), part);
+    const StateDict outputs = phase.forward ? phase.forward(part) : task_.forward(part);
     for (const auto& [name, output] : outputs) {
       const Tensor value = output.rank() == 0 ? output.detach() * share : output.detach();
       results.set(name, output.rank() == 0 && start > 0 ? results.at(name) + value : value);
@@ -144,7 +152,7 @@ StateDict Stepper::take_gradients(const StateDict& batch, const StateDict& draws
 }
 
 void Stepper::note_unused() {
-  const std::vector<std::string>& resting = recipe_.phase_at(steps_done_).resting;
+  const std::vector<std::string>& resting = task_.phase_at(steps_done_).resting;
   unused_.clear();
   for (const Learner& learner : learners_) {
     for (const auto& parameter : learner.optimizer.parameters()) {
@@ -166,7 +174,7 @@ StateDict Stepper::apply_gradients(StateDict results) {
       norms.emplace_back(&learner, learner.optimizer.gradient_norm(loss_scale()));
   }
   sum_over_ranks(group_, results);
-  if (recipe_.loop.log_gradient_norms) results.merge(layer_gradient_norms(recipe_.model().trained(), loss_scale()));
+  if (task_.loop.log_gradient_norms) results.merge(layer_gradient_norms(task_.model().trained(), loss_scale()));
 
   Tensor total = results.at("loss");
   for (const auto& [learner, norm] : norms) total = total + norm;
@@ -175,7 +183,7 @@ StateDict Stepper::apply_gradients(StateDict results) {
     learner->optimizer.update(norm, finite, loss_scale());
     results.set(learner->prefix + "grad_norm", norm);
   }
-  for (const Learner& learner : learners_) recipe_.networks.at(learner.network).commit(finite);
+  for (const Learner& learner : learners_) task_.networks.at(learner.network).commit(finite);
   if (scaler_) scaler_->update(finite);
   results.set("skipped", equal(finite, 0));
   return results;
@@ -185,19 +193,19 @@ void Stepper::discard() {
   const Tensor never = zeros({}, DType::boolean, clock_.device());
   for (Learner& learner : learners_) {
     learner.optimizer.update(learner.optimizer.gradient_norm(), never);
-    recipe_.networks.at(learner.network).commit(never);
+    task_.networks.at(learner.network).commit(never);
   }
 }
 
 void Stepper::load_averages(const StateDict& averages, std::string_view source) const {
-  learners_[0].optimizer.load_averages(without_frozen(averages, recipe_.model()), source);
+  learners_[0].optimizer.load_averages(without_frozen(averages, task_.model()), source);
 }
 
 std::map<std::string, StateDict> Stepper::parts() const {
   std::map<std::string, StateDict> parts;
   for (const Learner& learner : learners_) parts[learner.prefix + "optimizer"] = learner.optimizer.state_dict();
-  if (recipe_.loop.ema_decay > 0) parts["ema"] = averages();
-  for (const auto& [name, weights] : recipe_.networks) parts[name] = weights.state_dict();
+  if (task_.loop.ema_decay > 0) parts["ema"] = averages();
+  for (const auto& [name, weights] : task_.networks) parts[name] = weights.state_dict();
   if (scaler_) parts["loss_scale"] = scaler_->state_dict();
   return parts;
 }
@@ -207,7 +215,7 @@ void Stepper::resume(const Checkpoint& checkpoint) {
   steps_done_ = checkpoint.step;
   for (const auto& [network, prefix, lr, optimizer] : learners_) {
     if (!checkpoint.parts.contains(network)) continue;
-    const nn::Weights& weights = recipe_.networks.at(network);
+    const nn::Weights& weights = task_.networks.at(network);
     if (!prefix.empty()) weights.load(checkpoint.part(network), concat("the ", network, " of ", source));
     require_finite(checkpoint.part(prefix + "optimizer"), source);
     optimizer.load(without_frozen(checkpoint.part(prefix + "optimizer"), weights), source);

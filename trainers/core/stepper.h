@@ -4,9 +4,9 @@
 
 #include "engine/compiler/compiler.h"
 #include "engine/core/graphed.h"
-#include "engine/optim/adamw.h"
 #include "engine/optim/loss_scaler.h"
-#include "trainers/core/recipe.h"
+#include "engine/optim/optimizer.h"
+#include "trainers/core/task.h"
 
 namespace kinema::trainers {
 
@@ -15,10 +15,10 @@ namespace kinema::trainers {
 /// a GPU it is one graph.
 class Stepper {
  public:
-  /// The recipe has been built.
-  explicit Stepper(const Recipe& recipe);
+  /// Its networks have been made.
+  explicit Stepper(const Task& task);
 
-  /// One update, on this rank's part of the batch. Returns the results of the recipe's forward, those without axes as
+  /// One update, on this rank's part of the batch. Returns the results of the task's forward, those without axes as
   /// means over the global batch, with "grad_norm" (before clipping), "NETWORK_grad_norm" for each other network that
   /// learns, and "skipped": an update whose loss or any gradient is not finite changes nothing but the loss scale.
   StateDict step(const StateDict& batch);
@@ -46,7 +46,7 @@ class Stepper {
     std::string network;
     std::string prefix;  ///< of its figures and its optimiser's part: "" for "model", else "NETWORK_"
     double lr;           ///< before the schedule
-    optim::AdamW optimizer;
+    optim::Optimizer optimizer;
   };
   /// The first is "model".
   const std::deque<Learner>& learners() const { return learners_; }
@@ -67,7 +67,7 @@ class Stepper {
   StateDict take_gradients(const StateDict& batch, const StateDict& draws);
   StateDict apply_gradients(StateDict results);
 
-  const Recipe& recipe_;
+  const Task& task_;
   dist::Communicator& group_;
   std::deque<Learner> learners_;
   std::optional<optim::LossScaler> scaler_;

@@ -79,28 +79,32 @@ std::string prepared(const io::Reader& file) {
 
 Assignments read_toml(const std::filesystem::path& path) { return parse_toml(io::Reader(path)); }
 
-Assignments parse_toml(const io::Reader& file) {
-  constexpr uint64_t kLargest = 1 << 20;
-  const std::filesystem::path& path = file.path();
-  file.reject_placeholder();
-  file.require(file.bytes().substr(0, 256).find('\0') == std::string_view::npos,
-               "it is binary or UTF-16, expected a configuration in TOML, saved as UTF-8");
-  file.require(file.size() <= kLargest, "it has ", file.size(), " bytes, and a configuration at most ", kLargest);
-  file.require(data::is_utf8(file.bytes()), "it is not UTF-8; save it as that");
-  std::istringstream text(prepared(file));
+Assignments parse_toml(std::string_view text, const std::filesystem::path& path) {
+  std::istringstream stream{std::string(text)};
   std::vector<std::pair<size_t, Assignment>> by_line;
   try {
-    flatten(toml::parse(text, path.string()), "", path, by_line);
+    flatten(toml::parse(stream, path.string()), "", path, by_line);
   } catch (const toml::exception& error) {
     fail(path, " is not valid TOML:\n", error.what());
   }
   std::stable_sort(by_line.begin(), by_line.end(), [](const auto& a, const auto& b) { return a.first < b.first; });
   Assignments assignments;
-  for (auto& [line, assignment] : by_line) {
+  for (auto& [line, assignment] : by_line) assignments.push_back(std::move(assignment));
+  return assignments;
+}
+
+Assignments parse_toml(const io::Reader& file) {
+  constexpr uint64_t kLargest = 1 << 20;
+  file.reject_placeholder();
+  file.require(file.bytes().substr(0, 256).find('\0') == std::string_view::npos,
+               "it is binary or UTF-16, expected a configuration in TOML, saved as UTF-8");
+  file.require(file.size() <= kLargest, "it has ", file.size(), " bytes, and a configuration at most ", kLargest);
+  file.require(data::is_utf8(file.bytes()), "it is not UTF-8; save it as that");
+  Assignments assignments = parse_toml(prepared(file), file.path());
+  for (const Assignment& assignment : assignments) {
     for (const int64_t limit : {INT64_MIN, INT64_MAX})  // toml11 3 puts these in the place of larger numbers
       require(assignment.value != limit || file.bytes().find(concat(limit)) != std::string_view::npos,
               assignment.origin, ": ", assignment.key, " does not fit in 64 bits");
-    assignments.push_back(std::move(assignment));
   }
   return assignments;
 }

@@ -1,5 +1,6 @@
 #include "trainers/core/train.h"
 
+#include "trainers/core/adaptation.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
 #include "trainers/core/loop.h"
@@ -29,7 +30,7 @@ void forget_training(Checkpoint& checkpoint) {
   checkpoint.parts["model"] = checkpoint.weights();
   std::erase_if(checkpoint.settings, [](const Assignment& a) {
     const std::string table = a.key.substr(0, a.key.find('.'));
-    return table == "train" || table.ends_with("optimizer") || table == "schedule";
+    return table == "train" || table.ends_with("optimizer") || table == "schedule" || table == "adapt";
   });
   for (auto& [name, tensors] : checkpoint.parts) {
     if (name.ends_with("optimizer")) tensors = {};
@@ -76,6 +77,17 @@ std::vector<std::string> apply_over(Recipe& recipe, const Checkpoint& checkpoint
   return differences;
 }
 
+/// An error unless the weights are those of the model that the checkpoint's own settings describe.
+void require_own_fit(const Recipe& recipe, const Checkpoint& checkpoint, const TrainRequest& request) {
+  const StateDict& weights = checkpoint.part("model");
+  if (!request.make_twin) return recipe.model().require_fit(weights, checkpoint.source.string());
+  const std::unique_ptr<Recipe> twin = request.make_twin();
+  twin->settings.apply(checkpoint.settings);
+  twin->settings.apply(only(request.settings, {"pretrained."}));  // those files may have moved
+  twin->build({.device = Device::meta(), .checkpoint = &checkpoint, .synthetic = true});
+  twin->model().require_fit(weights, checkpoint.source.string());
+}
+
 }  // namespace
 
 void train(Recipe& recipe, const TrainRequest& request) {
@@ -91,6 +103,7 @@ void train(Recipe& recipe, const TrainRequest& request) {
     return chosen.string();
   });
   std::optional<Checkpoint> start = own_checkpoint(recipe, folder, request.resume);
+  const bool initializes = !start && request.weights_only && !request.start_from.empty();
   if (!start && !request.start_from.empty()) {
     start = recipe.open_checkpoint(request.start_from, request.weights_only ? Prefer::best : Prefer::last);
     if (request.weights_only) forget_training(*start);
@@ -104,8 +117,7 @@ void train(Recipe& recipe, const TrainRequest& request) {
          ". Go on with that program, or take only the weights with --init");
   }
   if (!start) settle_precision(recipe, nullptr, job.device);
-  const auto differences =
-      start ? apply_over(recipe, *start, request.settings, job.device) : std::vector<std::string>();
+  auto differences = start ? apply_over(recipe, *start, request.settings, job.device) : std::vector<std::string>();
   // Without a fingerprint of its data, only the settings can tell.
   if (start && start->best_basis.empty() &&
       std::ranges::any_of(differences, [](const std::string& line) { return line.starts_with("data."); }))
@@ -124,7 +136,12 @@ void train(Recipe& recipe, const TrainRequest& request) {
   const Setup setup{.device = job.device, .checkpoint = start ? &*start : nullptr, .folder = folder, .trains = true};
   recipe.prepare_run(setup);
   recipe.build(setup);
-  if (start) recipe.model().load(start->part("model"), start->source.string());
+  if (initializes) {
+    const auto misfits = adapt_and_init(recipe, *start, [&] { require_own_fit(recipe, *start, request); });
+    differences.insert(differences.end(), misfits.begin(), misfits.end());
+  } else {
+    start ? adapt_and_resume(recipe, *start) : adapt(recipe);
+  }
   Loop loop(recipe, folder, start ? &*start : nullptr);
   start.reset();  // its files are mapped, and will be pruned
   for (const std::string& difference : differences) note(difference);

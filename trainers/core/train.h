@@ -17,6 +17,8 @@ struct TrainRequest {
   bool weights_only = false;
   /// The file that the settings were read from, if any.
   std::filesystem::path config;
+  /// Gives another recipe of the same kind. With it, `weights_only` can start a model of other settings.
+  std::function<std::unique_ptr<Recipe>()> make_twin;
 };
 
 /// Settings that a checkpoint holds are the defaults; those of the request override them, and each difference is

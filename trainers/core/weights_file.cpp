@@ -14,7 +14,7 @@ bool is_for_training(const std::string& key) {
   if (key == "train.seed" || key == "train.batch_size") return false;  // `eval` and `sample` use them too
   const std::string table = key.substr(0, key.find('.'));
   return lasts_one_attempt(key) || table.ends_with("optimizer") || table == "train" || table == "schedule" ||
-         table == "checkpoint" || table == "parallel";
+         table == "checkpoint" || table == "parallel" || table == "adapt";
 }
 
 }  // namespace

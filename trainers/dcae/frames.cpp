@@ -2,8 +2,7 @@
 
 #include "data/frame_dataset.h"
 #include "data/generated_clips.h"
-#include "data/video_folder.h"
-#include "trainers/core/job.h"
+#include "trainers/core/latent_files.h"
 #include "trainers/core/log.h"
 #include "trainers/core/run_folder.h"
 
@@ -88,14 +87,11 @@ void FrameSource::prepare(const fs::path& folder) {
 fs::path FrameSource::path() {
   if (!train_.path.empty()) return train_.path;
   require(generate_, "no data was given. Pass --data PATH: a folder of videos or images, or a JSON list");
-  if (splits_.empty()) {
-    on_first_rank("generating clips", [&] {
-      const int64_t frames = 16 + train_.n_frames * train_.frame_interval;
-      data::write_generated_clips(claim_generated_data(folder_), {.resolution = train_.resolution, .n_frames = frames});
-      return "";
-    });
-  }
-  return folder_ / "data";
+  if (!splits_.empty()) return folder_ / "data";
+  const int64_t frames = 16 + train_.n_frames * train_.frame_interval;
+  return generate_data(folder_, [&](const fs::path& own) {
+    data::write_generated_clips(own, {.resolution = train_.resolution, .n_frames = frames});
+  });
 }
 
 std::shared_ptr<data::Dataset> FrameSource::open_list(Split split) const {
@@ -154,10 +150,7 @@ bool FrameSource::crops_at_random() const {
 }
 
 std::vector<fs::path> FrameSource::files() const {
-  require(!train_.path.empty(), "no data was given. Pass --data PATH: a video, a folder or a JSON list");
-  require(fs::exists(train_.path), "there is no data at ", train_.path);
-  return is_list(train_.path) ? data::listed_videos(train_.path)
-                              : data::find_videos(train_.path, data::Pictures::images, note);
+  return is_list(train_.path) ? data::listed_videos(train_.path) : videos_at(train_.path);
 }
 
 }  // namespace kinema::trainers

@@ -47,7 +47,7 @@ void FrozenAutoencoder::prepare_run(const Setup& setup) {
   if (!checkpoint_.empty() || train_from_.empty()) return;
   require(!frames_.use_latent, "vae.train_from needs frames, and data.use_latent gives latents. Set vae.checkpoint");
   DcaeRecipe first_stage;
-  first_stage.frames.generated = frames_.generated;
+  first_stage.frames->generated = frames_.generated;
   checkpoint_ = fs::absolute(setup.folder / "vae");
   train(first_stage, {.settings = first_stage_settings(), .folder = [&] { return checkpoint_; }, .resume = true});
 }

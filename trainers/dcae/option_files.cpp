@@ -6,6 +6,7 @@
 #include "trainers/core/spelling.h"
 #include "trainers/dcae/authors_files.h"
 #include "trainers/dcae/model_keys.h"
+#include "trainers/interop/key_table.h"
 #include "trainers/interop/lookup.h"
 
 namespace kinema::trainers {
@@ -14,17 +15,16 @@ namespace {
 namespace fs = std::filesystem;
 using io::Object;
 using Words = std::vector<std::string>;
-using Rename = std::pair<std::string_view, const char*>;
 
 constexpr std::string_view kAutoencoderPipeline = "DCAETrainer";
 
-constexpr Rename kOptions[] = {
+const KeyTable kOptions{
     {"manual_seed", "train.seed"},
     {"models.perceptual_weight", "loss.perceptual_weight"},
     {"models.disc_weight", "loss.disc_weight"},
     {"models.disc_start_iter", "loss.disc_start_iter"},
     {"models.model_cfg.vae.from_config_pretrained", "model.pretrained"},
-    {"train.param_names_to_optimize", "train.param_names_to_optimize"},
+    "train.param_names_to_optimize",
     {"train.ema_decay", "ema.decay"},
     {"train.warmup_iter", "schedule.warmup_steps"},
     {"train.total_iter", "train.steps"},
@@ -33,20 +33,20 @@ constexpr Rename kOptions[] = {
     {"val.eval_cfg.metrics", "metrics.names"},
     {"logger.print_freq", "train.log_every"},
     {"logger.use_wandb", "train.use_wandb"},
-};
-
-/// Tables whose keys keep their names, so that one we lack is an error. The last three are Kinema's own.
-constexpr Rename kTables[] = {
-    {"train.optim_g.", "optimizer."}, {"train.optim_d.", "discriminator_optimizer."}, {"compat.", "compat."},
-    {"pretrained.", "pretrained."},   {"discriminator.", "discriminator."},
+    // Tables whose keys keep their names, so that one we lack is an error. The last three are Kinema's own.
+    {"train.optim_g.", "optimizer."},
+    {"train.optim_d.", "discriminator_optimizer."},
+    "compat.",
+    "pretrained.",
+    "discriminator.",
 };
 
 /// Below datasets.train and datasets.sample. The published files and the authors' loaders disagree on two names.
-constexpr Rename kDataOptions[] = {
-    {"type", "type"},
+const KeyTable kDataOptions{
+    "type",
     {"data_list", "path"},
-    {"split", "split"},
-    {"num_sample", "num_sample"},
+    "split",
+    "num_sample",
     {"data_cfg.n_frames", "n_frames"},
     {"data_cfg.num_frames", "n_frames"},
     {"data_cfg.frame_skip", "frame_interval"},
@@ -88,7 +88,7 @@ void read_data(OptionFile& file) {
   require(validates || !file.left.contains("val.eval_cfg.metrics"), file.path,
           ": val.eval_cfg needs datasets.sample, whose clips it measures");
   for (const auto& [theirs, ours] : {std::pair("datasets.train.", "data."), {"datasets.sample.", "test_data."}}) {
-    for (const auto& [option, key] : kDataOptions) file.copy(concat(theirs, option), concat(ours, key));
+    for (const auto& [option, key] : kDataOptions.rows) file.copy(concat(theirs, option), concat(ours, key));
     require(!file.take(concat(theirs, "use_latent")).value_or(false).as_bool(), file.path, ": ", theirs,
             "use_latent gives latents, and the autoencoder needs frames");
   }
@@ -200,8 +200,8 @@ void OptionFile::copy_all(const std::string& prefix, const std::string& table) {
 }
 
 void OptionFile::leave_out(const std::string& option) const {
-  std::vector<std::string> known = known_;
-  for (const auto& [theirs, ours] : kOptions) known.emplace_back(theirs);
+  std::vector<std::string> known = kOptions.their_names();
+  known.insert(known.end(), known_.begin(), known_.end());
   const auto meant = nearest_spelling(option, known);
   require(!meant && !option.starts_with("models."), "unknown option ", origin(option),
           meant ? concat(". Did you mean ", *meant, "?") : "");
@@ -222,15 +222,7 @@ void OptionFile::flatten(const Object& table, const std::string& prefix) {
   }
 }
 
-std::string key_for_far_option(std::string_view option) {
-  for (const auto& [theirs, ours] : kOptions) {
-    if (option == theirs) return ours;
-  }
-  for (const auto& [theirs, ours] : kTables) {
-    if (option.starts_with(theirs)) return concat(ours, option.substr(theirs.size()));
-  }
-  return "";
-}
+std::string key_for_far_option(std::string_view option) { return kOptions.ours(option); }
 
 const char* shape_of_far_schedule(const Object& name) {
   require(name == Object("constant_with_warmup") || name == Object("cosine_with_warmup"),

@@ -4,7 +4,7 @@
 
 #include "engine/io/weights.h"
 #include "trainers/core/prerequisites.h"
-#include "trainers/dcae/authors_files.h"
+#include "trainers/interop/lookup.h"
 
 namespace kinema::trainers {
 namespace {
@@ -21,21 +21,10 @@ fs::path torch_cache() {
 }
 
 /// From the names of the port that StyleGAN-V's archive was scripted from, such as mixed_3b.branch_1.0.batch3d.bias.
-std::string i3d_name(std::string name) {
-  for (const auto& [theirs, ours] : {std::pair<std::string_view, const char*>("conv3d_0c_1x1", "logits"),
-                                     {"conv3d_", "Conv3d_"},
-                                     {"mixed_", "Mixed_"},
-                                     {"branch_0", "b0"},
-                                     {"branch_1.0", "b1a"},
-                                     {"branch_1.1", "b1b"},
-                                     {"branch_2.0", "b2a"},
-                                     {"branch_2.1", "b2b"},
-                                     {"branch_3.1", "b3b"},
-                                     {"batch3d", "bn"}}) {
-    if (const size_t at = name.find(theirs); at != std::string::npos) name.replace(at, theirs.size(), ours);
-  }
-  return name;
-}
+constexpr std::pair<std::string_view, std::string_view> kI3dNames[] = {
+    {"conv3d_0c_1x1", "logits"}, {"conv3d_", "Conv3d_"}, {"mixed_", "Mixed_"},  {"branch_0", "b0"},
+    {"branch_1.0", "b1a"},       {"branch_1.1", "b1b"},  {"branch_2.0", "b2a"}, {"branch_2.1", "b2b"},
+    {"branch_3.1", "b3b"},       {"batch3d", "bn"}};
 
 void require_present(const Prerequisite& needed, std::string_view way_out) {
   std::string missing;
@@ -103,7 +92,7 @@ Lpips PretrainedFiles::lpips(Lpips::Trunk trunk, Device device) const {
 I3d PretrainedFiles::i3d(Device device) const {
   require_present(i3d_file(), "take fvd out of metrics.names");
   StateDict renamed;
-  for (const auto& [name, tensor] : io::read_weights(locate(i3d_))) renamed.set(i3d_name(name), tensor);
+  for (const auto& [name, tensor] : io::read_weights(locate(i3d_))) renamed.set(respelled(name, kI3dNames), tensor);
   return I3d::with_weights(renamed, device, locate(i3d_).string());
 }
 

@@ -12,14 +12,14 @@
 #include "trainers/core/log.h"
 #include "trainers/core/prerequisites.h"
 #include "trainers/dcae/authors_files.h"
+#include "trainers/dcae/frames.h"
 #include "trainers/dcae/model_keys.h"
+#include "trainers/dcae/validator.h"
 
 namespace kinema::trainers {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kAdversarial = "adversarial";
 
 /// Which of `size` items to show or measure: all, or `most` that are evenly spaced.
 std::vector<int64_t> spread_over(int64_t size, int64_t most) {
@@ -40,7 +40,11 @@ Tensor read_clip(const data::Dataset& dataset, int64_t first, int64_t count = 1)
 
 }  // namespace
 
-DcaeRecipe::DcaeRecipe() : Recipe("dcae") {
+DcaeRecipe::DcaeRecipe()
+    : Recipe("dcae"),
+      frames(std::make_unique<FrameSource>(*this)),
+      pretrained(std::make_unique<PretrainedFiles>(*this)),
+      validator(std::make_unique<Validator>(settings, *pretrained)) {
   OptimizerConfig& discriminator_optimizer = add_optimizer("discriminator");
   static_cast<OptimizerConfig&>(loop) = discriminator_optimizer = {.lr = 1e-4, .betas = {0.5, 0.9}};
   discriminator_optimizer.max_norm = 0;
@@ -81,33 +85,40 @@ DcaeRecipe::DcaeRecipe() : Recipe("dcae") {
   s.add("compat.bf16_targets", rounds_targets_, "in 16-bit training, round the true frames too");
 }
 
+DcaeRecipe::~DcaeRecipe() = default;
+
+std::shared_ptr<const data::Dataset> DcaeRecipe::dataset(data::Split split) { return frames->open(split); }
+
 void DcaeRecipe::build(const Setup& setup) {
-  frames.prepare(setup.folder);
+  frames->prepare(setup.folder);
   build_autoencoder(setup);
-  validator->prepare(setup.device, frames.n_frames(data::Split::test));
+  validator->prepare(setup.device, frames->n_frames(data::Split::test));
+  // The adversarial phase gives up some L1 for sharpness, which only LPIPS sees.
+  if (validator->measures("lpips")) loop.ranked_by = "lpips";
   if (setup.trains || setup.synthetic) build_losses(setup);
   if (setup.trains && loop.eval_every > 0) validator->load_networks();
   if (setup.trains && (loop.eval_every > 0 || loop.sample_every > 0)) check_test_frames();
 }
 
 std::vector<Prerequisite> DcaeRecipe::prerequisites() {
-  validator->prepare(Device::cpu(), frames.n_frames(data::Split::test));
+  validator->prepare(Device::cpu(), frames->n_frames(data::Split::test));
   std::vector<Prerequisite> all;
   if (!first_weights_.empty()) {
     all.push_back({"the first weights",
                    {by_hand(first_weights_, "model.pretrained names a state dict or a diffusers folder")},
                    [this] { build_autoencoder({Device::meta()}); }});
   }
-  if (loss.perceptual_weight > 0) all.push_back(pretrained.lpips_files(Lpips::Trunk::vgg));
-  if (loop.eval_every > 0 && validator->measures("lpips")) all.push_back(pretrained.lpips_files(Lpips::Trunk::alexnet));
-  if (loop.eval_every > 0 && validator->measures("fvd")) all.push_back(pretrained.i3d_file());
+  if (loss.perceptual_weight > 0) all.push_back(pretrained->lpips_files(Lpips::Trunk::vgg));
+  if (loop.eval_every > 0 && validator->measures("lpips"))
+    all.push_back(pretrained->lpips_files(Lpips::Trunk::alexnet));
+  if (loop.eval_every > 0 && validator->measures("fvd")) all.push_back(pretrained->i3d_file());
   return all;
 }
 
 void DcaeRecipe::check_test_frames() {
   data::ItemRandom random;
-  frames.open(data::Split::train);
-  const Tensor video = frames.open(validation_split())->get(0, random).at("video");
+  frames->open(data::Split::train);
+  const Tensor video = frames->open(validation_split())->get(0, random).at("video");
   const int64_t height = video.size(-2), width = video.size(-1), step = config_.compression();
   require(height % step == 0 && width % step == 0, "held-out frames are ", width, 'x', height,
           ", and this autoencoder needs multiples of ", step, ". See test_data.resolution");
@@ -146,13 +157,18 @@ void DcaeRecipe::build_losses(const Setup& setup) {
   } else if (!loss.perceptual && setup.synthetic) {
     loss.perceptual.emplace(nn::Weights({.device = setup.device, .frozen = true}).root(), Lpips::Trunk::vgg);
   } else if (!loss.perceptual) {
-    loss.perceptual = pretrained.lpips(Lpips::Trunk::vgg, setup.device);
+    loss.perceptual = pretrained->lpips(Lpips::Trunk::vgg, setup.device);
   }
+  phases = {{"reconstruction", 0, {"discriminator."}, [this](const StateDict& batch) {
+               return loss.reconstruction(autoencoder(), training_images(batch));
+             }}};
   if (loss.disc_weight == 0) return;
 
   networks.emplace("discriminator", nn::Weights({setup.device, loop.seed}));
   loss.discriminator.emplace(networks.at("discriminator").root(), config_.in_channels, discriminator_);
-  phases = {{"reconstruction", 0, {"discriminator."}}, {kAdversarial, disc_start_iter_, {"model.encoder."}}};
+  phases.push_back({"adversarial", disc_start_iter_, {"model.encoder."}, [this](const StateDict& batch) {
+                      return loss.adversarial(autoencoder(), training_images(batch));
+                    }});
   if (disc_start_iter_ == 0) phases.erase(phases.begin());
   require(disc_start_iter_ >= loop.steps || !model().trained().under("decoder.").empty(),
           "the adversarial phase trains only the decoder, and train.param_names_to_optimize leaves none of it. Set ",
@@ -160,11 +176,12 @@ void DcaeRecipe::build_losses(const Setup& setup) {
 }
 
 StateDict DcaeRecipe::random_batch(int64_t size) const {
-  const Dims shape{size, frames.n_frames(data::Split::train), frames.resolution(), frames.width(), config_.in_channels};
+  const Dims shape{size, frames->n_frames(data::Split::train), frames->resolution(), frames->width(),
+                   config_.in_channels};
   return {{"video", random_uniform("video", shape).movedim(-1, 2)}};
 }
 
-StateDict DcaeRecipe::forward_in(const Phase& phase, const StateDict& batch) const {
+Tensor DcaeRecipe::training_images(const StateDict& batch) const {
   const Tensor video = batch.at("video").flatten(0, 1);
   // At once, and not when that phase begins.
   if (loss.discriminator && disc_start_iter_ < loop.steps) {
@@ -172,9 +189,7 @@ StateDict DcaeRecipe::forward_in(const Phase& phase, const StateDict& batch) con
             'x', video.size(2), ", and the discriminator needs ", loss.discriminator->smallest_side(),
             " pixels a side. Lower discriminator.n_layers");
   }
-  const Tensor images = (2 * (rounds_targets_ ? video.to(dtype_of(current_precision())) : video) - 1).to(DType::f32);
-  return phase.name == kAdversarial ? loss.adversarial(autoencoder(), images)
-                                    : loss.reconstruction(autoencoder(), images);
+  return (2 * (rounds_targets_ ? video.to(dtype_of(current_precision())) : video) - 1).to(DType::f32);
 }
 
 Tensor DcaeRecipe::encode(const Tensor& images) const {
@@ -219,7 +234,7 @@ fs::path DcaeRecipe::sample(const SampleRequest& request) {
 
   // Clips of one frame would make no video, so a few neighbours are joined.
   const auto clips = dataset(request.split);
-  const int64_t joined = frames.n_frames(request.split) == 1 ? std::min(kJoinedFrames, clips->size()) : 1;
+  const int64_t joined = frames->n_frames(request.split) == 1 ? std::min(kJoinedFrames, clips->size()) : 1;
   std::vector<Tensor> pairs;
   for (int64_t index : spread_over(clips->size() / joined, sample_count_)) {
     const Tensor video = read_clip(*clips, index * joined, joined).to(model().device());

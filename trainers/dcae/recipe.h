@@ -2,10 +2,12 @@
 
 #include "models/dcae/loss.h"
 #include "trainers/core/program.h"
-#include "trainers/dcae/frames.h"
-#include "trainers/dcae/validator.h"
 
 namespace kinema::trainers {
+
+class FrameSource;
+class PretrainedFiles;
+class Validator;
 
 /// A batch has `video`, [clips, frames, 3, H, W] in [0, 1], and each frame is coded on its own.
 ///
@@ -13,15 +15,14 @@ namespace kinema::trainers {
 class DcaeRecipe : public Recipe {
  public:
   DcaeRecipe();
+  ~DcaeRecipe() override;
 
   void build(const Setup& setup) override;
-  std::shared_ptr<const data::Dataset> dataset(data::Split split) override { return frames.open(split); }
+  std::shared_ptr<const data::Dataset> dataset(data::Split split) override;
   StateDict random_batch(int64_t size) const override;
 
+  /// For validation. Training runs the `forward` of each of its phases.
   StateDict forward(const StateDict& batch) const override;
-  StateDict forward_in(const Phase& phase, const StateDict& batch) const override;
-  /// The adversarial phase gives up some L1 for sharpness, which only LPIPS sees.
-  std::string ranked_by() const override { return validator->measures("lpips") ? "lpips" : "loss"; }
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
 
@@ -35,9 +36,9 @@ class DcaeRecipe : public Recipe {
   /// Clips in [0, 1] after encoding and decoding, not clamped.
   Tensor reconstruct(const Tensor& video) const;
 
-  FrameSource frames{*this};
-  PretrainedFiles pretrained{*this};
-  const std::unique_ptr<Validator> validator = std::make_unique<Validator>(settings, pretrained);
+  const std::unique_ptr<FrameSource> frames;
+  const std::unique_ptr<PretrainedFiles> pretrained;
+  const std::unique_ptr<Validator> validator;
   /// `build` leaves a perceptual network that is already there.
   dcae::Loss loss;
   double fps = 8;
@@ -45,6 +46,7 @@ class DcaeRecipe : public Recipe {
  private:
   void build_autoencoder(const Setup& setup);
   void check_test_frames();
+  Tensor training_images(const StateDict& batch) const;
   void build_losses(const Setup& setup);
 
   dcae::Config config_;

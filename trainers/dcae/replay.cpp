@@ -7,6 +7,7 @@
 #include "trainers/core/evaluate.h"
 #include "trainers/dcae/option_files.h"
 #include "trainers/dcae/recipe.h"
+#include "trainers/dcae/validator.h"
 
 namespace kinema::trainers {
 namespace {
@@ -26,11 +27,10 @@ void configure(DcaeRecipe& recipe, Case& c) {
     require(c.take(key, "AdamW").as_string() == "AdamW", key, " must be AdamW");
   c.take("lpips.chns", io::Object());  // the weights show them
   const char* shape = shape_of_far_schedule(c.take("schedule.lr_scheduler", "constant_with_warmup"));
-  const int64_t steps = c.take("case.steps", 1).as_int();
   for (Assignment& a : c.settings) a.key = key_for(a.key);
   recipe.settings.apply(far_defaults());
   recipe.settings.apply(c.settings);
-  recipe.settings.apply({{"schedule.shape", shape}, {"train.steps", steps}});
+  recipe.settings.apply({{"schedule.shape", shape}, {"train.steps", c.steps}});
 }
 
 Lpips lpips_of(const Case& c, Lpips::Trunk trunk) {
@@ -54,14 +54,12 @@ void replay_train(DcaeRecipe& recipe, Case& c) {
     c.put_output(step, "lr_g", c.output(step, "lr"));
     c.put_output(step, "lr_d", c.output(step, recipe.loss.discriminator ? "discriminator_lr" : "lr"));
   };
-  c.train(recipe, recipe.loop.steps,
-          {[&](int64_t step) { return c.group(concat("input/", step)); }, [](int64_t) { return StateDict(); }, rename,
-           "model."});
+  c.train(recipe, {.after_step = rename, .model_prefix = "model."});
 }
 
 void replay_forward(DcaeRecipe& recipe, Case& c, const StateDict& input) {
   build(recipe, c, false);
-  without_training(recipe, Precision::fp32, [&] {
+  Case::infer(recipe, [&] {
     const Tensor latent = recipe.autoencoder().encode(input.at("image"));
     c.put_output(0, "latent", latent);
     c.put_output(0, "reconstruction", recipe.autoencoder().decode(latent));
@@ -73,7 +71,7 @@ void replay_sample(DcaeRecipe& recipe, Case& c, const Tensor& video) {
   const int64_t context = std::exchange(recipe.validator->metrics.context_length, 0);  // it may cover the whole clip
   build(recipe, c, false);
   with_weights(recipe, c.group("weight").under("ema."), [&] {
-    without_training(recipe, Precision::fp32, [&] {
+    Case::infer(recipe, [&] {
       const Tensor reconstruction = recipe.reconstruct(video);
       c.put_output(0, "reconstruction", reconstruction);
       c.put_output(0, "frames", dcae::side_by_side(reconstruction, video, context));
@@ -90,10 +88,7 @@ void replay_lpips(Case& c, const StateDict& input) {
 
 void replay_metrics(Validator& validator, Case& c, const StateDict& input) {
   if (validator.measures("lpips")) validator.metrics.lpips = lpips_of(c, Lpips::Trunk::alexnet);
-  if (input.contains("sample")) {
-    for (const auto& [name, value] : validator.metrics(input.at("sample"), input.at("gt")))
-      c.put_output(0, name, value);
-  }
+  if (input.contains("sample")) c.put_outputs(0, validator.metrics(input.at("sample"), input.at("gt")));
   if (validator.measures("fvd"))
     c.put_output(0, "fvd", full({}, frechet_distance(input.at("feats_fake"), input.at("feats_real")), DType::f64));
 }
@@ -107,27 +102,15 @@ void replay_schedule(const DcaeRecipe& recipe, Case& c) {
 }  // namespace
 
 void replay_dcae(const Invocation& invocation) {
-  Case c(invocation);
-  const std::string model = c.take("case.model").as_string(), task = c.take("case.task").as_string();
-  require(model == "dcae", invocation.source, " is a case of ", model, ", not of dcae");
+  Case c(invocation, "dcae");
   DcaeRecipe recipe;
   configure(recipe, c);
-  const StateDict input = c.group("input/0").to(c.device);
-  if (task == "train") {
-    replay_train(recipe, c);
-  } else if (task == "forward") {
-    replay_forward(recipe, c, input);
-  } else if (task == "sample") {
-    replay_sample(recipe, c, input.at("video"));
-  } else if (task == "lpips") {
-    replay_lpips(c, input);
-  } else if (task == "metrics") {
-    replay_metrics(*recipe.validator, c, input);
-  } else {
-    require(task == "schedule", invocation.source, ": unknown task '", task, "'");
-    replay_schedule(recipe, c);
-  }
-  c.write();
+  c.run({{"train", [&] { replay_train(recipe, c); }},
+         {"forward", [&] { replay_forward(recipe, c, c.input()); }},
+         {"sample", [&] { replay_sample(recipe, c, c.input().at("video")); }},
+         {"lpips", [&] { replay_lpips(c, c.input()); }},
+         {"metrics", [&] { replay_metrics(*recipe.validator, c, c.input()); }},
+         {"schedule", [&] { replay_schedule(recipe, c); }}});
 }
 
 }  // namespace kinema::trainers

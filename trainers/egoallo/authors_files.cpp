@@ -6,9 +6,9 @@
 #include "engine/io/yaml.h"
 #include "trainers/core/log.h"
 #include "trainers/core/output_names.h"
+#include "trainers/egoallo/config.h"
 #include "trainers/egoallo/recipe.h"
 #include "trainers/interop/accelerate.h"
-#include "trainers/interop/lookup.h"
 
 namespace kinema::trainers {
 namespace {
@@ -20,18 +20,15 @@ constexpr std::string_view kPrefix = "checkpoints_";
 constexpr const char* kModelTag = "!!python/object:egoallo.network.EgoDenoiserConfig";
 
 Assignments read_run_config(const fs::path& file) {
-  const Object config = io::read_yaml(file);
-  Assignments settings;
-  for (const auto& [field, key] : authors_fields()) {
-    std::optional<Object> value = find_path(config, field);
-    if (!value || key.starts_with("model.") || key.starts_with("machine.")) continue;
-    if (value->kind() == Object::Kind::instance) {
-      fs::path path;
-      for (const Object& part : value->arguments()) path /= part.as_string();
-      value = path.string();
-    }
-    // Their script ran above experiments/NAME/vN.
-    settings.push_back({key, *value, file, file.parent_path() / "../../.."});
+  Assignments settings = authors_fields().read_present(io::read_yaml(file), file);
+  std::erase_if(settings,
+                [](const Assignment& a) { return a.key.starts_with("model.") || a.key.starts_with("machine."); });
+  for (Assignment& a : settings) {
+    a.folder = file.parent_path() / "../../..";  // their script ran above experiments/NAME/vN
+    if (a.value.kind() != Object::Kind::instance) continue;
+    fs::path path;
+    for (const Object& part : a.value.arguments()) path /= part.as_string();
+    a.value = path.string();
   }
   return settings;
 }
@@ -51,7 +48,7 @@ std::string yaml_of(const Object& value) {
 /// The fields directly under `prefix`.
 std::string yaml_fields(const Settings& settings, const std::string& prefix, const std::string& indent) {
   std::string text;
-  for (const auto& [field, key] : authors_fields()) {
+  for (const auto& [field, key] : authors_fields().rows) {
     if (!field.starts_with(prefix) || field.find('.', prefix.size()) != std::string::npos) continue;
     const std::string value = yaml_of(settings.value(key));
     text += concat(indent, field.substr(prefix.size()), ": ",
@@ -86,10 +83,7 @@ Checkpoint read_checkpoint(const fs::path& file) {
     const std::string origin = concat(model_file, lines.contains(key) ? concat(" line ", lines.at(key)) : "");
     if (key != "d_cond") checkpoint.settings.push_back({"model." + key, value, origin});
   }
-  if (fs::exists(run / "run_config.yaml")) {
-    const Assignments more = read_run_config(run / "run_config.yaml");
-    checkpoint.settings.insert(checkpoint.settings.end(), more.begin(), more.end());
-  }
+  if (fs::exists(run / "run_config.yaml")) append(checkpoint.settings, read_run_config(run / "run_config.yaml"));
   const AccelerateFiles files(folder);
   if (fs::exists(files.scheduler)) checkpoint.step = io::read_torch(files.scheduler)["last_epoch"].as_int();
   if (!fs::exists(files.optimizer)) return checkpoint;
@@ -108,7 +102,7 @@ void write_checkpoint(const EgoAlloRecipe& recipe, const Checkpoint& checkpoint,
   const fs::path model_file = folder / "model_config.yaml";
   require(!fs::exists(model_file) || io::MappedFile(model_file).bytes() == model_yaml, folder,
           " holds the checkpoints of another model or of the authors' code; choose another --out");
-  if (recipe.config.generic_body)
+  if (recipe.config->generic_body)
     note("warning: this model was trained on the generic body, so its betas are not SMPL-H's");
 
   const double factor = recipe.loop.lr_factor(checkpoint.step);

@@ -114,25 +114,24 @@ void EgoAlloConfig::declare(Settings& s) {
         "prepared hands are in step with the body, and mirrored; the authors: false");
 }
 
-std::vector<std::pair<std::string, std::string>> authors_fields() {
-  std::vector<std::pair<std::string, std::string>> fields{
-      {"dataset_hdf5_path", "data.path"},
-      {"dataset_files_path", "data.files"},
-      {"batch_size", "train.batch_size"},
-      {"num_workers", "machine.workers"},
-      {"subseq_len", "data.subseq_len"},
-      {"dataset_slice_strategy", "data.slice_strategy"},
-      {"dataset_slice_random_variable_len_proportion", "data.variable_len_proportion"},
-      {"train_splits", "data.train_splits"},
-      {"learning_rate", "optimizer.lr"},
-      {"weight_decay", "optimizer.weight_decay"},
-      {"warmup_steps", "schedule.warmup_steps"},
-      {"max_grad_norm", "optimizer.max_norm"}};
+KeyTable authors_fields() {
+  KeyTable fields{{"dataset_hdf5_path", "data.path"},
+                  {"dataset_files_path", "data.files"},
+                  {"batch_size", "train.batch_size"},
+                  {"num_workers", "machine.workers"},
+                  {"subseq_len", "data.subseq_len"},
+                  {"dataset_slice_strategy", "data.slice_strategy"},
+                  {"dataset_slice_random_variable_len_proportion", "data.variable_len_proportion"},
+                  {"train_splits", "data.train_splits"},
+                  {"learning_rate", "optimizer.lr"},
+                  {"weight_decay", "optimizer.weight_decay"},
+                  {"warmup_steps", "schedule.warmup_steps"},
+                  {"max_grad_norm", "optimizer.max_norm"}};
   EgoAlloConfig config;
   Settings settings;
   declare_model(settings, config.model);
   declare_loss(settings, config.loss);
-  for (const Assignment& same : settings.values()) fields.emplace_back(same.key, same.key);
+  for (const Assignment& same : settings.values()) fields.rows.emplace_back(same.key, same.key);
   return fields;
 }
 

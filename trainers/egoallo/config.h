@@ -3,7 +3,7 @@
 
 #include "data/motion/prepare.h"
 #include "models/egoallo/diffusion.h"
-#include "trainers/core/settings.h"
+#include "trainers/interop/key_table.h"
 
 namespace kinema::trainers {
 
@@ -41,6 +41,6 @@ struct EgoAlloConfig {
 };
 
 /// Each field of the authors' EgoAlloTrainConfig that is a setting here, as in "loss.cond_dropout_prob", and its key.
-std::vector<std::pair<std::string, std::string>> authors_fields();
+KeyTable authors_fields();
 
 }  // namespace kinema::trainers

@@ -1,6 +1,7 @@
 // The authors' flags.
 #include <algorithm>
 
+#include "trainers/egoallo/config.h"
 #include "trainers/egoallo/recipe.h"
 
 namespace kinema::trainers {
@@ -40,7 +41,7 @@ Program egoallo_program() {
                              {kScoring, flag("dataset_files_path"), "data.files"},
                              {kEval, flag("subseq_len"), "eval.subseq_len"},
                              {kSample, flag("traj_root"), "sample.head"}};
-  for (const auto& [field, key] : authors_fields())
+  for (const auto& [field, key] : authors_fields().rows)
     add_flags(aliases, defaults.settings, Alias::kConfigured, "config." + field, key);
   for (const char* name : {"num_samples", "guidance_mode", "guidance_inner", "guidance_post"})
     add_flags(aliases, defaults.settings, kScoring, name, concat("sample.", name));
@@ -57,8 +58,7 @@ Program egoallo_program() {
   return {.summary = "EgoAllo: a diffusion model of the body's motion, given the head's",
           .make_recipe = [] { return std::make_unique<EgoAlloRecipe>(); },
           .aliases = std::move(aliases),
-          // They train on the validation split too, and the test split must not choose the checkpoint.
-          .presets = {{"published", {"data.train_splits=train,val", "eval.every=0", "train.precision=pytorch"}}},
+          .presets = {{"published", {"egoallo/published", {"data.train_splits", "eval.every", "train.precision"}}}},
           .own_commands = {preparing},
           .script_preset = "published"};
 }

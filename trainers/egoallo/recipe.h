@@ -1,9 +1,16 @@
 #pragma once
 
+#include "models/egoallo/diffusion.h"
+#include "models/geometry/body_model.h"
 #include "trainers/core/program.h"
-#include "trainers/egoallo/config.h"
+
+namespace kinema::data {
+struct MotionSet;
+}  // namespace kinema::data
 
 namespace kinema::trainers {
+
+struct EgoAlloConfig;
 
 /// Its function "sample" takes a head's poses [frames + 1, 7], each qw, qx, qy, qz, x, y, z, and gives
 /// sample.num_samples bodies as the authors' arrays, on the CPU.
@@ -12,15 +19,14 @@ class EgoAlloRecipe : public Recipe {
   using Paths = std::vector<std::vector<geometry::Pose>>;
 
   EgoAlloRecipe();
+  ~EgoAlloRecipe() override;
 
   void build(const Setup& setup) override;
   std::shared_ptr<const data::Dataset> dataset(data::Split split) override;
   StateDict random_batch(int64_t size) const override;
   int64_t generate_like(const StateDict& batch) override;
   StateDict forward(const StateDict& batch) const override { return loss_.value()(denoiser(), batch); }
-  StateDict counts_of(const StateDict& batch) const override {
-    return egoallo::Loss::counts(batch, config.model.include_hands);
-  }
+  StateDict counts_of(const StateDict& batch) const override;
   std::vector<Prerequisite> prerequisites() override;
 
   // In score.cpp and sample.cpp.
@@ -34,7 +40,7 @@ class EgoAlloRecipe : public Recipe {
   /// The command `prepare`: writes the HDF5 file and its list.
   void prepare(const std::filesystem::path& source, const std::filesystem::path& out);
 
-  EgoAlloConfig config;
+  const std::unique_ptr<EgoAlloConfig> config;
 
  private:
   /// A head's path to follow, and what is known of the body under it.
@@ -42,6 +48,7 @@ class EgoAlloRecipe : public Recipe {
   class Results;
 
   const data::MotionSet& motion();
+  data::MotionSet read_motion();
   data::Items items();
   data::MotionSet clips_in(data::Split split);
   void prepare_clips(const std::filesystem::path& source,
@@ -60,7 +67,7 @@ class EgoAlloRecipe : public Recipe {
 
   std::optional<egoallo::Denoiser> denoiser_;
   std::optional<egoallo::Loss> loss_;
-  std::optional<data::MotionSet> motion_;
+  std::unique_ptr<data::MotionSet> motion_;
   std::map<data::Split, std::shared_ptr<const data::Dataset>> windows_;
   std::optional<geometry::BodyModel> smplh_;
   Tensor mean_state_;

@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "engine/core/random.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "models/egoallo/metrics.h"
 #include "models/geometry/tensors.h"
+#include "trainers/egoallo/config.h"
 #include "trainers/egoallo/recipe.h"
 
 namespace kinema::trainers {
@@ -15,24 +15,15 @@ namespace {
 
 using namespace geometry;
 
-void configure(EgoAlloRecipe& recipe, Case& c) {
-  for (Assignment& a : c.settings) {
-    if (a.key == "optimizer.learning_rate") a.key = "optimizer.lr";
-    if (a.key == "optimizer.max_grad_norm") a.key = "optimizer.max_norm";
-    if (a.key.starts_with("sampling.")) a.key.replace(0, a.key.find('.'), "sample");
-  }
-  recipe.settings.apply(c.settings);
-}
-
 void build(EgoAlloRecipe& recipe, const Case& c) {
   recipe.build({.device = c.device, .synthetic = true});
   recipe.model().load(c.group("weight"), "the case");
 }
 
-void replay_train(EgoAlloRecipe& recipe, Case& c, int64_t steps) {
+void replay_train(EgoAlloRecipe& recipe, Case& c) {
   build(recipe, c);
   const auto draws = [&](int64_t step) {
-    StateDict given = c.group(concat("random/", step));
+    StateDict given = c.draws(step);
     given.set("t", (given.at("t") - 0.5) / egoallo::kTimesteps);  // a uniform draw that picks that timestep
     return given;
   };
@@ -40,43 +31,43 @@ void replay_train(EgoAlloRecipe& recipe, Case& c, int64_t steps) {
     c.put_output(step, "train_loss", c.output(step, "loss"));
     c.put_output(step, "learning_rate", c.output(step, "lr"));
   };
-  c.train(recipe, steps, {[&](int64_t step) { return c.group(concat("input/", step)); }, draws, rename});
+  c.train(recipe, {.draws = draws, .after_step = rename});
 }
 
 void replay_forward(EgoAlloRecipe& recipe, Case& c, bool projects) {
   build(recipe, c);
-  without_training(recipe, Precision::fp32, [&] {
-    const StateDict in = c.group("input/0").to(c.device);
+  Case::infer(recipe, [&] {
+    const StateDict in = c.input();
     const egoallo::Observation observed{in.at("T_world_cpf"), in.at("T_cpf_tm1_cpf_t"),
                                         in.find("hand_positions_wrt_cpf"), in.find("mask")};
     const Tensor prediction = recipe.denoiser()(in.at("x_t_packed").to(DType::f32), in.at("t"), observed);
     for (const egoallo::Part& part : {egoallo::kBody, egoallo::kHands}) {
       if (projects && part.end() <= prediction.size(2))
-        egoallo::project_matrices(prediction, part, recipe.config.sampler.proper_rotations);
+        egoallo::project_matrices(prediction, part, recipe.config->sampler.proper_rotations);
     }
-    c.put_output(0, "cond", egoallo::conditioning(recipe.config.model, observed));
+    c.put_output(0, "cond", egoallo::conditioning(recipe.config->model, observed));
     c.put_output(0, "x_0_packed_pred", prediction);
   });
 }
 
 void replay_sample(EgoAlloRecipe& recipe, Case& c) {
   build(recipe, c);
-  const EgoAlloConfig& config = recipe.config;
-  const EgoAlloRecipe::Paths paths(config.num_samples, unpack<Pose>(c.group("input/0").at("Ts_world_cpf")));
-  const Dims shape{config.num_samples, std::ssize(paths[0]) - 1, config.model.state_width()};
-  const StateDict given = c.group("random/0");
+  const EgoAlloConfig* config = recipe.config.get();
+  const EgoAlloRecipe::Paths paths(config->num_samples, unpack<Pose>(c.group("input/0").at("Ts_world_cpf")));
+  const Dims shape{config->num_samples, std::ssize(paths[0]) - 1, config->model.state_width()};
+  const StateDict given = c.draws();
   StateDict draws;
   for (int64_t offset : given.at("noise_offsets").to_vector<int64_t>())
     draws.set(draws.empty() ? "x" : concat("z.", draws.size()),
               given.at("noise_pool").narrow(0, offset, shape.product()).reshape(shape));
-  without_training(recipe, Precision::fp32, [&] {
-    const RandomScope supplied({.clock = random_state().clock, .supplied = draws});
-    const Tensor state = recipe.generate(paths, config.sampler.floor_z);
-    for (const egoallo::Part& part : egoallo::parts_of(config.model.include_hands)) {
+  const auto sample = [&] {
+    const Tensor state = recipe.generate(paths, config->sampler.floor_z);
+    for (const egoallo::Part& part : egoallo::parts_of(config->model.include_hands)) {
       const bool holds_matrices = std::string_view(part.name).ends_with("rotmats");
       c.put_output(0, part.name, holds_matrices ? part.of(state).unflatten(2, {-1, 3, 3}) : part.of(state));
     }
-  });
+  };
+  Case::infer(recipe, sample, draws);
 }
 
 void replay_body(const SkinnedModel& model, Case& c) {
@@ -114,7 +105,7 @@ void replay_preprocess(const BodyModel& body, Case& c, double fps, bool fix_hand
   for (const bool mirror : {false, true}) {
     auto [arrays, floor] = data::prepare_clip(capture, body, {mirror, fix_hands});
     arrays.set("floor_height", full({}, floor));
-    for (const auto& [name, array] : arrays) c.put_output(0, concat(mirror ? "reflect/" : "plain/", name), array);
+    c.put_outputs(0, arrays, mirror ? "reflect/" : "plain/");
   }
 }
 
@@ -143,34 +134,26 @@ void replay_metrics(Case& c, int64_t step) {
 }  // namespace
 
 void replay_egoallo(const Invocation& invocation) {
-  Case c(invocation);
-  const std::string model = c.take("case.model").as_string(), task = c.take("case.task").as_string();
-  require(model == "egoallo", invocation.source, " is a case of ", model, ", not of egoallo");
-  const int64_t steps = c.take("case.steps", 1).as_int();
-  const bool projects = task == "forward" && c.take("forward.project_output_rotmats", false).as_bool();
-  const double fps = task == "preprocess" ? c.take("preprocess.mocap_framerate").as_double() : 0;
+  Case c(invocation, "egoallo");
+  const bool projects = c.task == "forward" && c.take("forward.project_output_rotmats", false).as_bool();
+  const double fps = c.task == "preprocess" ? c.take("preprocess.mocap_framerate").as_double() : 0;
+  const KeyTable keys{{"optimizer.learning_rate", "optimizer.lr"},
+                      {"optimizer.max_grad_norm", "optimizer.max_norm"},
+                      {"sampling.", "sample."}};
   EgoAlloRecipe recipe;
-  configure(recipe, c);
+  recipe.settings.apply(keys.renamed(c.settings));
   const auto body = [&] {
-    return SkinnedModel(c.group("weight"), invocation.source, {.eye_vertices = recipe.config.eye_vertices});
+    return SkinnedModel(c.group("weight"), invocation.source, {.eye_vertices = recipe.config->eye_vertices});
   };
-
-  if (task == "train") {
-    replay_train(recipe, c, steps);
-  } else if (task == "forward") {
-    replay_forward(recipe, c, projects);
-  } else if (task == "sample") {
-    replay_sample(recipe, c);
-  } else if (task == "body") {
-    replay_body(body(), c);
-  } else if (task == "preprocess") {
-    replay_preprocess(body().body(), c, fps, recipe.config.prepare.fix_hands);
-  } else {
-    require(task == "metrics", invocation.source,
-            ": expected the task train, forward, sample, body, preprocess or metrics, got '", task, "'");
-    for (int64_t step = 0; step < steps; ++step) replay_metrics(c, step);
-  }
-  c.write();
+  const auto metrics = [&] {
+    for (int64_t step = 0; step < c.steps; ++step) replay_metrics(c, step);
+  };
+  c.run({{"train", [&] { replay_train(recipe, c); }},
+         {"forward", [&] { replay_forward(recipe, c, projects); }},
+         {"sample", [&] { replay_sample(recipe, c); }},
+         {"body", [&] { replay_body(body(), c); }},
+         {"preprocess", [&] { replay_preprocess(body().body(), c, fps, recipe.config->prepare.fix_hands); }},
+         {"metrics", metrics}});
 }
 
 }  // namespace kinema::trainers

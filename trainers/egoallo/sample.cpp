@@ -10,6 +10,7 @@
 #include "models/geometry/tensors.h"
 #include "trainers/core/log.h"
 #include "trainers/core/motion_pictures.h"
+#include "trainers/egoallo/config.h"
 #include "trainers/egoallo/recipe.h"
 
 namespace kinema::trainers {
@@ -118,13 +119,13 @@ class EgoAlloRecipe::Results {
 };
 
 EgoAlloRecipe::Subject EgoAlloRecipe::subject_in_data(data::Split split) {
-  require(config.sampler.floor_z == 0 && config.device_from_cpf.empty(),
+  require(config->sampler.floor_z == 0 && config->device_from_cpf.empty(),
           "sample.floor_z and sample.T_device_cpf are for a file given as --head; a clip has its own");
-  if (split != data::Split::all && config.clip.empty() && holdout.settle(items()).held_out().empty())
+  if (split != data::Split::all && config->clip.empty() && holdout.settle(items()).held_out().empty())
     split = data::Split::all;
   const data::MotionSet clips =
-      config.clip.empty() ? clips_in(split) : motion().only(data::NameIndex(motion().names())(config.clip));
-  require(!clips.clips.empty(), "sample.clip: \"", config.clip, "\" matches no clip of ", clips.source);
+      config->clip.empty() ? clips_in(split) : motion().only(data::NameIndex(motion().names())(config->clip));
+  require(!clips.clips.empty(), "sample.clip: \"", config->clip, "\" matches no clip of ", clips.source);
   const data::MotionClip& clip = *std::ranges::max_element(clips.clips, {}, &data::MotionClip::frames);
   StateDict arrays;
   for (const char* array : {"betas", "body_quats", "T_world_root"}) arrays.set(array, clip.read(array));
@@ -133,12 +134,12 @@ EgoAlloRecipe::Subject EgoAlloRecipe::subject_in_data(data::Split split) {
 }
 
 EgoAlloRecipe::Subject EgoAlloRecipe::subject_in_file() const {
-  require(config.clip.empty(), "give either --clip or --head, not both");
-  const fs::path file = fs::is_directory(config.head) ? find_trajectory(config.head) : config.head;
-  const std::vector<double>& offset = config.device_from_cpf;
+  require(config->clip.empty(), "give either --clip or --head, not both");
+  const fs::path file = fs::is_directory(config->head) ? find_trajectory(config->head) : config->head;
+  const std::vector<double>& offset = config->device_from_cpf;
   if (data::extension_of(file) != ".csv") {
     require(offset.empty(), "sample.T_device_cpf is for Aria's trajectory, and ", file, " holds the CPF's own poses");
-    return {file, data::read_head_poses(file), {}, config.sampler.floor_z};
+    return {file, data::read_head_poses(file), {}, config->sampler.floor_z};
   }
   require(offset.size() == 7 && settings.is_given("sample.floor_z"), file,
           " has neither the device's calibration nor the floor: give --T-device-cpf QW QX QY QZ X Y Z and --floor-z "
@@ -148,14 +149,14 @@ EgoAlloRecipe::Subject EgoAlloRecipe::subject_in_file() const {
   return {file,
           data::read_aria_trajectory(file, {normalized(device_from_cpf.rotation), device_from_cpf.position}),
           {},
-          config.sampler.floor_z};
+          config->sampler.floor_z};
 }
 
 EgoAlloRecipe::Results EgoAlloRecipe::follow(Subject subject, bool is_preview) {
   const BodyModel& model_of_body = body();
   auto& [source, path, truth, floor] = subject;
-  const int64_t first = config.start_index, available = std::ssize(path.poses) - first - 1;
-  int64_t frames = config.traj_length > 0 ? config.traj_length : available;
+  const int64_t first = config->start_index, available = std::ssize(path.poses) - first - 1;
+  int64_t frames = config->traj_length > 0 ? config->traj_length : available;
   if (is_preview) frames = std::min({frames, available, int64_t{128}});
   require(frames > 0 && frames <= available, source, " has ", path.poses.size(), " poses, too few for ",
           std::max<int64_t>(frames, 1), " frames after pose ", first,
@@ -167,30 +168,30 @@ EgoAlloRecipe::Results EgoAlloRecipe::follow(Subject subject, bool is_preview) {
   keep_range(path.poses, first, frames + 1);
   double height = 0;
   for (Pose& pose : path.poses) {
-    pose.rotation = pose.rotation * from_axis_angle({config.glasses_x_angle_offset, 0, 0});
+    pose.rotation = pose.rotation * from_axis_angle({config->glasses_x_angle_offset, 0, 0});
     height += (pose.position.z - floor) / static_cast<double>(frames + 1);
   }
   if (height < 0.2 || height > 2.3)
     note(concat("warning: the head is ", std::lround(100 * height),
                 " cm above the floor on average; check --floor-z, and that +Z is up"));
   if (!is_preview) note(concat("sampling ", frames, " frames of ", source));
-  const Tensor state = generate(Paths(config.num_samples, path.poses), floor);
+  const Tensor state = generate(Paths(config->num_samples, path.poses), floor);
 
   keep_range(path.poses, 1, frames);
   keep_range(path.timestamps_ns, first + 1, frames);
   keep_range(truth, first + 1, frames);
-  return {state, std::move(path), std::move(truth), floor, std::round(fps * 100) / 100, model_of_body, config};
+  return {state, std::move(path), std::move(truth), floor, std::round(fps * 100) / 100, model_of_body, *config};
 }
 
 StateDict EgoAlloRecipe::sample_under(const Tensor& head) {
-  return follow({"head", data::HeadPath::of(head, "head"), {}, config.sampler.floor_z}, /*is_preview=*/false).arrays();
+  return follow({"head", data::HeadPath::of(head, "head"), {}, config->sampler.floor_z}, /*is_preview=*/false).arrays();
 }
 
 fs::path EgoAlloRecipe::sample(const SampleRequest& request) {
   const std::vector<fs::path> files = sample_files(request, {".npz", ".bvh", ".mp4", ".gif", ".png"}, "samples",
                                                    {".npz", ".bvh", ".png", video_type()});
   const Results results =
-      follow(config.head.empty() ? subject_in_data(request.split) : subject_in_file(), request.events != nullptr);
+      follow(config->head.empty() ? subject_in_data(request.split) : subject_in_file(), request.events != nullptr);
   return results.artefacts().write(request, files);
 }
 

@@ -11,20 +11,13 @@
 #include "models/metrics/pose.h"
 #include "trainers/core/log.h"
 #include "trainers/core/loop.h"
+#include "trainers/egoallo/config.h"
 #include "trainers/egoallo/recipe.h"
 
 namespace kinema::trainers {
 namespace {
 
 using namespace geometry;
-
-void append(egoallo::Figures& all, const egoallo::Figures& more) {
-  all.resize(more.size());
-  for (size_t i = 0; i < more.size(); ++i) {
-    all[i].first = more[i].first;
-    all[i].second.insert(all[i].second.end(), more[i].second.begin(), more[i].second.end());
-  }
-}
 
 /// Each mean, and its standard error.
 Metrics summarise(const egoallo::Figures& figures) {
@@ -58,13 +51,13 @@ Tensor EgoAlloRecipe::mean_state() {
 }
 
 void EgoAlloRecipe::fit_baselines(const std::function<Recipe&()>& run) {
-  if (config.scores_mean_pose) mean_state_ = dynamic_cast<EgoAlloRecipe&>(run()).mean_state();
+  if (config->scores_mean_pose) mean_state_ = dynamic_cast<EgoAlloRecipe&>(run()).mean_state();
 }
 
 Metrics EgoAlloRecipe::score(data::Split split) {
   const data::MotionSet clips = clips_in(split);
   const BodyModel& model_of_body = body_of(clips);
-  const int64_t frames = config.scored_frames, samples = config.num_samples;
+  const int64_t frames = config->scored_frames, samples = config->num_samples;
   const int64_t longest = std::ranges::max(clips.clips, {}, &data::MotionClip::frames).frames;
   require(longest > frames, "scoring needs clips of more than ", frames, " frames, and the longest held-out one of ",
           clips.source, " has ", longest, ". Lower --subseq-len");
@@ -99,7 +92,7 @@ Metrics EgoAlloRecipe::score(data::Split split) {
       egoallo::Figures own = egoallo::body_metrics(bodies, labels[i]);
       if (mean_pose)
         own.push_back({"mean_pose_mpjpe", {1000 * mpjpe(mean_pose->under(cpf, model_of_body), labels[i])}});
-      append(figures, own);
+      pool(figures, own);
     }
     if (seconds_now() - reported < 10) continue;
     reported = seconds_now();

@@ -32,12 +32,10 @@ StateDict our_draws(StateDict draws, int64_t frames, int64_t window) {
 }  // namespace
 
 void replay_far(const Invocation& invocation) {
-  Case c(invocation);
-  require(c.take("case.model").as_string() == "far", invocation.source, " is not a case of far");
-  const std::string task = c.take("case.task").as_string();
+  Case c(invocation, "far");
   FarRecipe recipe;
   recipe.settings.apply(
-      {{"train.steps", c.take("case.steps", 1)},
+      {{"train.steps", c.steps},
        {"compat.window_loss", true},
        {"data.use_latent", true},
        {"loss.clean_context_ratio", 0},
@@ -50,30 +48,28 @@ void replay_far(const Invocation& invocation) {
   recipe.build({.device = c.device, .synthetic = true});
   recipe.model().load(c.group("weight").under("model."), "the case");
 
-  const StateDict input = c.group("input/0").to(c.device);
+  const StateDict input = c.input();
   const Tensor conditions = recipe.conditions_of(input);
-  if (task == "train") {
+  const auto train = [&] {
     const int64_t frames = input.at("latent").size(1), window = recipe.network().config().short_term_ctx_winsize;
-    c.train(recipe, recipe.loop.steps,
-            {[&](int64_t step) { return c.group(concat("input/", step)); },
-             [&](int64_t step) { return our_draws(c.group(concat("random/", step)), frames, window); },
-             [&](int64_t step) { c.put_output(step, "total_loss", c.output(step, "loss")); }, "model."});
-  } else if (task == "forward") {
+    c.train(recipe, {nullptr, [&](int64_t step) { return our_draws(c.draws(step), frames, window); },
+                     [&](int64_t step) { c.put_output(step, "total_loss", c.output(step, "loss")); }, "model."});
+  };
+  const auto forward = [&] {
     const Tensor times = input.at("timestep"),
                  each = input.contains("label") ? conditions.unsqueeze(1).expand(times.shape()) : conditions;
     c.put_output(0, "prediction", recipe.network()(input.at("latent"), times, each));
-  } else {
-    without_training(recipe, Precision::fp32, [&] {
-      const far::SamplerOptions options = recipe.sampling();
-      const double scale = recipe.vae.config().scaling_factor;
-      const Tensor noise = c.group("random/0").at("noise").to(c.device);
-      const Tensor context = input.contains("context") ? input.at("context") * scale : noise.narrow(1, 0, 0);
-      c.put_output(0, "sigmas", from_vector(options.flow.sigmas(options.num_inference_steps)));
-      c.put_output(0, "latent",
-                   far::Sampler(recipe.network(), options).continue_clips(context, noise, conditions) / scale);
-    });
-  }
-  c.write();
+  };
+  const auto sample = [&] {
+    const far::SamplerOptions options = recipe.sampling();
+    const double scale = recipe.vae.config().scaling_factor;
+    const Tensor noise = c.group("random/0").at("noise").to(c.device);
+    const Tensor context = input.contains("context") ? input.at("context") * scale : noise.narrow(1, 0, 0);
+    c.put_output(0, "sigmas", from_vector(options.flow.sigmas(options.num_inference_steps)));
+    c.put_output(0, "latent",
+                 far::Sampler(recipe.network(), options).continue_clips(context, noise, conditions) / scale);
+  };
+  c.run({{"train", train}, {"forward", forward}, {"sample", [&] { Case::infer(recipe, sample); }}});
 }
 
 }  // namespace kinema::trainers

@@ -4,7 +4,9 @@
 #include "engine/io/weights.h"
 #include "engine/ops/index.h"
 #include "trainers/core/log.h"
+#include "trainers/genmo/options.h"
 #include "trainers/genmo/recipe.h"
+#include "trainers/interop/key_table.h"
 #include "trainers/interop/lightning.h"
 
 namespace kinema::trainers {
@@ -91,7 +93,7 @@ Object::Items settings_of(const Object& weights) {
 
 /// With the denoiser's fixed tables, which are made on the device `tables`.
 std::vector<nn::Weight> authors_weights(const GenmoRecipe& recipe, Device tables) {
-  const Dims shape{kTableRows, 1, recipe.options.model.latent_dim};
+  const Dims shape{kTableRows, 1, recipe.options->model.latent_dim};
   const Tensor table = tables == Device::meta()
                            ? empty(shape, DType::f32, tables)
                            : recipe.network().denoiser.position_code(arange(kTableRows, tables)).reshape(shape);
@@ -129,14 +131,13 @@ Checkpoint read_checkpoint(const fs::path& path) {
   const auto set = [&](const std::string& key, const Object& value) {
     checkpoint.settings.push_back({key, value, path});
   };
-  for (const auto& [key, value] :
-       file.contains(kOwnSettings) ? file[kOwnSettings].items() : settings_of(Object(weights).from(path)))
-    set(key.as_string(), value);
+  checkpoint.settings = settings_in(
+      file.contains(kOwnSettings) ? file[kOwnSettings] : Object::dict(settings_of(Object(weights).from(path))), path);
   if (!file.contains(kOwnSettings) && std::ranges::any_of(trained, is_unused)) {
     std::string listed;
-    for (const std::string& text : kLegacyConventions) {
-      checkpoint.settings.push_back(parse_override(text, path));
-      listed += " " + text;
+    for (const Assignment& a : Preset{"genmo/genmo_lg", {"endecoder.", "compat."}}.read(path)) {
+      checkpoint.settings.push_back(a);
+      listed += concat(' ', a.key, '=', to_toml(a.value));
     }
     note(concat(path, " has the keys of the legacy branch, so it is read with", listed));
   }
@@ -166,12 +167,8 @@ void write_checkpoint(const GenmoRecipe& recipe, const Checkpoint& checkpoint, c
     weights.set(key, tensor.detach());
     if (role == nn::Role::trained) trained.push_back(key);
   }
-  Object own = Object::dict();
-  for (const Assignment& setting : recipe.settings.values()) {
-    if (starts_with_any(setting.key, {"model.", "compat.", "endecoder.", "diffusion.", "schedule.", "body.model",
-                                      "data.motion_frames"}))
-      own.set(setting.key, setting.value);
-  }
+  const Object own = dict_of(only(recipe.settings.values(), {"model.", "compat.", "endecoder.", "diffusion.",
+                                                             "schedule.", "body.model", "data.motion_frames"}));
   const Object optimizer =
       adam_state_dict(checkpoint.part("optimizer"), trained, recipe.loop, recipe.loop.lr_factor(checkpoint.step));
   io::write_torch(path, lightning_checkpoint("2.3.0", checkpoint.step, weights, optimizer)
@@ -187,10 +184,6 @@ fs::path last_checkpoint_in(const fs::path& folder) {
 }
 
 }  // namespace
-
-const std::vector<std::string> kLegacyConventions{"endecoder.clip_std=false", "compat.local_vel_transpose=true",
-                                                  "compat.gv_y_up=false", "compat.incam_only_from=142",
-                                                  "compat.focal_rule=fullframe"};
 
 Format genmo_format(const GenmoRecipe& recipe) {
   return {

@@ -1,6 +1,7 @@
 // The Hydra overrides of the authors' scripts/train.py.
+#include "trainers/core/run_folder.h"
 #include "trainers/genmo/authors_files.h"
-#include "trainers/genmo/recipe.h"
+#include "trainers/interop/key_table.h"
 
 namespace kinema::trainers {
 namespace {
@@ -8,24 +9,22 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-/// The start of a key of theirs, and ours.
-constexpr std::pair<std::string_view, std::string_view> kRenamed[]{
-    {"seed=", "train.seed="},
-    {"use_wandb=", "train.use_wandb="},
-    {"pl_trainer.max_steps=", "train.steps="},
-    {"pl_trainer.max_epochs=", "train.epochs="},
-    {"pl_trainer.gradient_clip_val=", "optimizer.max_norm="},
-    {"pl_trainer.val_check_interval=", "eval.every="},
-    {"pl_trainer.log_every_n_steps=", "train.log_every="},
-    {"pl_trainer.precision=16-mixed", "train.precision=fp16"},
-    {"pl_trainer.precision=bf16-mixed", "train.precision=bf16"},
-    {"pl_trainer.precision=32-true", "train.precision=tf32_conv"},
-    {"pl_trainer.precision=32", "train.precision=tf32_conv"},
-    {"data.loader_opts.train.num_workers=", "machine.workers="},
-    {"scheduler.scheduler.", "schedule."},
-    {"network.model_cfg.denoiser.", "model."},
-    {"model.model_cfg.condition_mask.", "condition_mask."},
-    {"pipeline.args.weights.", "loss."}};
+const KeyTable kRenamed{{"seed=", "train.seed="},
+                        {"use_wandb=", "train.use_wandb="},
+                        {"pl_trainer.max_steps=", "train.steps="},
+                        {"pl_trainer.max_epochs=", "train.epochs="},
+                        {"pl_trainer.gradient_clip_val=", "optimizer.max_norm="},
+                        {"pl_trainer.val_check_interval=", "eval.every="},
+                        {"pl_trainer.log_every_n_steps=", "train.log_every="},
+                        {"pl_trainer.precision=16-mixed", "train.precision=fp16"},
+                        {"pl_trainer.precision=bf16-mixed", "train.precision=bf16"},
+                        {"pl_trainer.precision=32-true", "train.precision=tf32_conv"},
+                        {"pl_trainer.precision=32", "train.precision=tf32_conv"},
+                        {"data.loader_opts.train.num_workers=", "machine.workers="},
+                        {"scheduler.scheduler.", "schedule."},
+                        {"network.model_cfg.denoiser.", "model."},
+                        {"model.model_cfg.condition_mask.", "condition_mask."},
+                        {"pipeline.args.weights.", "loss."}};
 
 class Overrides {
  public:
@@ -53,12 +52,7 @@ class Overrides {
 
   /// `words`, and then what is left, under our names.
   Words after(Words words) const {
-    for (std::string word : rest_) {
-      for (const auto& [theirs, ours] : kRenamed) {
-        if (word.starts_with(theirs)) word.replace(0, theirs.size(), ours);
-      }
-      words.push_back(word);
-    }
+    for (const std::string& word : rest_) words.push_back(kRenamed.ours(word).empty() ? word : kRenamed.ours(word));
     return words;
   }
 
@@ -66,23 +60,9 @@ class Overrides {
   Words rest_;
 };
 
-struct Versions {
-  explicit Versions(const fs::path& experiment) {
-    int highest = -1, highest_saved = -1;
-    std::error_code none_yet;
-    for (const auto& entry : fs::directory_iterator(experiment, none_yet)) {
-      int number = -1;
-      if (std::sscanf(entry.path().filename().c_str(), "version_%8d", &number) != 1) continue;
-      highest = std::max(highest, number);
-      if (fs::exists(entry.path() / "checkpoints/last") || fs::exists(entry.path() / "checkpoints/last.ckpt"))
-        highest_saved = std::max(highest_saved, number);
-    }
-    next = experiment / concat("version_", highest + 1);
-    if (highest_saved >= 0) last_saved = experiment / concat("version_", highest_saved);
-  }
-
-  fs::path next, last_saved;
-};
+bool has_saved(const fs::path& run) {
+  return fs::exists(run / "checkpoints/last") || fs::exists(run / "checkpoints/last.ckpt");
+}
 
 }  // namespace
 
@@ -97,17 +77,18 @@ Words translate_genmo_overrides(Words words) {
                     weights = given.take("ckpt_path", resume.empty() ? pretrained : "");
   const fs::path usual =
       fs::path("outputs") / given.take("data_name", "gem_mixed") / concat(experiment, '_', given.take("exp_name_var"));
-  const Versions versions(given.take("output_dir", usual));
+  const fs::path stem = fs::path(given.take("output_dir", usual)) / "version_";
+  const fs::path next = numbered_folder(stem, [](const fs::path&) { return false; }),
+                 latest = numbered_folder(stem, has_saved);
   const int64_t devices = given.take_count("pl_trainer.devices", 1),
                 nodes = given.take_count("pl_trainer.num_nodes", 1);
   const int64_t batch = given.take_count("data.loader_opts.train.batch_size", 128);
 
   if (task == "test") {
     const std::string named = weights.empty() && resume != "last" ? resume : weights;
-    require(!named.empty() || !versions.last_saved.empty(), "task=test needs ckpt_path, since ",
-            versions.next.parent_path(), " holds no checkpoint");
-    const fs::path ours = versions.last_saved / "checkpoints/last",
-                   last = fs::exists(ours) ? ours : versions.last_saved;
+    require(!named.empty() || latest != next, "task=test needs ckpt_path, since ", next.parent_path(),
+            " holds no checkpoint");
+    const fs::path ours = latest / "checkpoints/last", last = fs::exists(ours) ? ours : latest;
     return given.after({"eval", named.empty() ? last.string() : named, "--exp", experiment, "eval.worst=1000000"});
   }
 
@@ -115,10 +96,10 @@ Words translate_genmo_overrides(Words words) {
   Words command{"train", "--exp", experiment, concat("train.batch_size=", batch * devices * nodes),
                 "checkpoint.keep_every=10000"};
   if (devices > 1) command.insert(command.end(), {"--devices", concat(devices)});
-  const bool goes_on = resume == "last" && !versions.last_saved.empty();
-  command.insert(command.end(), {"--out", goes_on ? versions.last_saved : versions.next});
+  const bool goes_on = resume == "last" && latest != next;
+  command.insert(command.end(), {"--out", goes_on ? latest : next});
   if (goes_on) {
-    command.insert(command.end(), {"--resume", "--from", versions.last_saved});
+    command.insert(command.end(), {"--resume", "--from", latest});
   } else if (!resume.empty() && resume != "last") {
     command.insert(command.end(), {"--from", resume});
   } else if (!weights.empty()) {

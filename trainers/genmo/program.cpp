@@ -2,9 +2,11 @@
 #include <fmt/core.h>
 
 #include "data/genmo/plain_layout.h"
+#include "data/genmo/sets.h"
 #include "engine/io/file.h"
 #include "trainers/core/job.h"
 #include "trainers/genmo/authors_files.h"
+#include "trainers/genmo/options.h"
 #include "trainers/genmo/recipe.h"
 #include "trainers/genmo/text.h"
 
@@ -15,7 +17,7 @@ using namespace genmo;
 
 void prepare(Recipe& recipe, const Invocation& invocation) {
   require(!invocation.out.empty(), "prepare needs --out FOLDER");
-  Options& options = dynamic_cast<GenmoRecipe&>(recipe).options;
+  Options& options = *dynamic_cast<GenmoRecipe&>(recipe).options;
   options.data.body = BodyKind::simple;
   recipe.settings.apply(invocation.settings);
   const Bodies bodies(options.data);
@@ -38,7 +40,7 @@ void prepare(Recipe& recipe, const Invocation& invocation) {
 
 void embed(Recipe& recipe, const Invocation& invocation) {
   recipe.settings.apply(invocation.settings);
-  const Options& options = dynamic_cast<GenmoRecipe&>(recipe).options;
+  const Options& options = *dynamic_cast<GenmoRecipe&>(recipe).options;
   const std::vector<Prompt> prompts = parse_prompts(options.sample.prompt);
   require(!prompts.empty() && invocation.out.extension() == ".npz", "embed needs --prompt TEXT and --out FILE.npz");
   require(std::ranges::none_of(prompts, [](const Prompt& prompt) { return prompt.seconds.has_value(); }),
@@ -51,33 +53,26 @@ void embed(Recipe& recipe, const Invocation& invocation) {
 }  // namespace
 
 Program genmo_program() {
-  std::vector<std::string> legacy = kLegacyConventions;
-  legacy.insert(legacy.end(), {"train.steps=200000", "schedule.milestones=200,350"});
-  return {
-      .summary = "GENMO: one model that estimates human motion from video, and generates it from text and sound",
-      .make_recipe = [] { return std::make_unique<GenmoRecipe>(); },
-      .aliases = {{Alias::kConfigured | Alias::kRestored, "--exp", Alias::kPreset},
-                  {Alias::sample, "--input", "sample.input"},
-                  {Alias::sample, "--prompt", "sample.prompt"},
-                  {Alias::sample, "--text-model", "sample.text_model"},
-                  {Alias::sample, "--audio", "sample.audio"},
-                  {Alias::sample, "--music", "sample.music"},
-                  {Alias::sample, "--frames", "sample.frames"},
-                  {Alias::sample, "--clip", "sample.clip"}},
-      .presets = {{"gem_smpl", {}},
-                  {"gem_smpl_regression",
-                   {"model.latent_dim=512", "model.num_layers=12", "model.in_attr=obs,f_cliffcam,f_imgseq,f_cam_angvel",
-                    "model.encode_text=false", "model.text_encoder_mode=none", "model.train_modes=regression",
-                    "model.regression_only=true", "schedule.milestones=200,350",
-                    "data.train_sets=amass,bedlam,h36m,3dpw", "data.test_sets=emdb1,emdb2,3dpw"}},
-                  {"genmo_lg", legacy}},
-      .own_commands = {{"prepare", "FOLDER", "Turn BVH files into clips to train on", prepare},
-                       {"embed",
-                        "T5_FOLDER",
-                        "Write the embeddings of texts",
-                        embed,
-                        {{Alias::own, "--prompt", "sample.prompt"}, {Alias::own, "--device", "machine.device"}}}},
-      .translate_command_line = translate_genmo_overrides};
+  return {.summary = "GENMO: one model that estimates human motion from video, and generates it from text and sound",
+          .make_recipe = [] { return std::make_unique<GenmoRecipe>(); },
+          .aliases = {{Alias::kConfigured | Alias::kRestored, "--exp", Alias::kPreset},
+                      {Alias::sample, "--input", "sample.input"},
+                      {Alias::sample, "--prompt", "sample.prompt"},
+                      {Alias::sample, "--text-model", "sample.text_model"},
+                      {Alias::sample, "--audio", "sample.audio"},
+                      {Alias::sample, "--music", "sample.music"},
+                      {Alias::sample, "--frames", "sample.frames"},
+                      {Alias::sample, "--clip", "sample.clip"}},
+          .presets = {{"gem_smpl", {"genmo/gem_smpl", {"model."}}},
+                      {"gem_smpl_regression", {"genmo/gem_smpl_regression", {"model.", "data.", "schedule."}}},
+                      {"genmo_lg", {"genmo/genmo_lg", {""}}}},
+          .own_commands = {{"prepare", "FOLDER", "Turn BVH files into clips to train on", prepare},
+                           {"embed",
+                            "T5_FOLDER",
+                            "Write the embeddings of texts",
+                            embed,
+                            {{Alias::own, "--prompt", "sample.prompt"}, {Alias::own, "--device", "machine.device"}}}},
+          .translate_command_line = translate_genmo_overrides};
 }
 
 }  // namespace kinema::trainers

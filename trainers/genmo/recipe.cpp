@@ -1,10 +1,12 @@
 #include "trainers/genmo/recipe.h"
 
+#include "data/genmo/sets.h"
 #include "engine/core/random.h"
 #include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
 #include "trainers/core/prerequisites.h"
 #include "trainers/genmo/authors_files.h"
+#include "trainers/genmo/options.h"
 #include "trainers/genmo/text.h"
 
 namespace kinema::trainers {
@@ -53,7 +55,7 @@ Clip clip_of(const Sequence& sequence, bool has_world, const ClipMaker& maker, D
 
 }  // namespace
 
-GenmoRecipe::GenmoRecipe() : Recipe("genmo") {
+GenmoRecipe::GenmoRecipe() : Recipe("genmo"), options(std::make_unique<Options>()) {
   loop.lr = 2e-4;
   loop.weight_decay = 0.01;
   loop.max_norm = 0.5;
@@ -68,32 +70,39 @@ GenmoRecipe::GenmoRecipe() : Recipe("genmo") {
   loop.eval_every = 3000;
   loop.checkpoint_every = 10000;
   loop.drop_last = loop.validation_scores = true;
-  options.declare(settings);
+  options->declare(settings);
   format = genmo_format(*this);
   functions["sample"] = {.run = [this](const StateDict& in) { return sample_given(in); }, .takes_others = true};
 }
 
+GenmoRecipe::~GenmoRecipe() = default;
+
+void GenmoRecipe::open_bodies() {
+  bodies_ = std::make_unique<Bodies>(options->data);
+  maker_ = std::make_unique<ClipMaker>(options->clip_maker(*bodies_));
+}
+
 void GenmoRecipe::build(const Setup& setup) {
-  options.check();
-  options.sampling.postproc = options.postproc.value_or(!setup.trains);
-  bodies_.emplace(options.data);
-  maker_.emplace(options.clip_maker(*bodies_));
+  options->check();
+  options->sampling.postproc = options->postproc.value_or(!setup.trains);
+  open_bodies();
   if (setup.trains) needed_files(true, validates()).require_all();
 
   const auto& weights =
       networks.emplace("model", nn::Weights({.device = setup.device, .seed = loop.seed})).first->second;
-  network_.emplace(weights.root(), options.model);
+  network_.emplace(weights.root(), options->model);
   if (setup.synthetic)
-    use_body(options.data.body == BodyKind::simple ? bodies_->training_body(setup.device)
-                                                   : stand_in_body(setup.device));
+    use_body(options->data.body == BodyKind::simple ? bodies_->training_body(setup.device)
+                                                    : stand_in_body(setup.device));
 }
 
 void GenmoRecipe::use_body(Body body) {
-  objective_.emplace(options, *network_, body_.emplace(std::move(body)), options.data.motion_frames, model().device());
+  objective_.emplace(*options, *network_, body_.emplace(std::move(body)), options->data.motion_frames,
+                     model().device());
 }
 
 Needs GenmoRecipe::needed_files(bool for_training, bool for_testing) const {
-  const DataOptions& data = options.data;
+  const DataOptions& data = options->data;
   Needs needs;
   bodies_->need_for_training(needs);
   const auto need = [&](const std::vector<std::string>& sets, const char* key, auto need_authors_set) {
@@ -111,23 +120,25 @@ Needs GenmoRecipe::needed_files(bool for_training, bool for_testing) const {
 }
 
 std::vector<Prerequisite> GenmoRecipe::prerequisites() {
-  bodies_.emplace(options.data);
-  maker_.emplace(options.clip_maker(*bodies_));
+  open_bodies();
   std::vector<Prerequisite> all{{"the body models and data sets", {}, [this] { bodies_->training_body({}); }}};
   const Needs needs = needed_files(true, validates());
   for (const auto& [file, origin, url] : needs.missing())
     all[0].files.push_back(url.empty() ? by_hand(file, origin) : from_url(file, url));
-  if (const std::filesystem::path t5 = options.sample.text_model; !t5.empty()) {
+  if (const std::filesystem::path t5 = options->sample.text_model; !t5.empty()) {
     all.push_back({"the text encoder", {from_hub(t5, "google-t5/t5-3b", "--text-model")}, [this, t5] {
                      const int64_t width = embed_prompts(t5, {{"a walk"}}, 8, {}).at("text_embed").size(-1);
-                     require(width == options.model.encoded_text_dim, t5, " has width ", width,
-                             ", and model.encoded_text_dim is ", options.model.encoded_text_dim);
+                     require(width == options->model.encoded_text_dim, t5, " has width ", width,
+                             ", and model.encoded_text_dim is ", options->model.encoded_text_dim);
                    }});
   }
   return all;
 }
 
-const OwnSet& GenmoRecipe::own_set() { return own_set_ ? *own_set_ : own_set_.emplace(*maker_, holdout); }
+const OwnSet& GenmoRecipe::own_set() {
+  if (!own_set_) own_set_ = std::make_unique<OwnSet>(*maker_, holdout);
+  return *own_set_;
+}
 
 const std::vector<TestSet>& GenmoRecipe::test_sets(data::Split split) {
   if (test_sets_.contains(split)) return test_sets_.at(split);
@@ -135,15 +146,15 @@ const std::vector<TestSet>& GenmoRecipe::test_sets(data::Split split) {
   std::vector<TestSet> sets;
   // The authors' sets are all for the test.
   for (const std::string& set :
-       split == data::Split::validation ? std::vector<std::string>{kOwnSet} : options.data.test_sets)
+       split == data::Split::validation ? std::vector<std::string>{kOwnSet} : options->data.test_sets)
     sets.push_back(set == kOwnSet ? own_set().test_set(split) : open_test_set(set, *maker_));
   return test_sets_[split] = std::move(sets);
 }
 
 std::shared_ptr<const data::Dataset> GenmoRecipe::dataset(data::Split split) {
-  const auto clips = std::make_shared<Clips>(*maker_, split == data::Split::train ? options.data.repeats : 1);
+  const auto clips = std::make_shared<Clips>(*maker_, split == data::Split::train ? options->data.repeats : 1);
   if (split == data::Split::train) {
-    for (const std::string& set : options.data.train_sets) {
+    for (const std::string& set : options->data.train_sets) {
       set == kOwnSet ? own_set().add_to(*clips) : add_training_set(*clips, set, *maker_);
     }
     require(clips->size() >= loop.batch_size, "the training sets have ", clips->describe(), ", fewer than a batch of ",
@@ -164,7 +175,7 @@ std::shared_ptr<const data::Dataset> GenmoRecipe::dataset(data::Split split) {
 }
 
 StateDict GenmoRecipe::random_batch(int64_t size) const {
-  const int64_t frames = options.data.motion_frames;
+  const int64_t frames = options->data.motion_frames;
   const BodyParams still{zeros({frames, 3}), zeros({frames, 3 * kBodyJoints - 3}), zeros({frames, kSmplxBetas}),
                          from_vector<float>({0, 0, 4}).expand({frames, 3})};
   const std::vector<Quat> cameras(frames);
@@ -182,7 +193,7 @@ StateDict GenmoRecipe::random_batch(int64_t size) const {
 }
 
 Estimate GenmoRecipe::estimate(const StateDict& inputs) const {
-  Estimate result = genmo::estimate(options, *network_, bodies_->skeletons(), inputs.to(model().device()));
+  Estimate result = genmo::estimate(*options, *network_, bodies_->skeletons(), inputs.to(model().device()));
   require_finite<NotFinite>(result.in_world.named(), "the sample");
   return result;
 }

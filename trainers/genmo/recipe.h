@@ -1,10 +1,17 @@
 #pragma once
 
-#include "data/genmo/sets.h"
 #include "models/genmo/objective.h"
 #include "models/genmo/sampler.h"
 #include "trainers/core/program.h"
-#include "trainers/genmo/options.h"
+
+namespace kinema::genmo {
+class Bodies;
+struct ClipMaker;
+class Needs;
+struct Options;
+class OwnSet;
+struct TestSet;
+}  // namespace kinema::genmo
 
 namespace kinema::trainers {
 
@@ -13,6 +20,7 @@ namespace kinema::trainers {
 class GenmoRecipe : public Recipe {
  public:
   GenmoRecipe();
+  ~GenmoRecipe() override;
 
   void build(const Setup& setup) override;
   std::shared_ptr<const data::Dataset> dataset(data::Split split) override;
@@ -28,9 +36,10 @@ class GenmoRecipe : public Recipe {
   void use_body(geometry::Body body);
   const genmo::Network& network() const { return *network_; }
 
-  genmo::Options options;
+  const std::unique_ptr<genmo::Options> options;
 
  private:
+  void open_bodies();
   genmo::Needs needed_files(bool for_training, bool for_testing) const;
   bool validates() const { return loop.eval_every > 0 || loop.sample_every > 0; }
   const genmo::OwnSet& own_set();
@@ -41,11 +50,11 @@ class GenmoRecipe : public Recipe {
   StateDict sample_given(const StateDict& conditions);
 
   std::optional<genmo::Network> network_;
-  std::optional<genmo::Bodies> bodies_;
-  std::optional<genmo::ClipMaker> maker_;
+  std::unique_ptr<genmo::Bodies> bodies_;
+  std::unique_ptr<genmo::ClipMaker> maker_;
   std::optional<geometry::Body> body_;
   std::optional<genmo::Objective> objective_;
-  std::optional<genmo::OwnSet> own_set_;
+  std::unique_ptr<genmo::OwnSet> own_set_;
   std::map<data::Split, std::vector<genmo::TestSet>> test_sets_;
   Tensor mean_pose_;
 };

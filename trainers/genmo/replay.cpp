@@ -1,10 +1,11 @@
 // GENMO's reference cases.
 #include "trainers/genmo/replay.h"
 
-#include "engine/core/random.h"
+#include "data/genmo/sets.h"
 #include "engine/ops/ops.h"
 #include "models/genmo/world.h"
 #include "models/metrics/pose.h"
+#include "trainers/genmo/options.h"
 #include "trainers/genmo/recipe.h"
 
 namespace kinema::trainers {
@@ -15,55 +16,37 @@ using namespace genmo;
 class Replay {
  public:
   explicit Replay(const Invocation& invocation)
-      : case_(invocation), bodies_(case_.group("weight").under("body."), "the case's body") {
-    require(case_.take("case.model") == io::Object("genmo"), invocation.source, " is not a case of GENMO");
-    const std::string task = case_.take("case.task").as_string();
-    steps_ = case_.take("case.steps", 1).as_int();
-    if (task == "metrics") {
-      metrics();
-    } else {
-      for (Assignment& setting : case_.settings) {
-        if (setting.key == "optimizer.gradient_clip_val") setting.key = "optimizer.max_norm";
-      }
-      recipe_.settings.apply(case_.settings);
-      const std::map<std::string, void (Replay::*)()> tasks{{"forward", &Replay::forward},
-                                                            {"train", &Replay::train},
-                                                            {"sample", &Replay::sample},
-                                                            {"codec", &Replay::codec},
-                                                            {"camera", &Replay::camera}};
-      require(tasks.contains(task), invocation.source, " has the unknown task '", task, "'");
-      (this->*tasks.at(task))();
-    }
-    case_.write();
+      : case_(invocation, "genmo"), bodies_(case_.group("weight").under("body."), "the case's body") {
+    const KeyTable keys{{"optimizer.gradient_clip_val", "optimizer.max_norm"}};
+    if (case_.task != "metrics") recipe_.settings.apply(keys.renamed(case_.settings));
+    case_.run({{"forward", [&] { forward(); }},
+               {"train", [&] { train(); }},
+               {"sample", [&] { sample(); }},
+               {"codec", [&] { codec(); }},
+               {"camera", [&] { camera(); }},
+               {"metrics", [&] { metrics(); }}});
   }
 
  private:
   StateDict input(int64_t step) const { return case_.group(concat("input/", step)); }
-  StateDict draws(int64_t step) const { return case_.group(concat("random/", step)); }
 
-  void put(const StateDict& values, const std::string& prefix = "", int64_t step = 0) {
-    for (const auto& [name, value] : values) case_.put_output(step, prefix + name, value);
-  }
   void put(const Prediction& prediction, int64_t step = 0) {
-    put({{"pred_x", prediction.motion}, {"pred_cam", prediction.camera}, {"static_conf_logits", prediction.contacts}},
-        "", step);
+    case_.put_outputs(
+        step,
+        {{"pred_x", prediction.motion}, {"pred_cam", prediction.camera}, {"static_conf_logits", prediction.contacts}});
   }
 
   void build() {
     recipe_.build({case_.device});
-    StateDict weights;
-    for (const auto& [name, value] : case_.group("weight")) {
-      if (!name.starts_with("body.")) weights.set(name, value);
-    }
-    recipe_.model().load(weights, "the case");
+    recipe_.model().load(case_.weights_without("body."), "the case");
   }
 
   void forward() {
     const nn::Weights weights({.device = case_.device, .frozen = true});
     const Denoiser denoiser(weights.root() / kDenoiserScope, options_.model);
     weights.load(case_.group("weight"), "the case");
-    for (int64_t step = 0; step < steps_; ++step) {
-      const StateDict in = input(step).to(case_.device), many = in.under("multi_text_data/");
+    for (int64_t step = 0; step < case_.steps; ++step) {
+      const StateDict in = case_.input(step), many = in.under("multi_text_data/");
       const auto floats = [&](const char* name) { return in.contains(name) ? in.at(name).to(DType::f32) : Tensor(); };
       const std::vector<Text> texts =
           many.empty() ? std::vector<Text>{{floats("encoded_text")}}
@@ -79,28 +62,26 @@ class Replay {
     recipe_.loop.batch_size = input(0).at("length").size(0);
     options_.data.motion_frames = input(0).at("kp2d").size(1);
     // The batches of a case are its epoch.
-    recipe_.loop.train_samples = steps_ * recipe_.loop.batch_size;
+    recipe_.loop.train_samples = case_.steps * recipe_.loop.batch_size;
     build();
     recipe_.use_body(bodies_.training_body(case_.device));
-    case_.train(recipe_, steps_,
-                {[&](int64_t step) { return input(step); }, [&](int64_t step) { return draws(step); }});
+    case_.train(recipe_, {});
   }
 
   void sample() {
     build();
-    StateDict supplied = draws(0);
-    for (const auto& [name, noise] : draws(0)) {
+    StateDict supplied = case_.draws(0);
+    for (const auto& [name, noise] : case_.draws(0)) {
       for (int64_t i = 0; name.ends_with("step_noise") && i < noise.size(0); ++i)
         supplied.set(concat(name, '/', i), noise[i]);
     }
-    without_training(recipe_, Precision::fp32, [&] {
-      const RandomScope random({random_state().clock, 0, supplied});
-      const Estimate result = estimate(options_, recipe_.network(), bodies_.skeletons(), input(0).to(case_.device));
-      put(result.prediction);
-      put(result.in_camera.named(), "incam/");
-      put(result.in_world.named(), "global/");
-    });
-    if (!options_.model.regression_only) put({{"timesteps", from_vector(options_.sampling.timesteps())}});
+    Estimate result;
+    Case::infer(
+        recipe_, [&] { result = estimate(options_, recipe_.network(), bodies_.skeletons(), case_.input()); }, supplied);
+    put(result.prediction);
+    case_.put_outputs(0, result.in_camera.named(), "incam/");
+    case_.put_outputs(0, result.in_world.named(), "global/");
+    if (!options_.model.regression_only) case_.put_output(0, "timesteps", from_vector(options_.sampling.timesteps()));
   }
 
   void codec() {
@@ -159,8 +140,8 @@ class Replay {
   }
 
   void camera() {
-    for (int64_t step = 0; step < steps_; ++step) {
-      RecordedDraws recorded(draws(step));
+    for (int64_t step = 0; step < case_.steps; ++step) {
+      RecordedDraws recorded(case_.draws(step));
       const auto cameras =
           synthetic_camera(input(step).at("w_j3d"), options_.data.camera, options_.data.focal_rule, recorded);
       case_.put_output(step, "T_w2c", matrices_of(cameras));
@@ -173,7 +154,7 @@ class Replay {
     const double fps = case_.take("metrics.fps", kFps).as_double();
     recipe_.settings.apply(case_.settings);
     std::map<std::string, std::vector<double>> totals;
-    for (int64_t step = 0; step < steps_; ++step) {
+    for (int64_t step = 0; step < case_.steps; ++step) {
       const Tensor frames = places_of_true(input(step).at("valid"));
       const auto track = [&](const char* joints, const char* surface) {
         const auto kept = [&](const char* name) {
@@ -190,14 +171,14 @@ class Replay {
         }
       }
     }
-    for (const auto& [name, values] : totals) case_.put_output(steps_ - 1, "mean/" + name, mean(from_vector(values)));
+    for (const auto& [name, values] : totals)
+      case_.put_output(case_.steps - 1, "mean/" + name, mean(from_vector(values)));
   }
 
   Case case_;
   Bodies bodies_;
   GenmoRecipe recipe_;
-  Options& options_ = recipe_.options;
-  int64_t steps_ = 1;
+  Options& options_ = *recipe_.options;
 };
 
 }  // namespace

@@ -125,15 +125,15 @@ std::pair<Sequence, bool> find_sequence(const std::vector<TestSet>& sets, const 
 }  // namespace
 
 StateDict GenmoRecipe::requested_inputs(const Object& arrays) const {
-  StateDict inputs = inputs_with_prompts(arrays, options, model().device());
-  require(!options.model.regression_only ||
+  StateDict inputs = inputs_with_prompts(arrays, *options, model().device());
+  require(!options->model.regression_only ||
               amax(flag(inputs.at("mask/has_2d_mask")) + inputs.at("mask/has_img_mask")).item() > 0,
           "this model only estimates (model.regression_only), so it needs keypoints or image features: give --input");
   return inputs;
 }
 
 StateDict GenmoRecipe::sample_given(const StateDict& conditions) {
-  options.sampling.postproc = options.postproc.value_or(true);
+  options->sampling.postproc = options->postproc.value_or(true);
   const StateDict inputs = requested_inputs(
       conditions.empty() ? Object::dict() : holding_a_condition(plain_arrays(conditions, "the input")));
   return with_version(arrays_of(estimate(inputs), inputs));
@@ -143,7 +143,7 @@ fs::path GenmoRecipe::sample(const SampleRequest& request) {
   const std::vector<fs::path> files = sample_files(request, {".npz", ".pt", ".bvh", ".mp4", ".gif", ".png"}, "motion",
                                                    {".npz", ".bvh", ".png", video_type()});
 
-  const SampleOptions& asked = options.sample;
+  const SampleOptions& asked = options->sample;
   const bool is_free =
       !asked.input.empty() || !asked.audio.empty() || !asked.music.empty() || !asked.prompt.empty() || asked.frames > 0;
   require(!is_free || asked.clip.empty(), "give either --clip, or conditions and --frames");
@@ -154,7 +154,7 @@ fs::path GenmoRecipe::sample(const SampleRequest& request) {
         requested_inputs(asked.input.empty() ? Object::dict() : holding_a_condition(read_plain_arrays(asked.input)));
   } else {
     const auto [sequence, is_own] = find_sequence(test_sets(request.split), asked.clip);
-    inputs = inputs_of(sequence.conditions, sequence.truth.frames(), options);
+    inputs = inputs_of(sequence.conditions, sequence.truth.frames(), *options);
     if (is_own) truth = sequence.truth;
   }
   const Estimate result = estimate(inputs);

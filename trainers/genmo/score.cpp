@@ -109,12 +109,7 @@ class Scorer {
     }
 
     ranking_.emplace_back(mean_of(errors[0].second), name);
-    totals_.resize(errors.size());
-    for (size_t i = 0; const auto& [metric, values] : errors) {
-      totals_[i].first = metric;
-      totals_[i].second.insert(totals_[i].second.end(), values.begin(), values.end());
-      ++i;
-    }
+    pool(totals_, errors);
   }
 
   void report(int64_t worst, Metrics& metrics) {
@@ -148,7 +143,7 @@ class Scorer {
 }  // namespace
 
 void GenmoRecipe::fit_baselines(const std::function<Recipe&()>& run) {
-  if (options.scores_mean_pose && std::ranges::count(options.data.test_sets, kOwnSet) > 0)
+  if (options->scores_mean_pose && std::ranges::count(options->data.test_sets, kOwnSet) > 0)
     mean_pose_ = dynamic_cast<GenmoRecipe&>(run()).own_set().mean_pose();
 }
 
@@ -161,10 +156,10 @@ Metrics GenmoRecipe::score(data::Split split) {
       // Each sequence gets the same noise, whichever others are scored.
       const RandomScope draws({random_state().clock});
       const Sequence sequence = load();
-      const StateDict inputs = inputs_of(sequence.conditions, sequence.truth.frames(), options);
+      const StateDict inputs = inputs_of(sequence.conditions, sequence.truth.frames(), *options);
       scorer.add(sequence_name, sequence, inputs.at("mask/valid"), estimate(inputs), mean_pose);
     }
-    scorer.report(options.worst, metrics);
+    scorer.report(options->worst, metrics);
   }
   return metrics;
 }

@@ -18,6 +18,19 @@ Object with_path(Object tree, std::string_view path, const Object& value) {
                   with_path(tree.find(path.substr(0, dot)).value_or(Object::dict()), path.substr(dot + 1), value));
 }
 
+std::string respelled(std::string name, std::span<const std::pair<std::string_view, std::string_view>> rules) {
+  for (const auto& [part, replacement] : rules) {
+    if (const size_t at = name.find(part); at != std::string::npos) name.replace(at, part.size(), replacement);
+  }
+  return name;
+}
+
+int64_t count_layers(const StateDict& weights, const std::string& prefix) {
+  int64_t count = 0;
+  while (!weights.under(concat(prefix, count, '.')).empty()) ++count;
+  return count;
+}
+
 fs::path find_above(const fs::path& named, const fs::path& referrer) {
   for (fs::path above = fs::absolute(referrer); !fs::exists(named) && above.has_relative_path();) {
     above = above.parent_path();

@@ -45,7 +45,7 @@ Object adam_state_dict(const StateDict& state, const std::vector<std::string>& n
                        double lr_factor) {
   Object states = Object::dict(), ids = Object::list();
   for (const std::string& name : names) {
-    if (state.contains(name + ".step")) {
+    if (state.contains(name + ".exp_avg")) {
       states.set(ids.size(), Object::dict({{"step", state.at(name + ".step").to(DType::f32)},
                                            {"exp_avg", state.at(name + ".exp_avg")},
                                            {"exp_avg_sq", state.at(name + ".exp_avg_sq")}}));

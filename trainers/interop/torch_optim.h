@@ -15,7 +15,8 @@ std::vector<std::string> parameter_names(const StateDict& weights);
 void read_adam(Checkpoint& checkpoint, const std::string& table, const io::Object& optimizer,
                const std::vector<std::string>& names);
 
-/// The inverse, at a step whose learning rate is `lr_factor` times the configured one.
+/// The inverse, at a step whose learning rate is `lr_factor` times the configured one. Parameters that had another
+/// optimiser get no state.
 io::Object adam_state_dict(const StateDict& state, const std::vector<std::string>& names, const OptimizerConfig& config,
                            double lr_factor);
 

@@ -7,6 +7,7 @@
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "trainers/core/log.h"
+#include "trainers/interop/key_table.h"
 #include "trainers/interop/lightning.h"
 #include "trainers/interop/lookup.h"
 #include "trainers/videogpt/prior_recipe.h"
@@ -17,38 +18,28 @@ namespace {
 
 namespace fs = std::filesystem;
 using io::Object;
-using Names = std::initializer_list<const char*>;
-using Renames = std::initializer_list<std::pair<const char*, const char*>>;
 
-constexpr Names kVqvaeFields{"num_hiddens",    "num_residual_hiddens", "embedding_dim", "n_codebooks",
-                             "codes_per_book", "commitment_cost",      "decay",         "attn_n_heads",
-                             "use_attn",       "num_residual_layers",  "downsample"};
-constexpr Names kPriorFields{"out_features", "proj_dim", "n_head",     "n_layer",
-                             "ff_mult",      "dropout",  "checkpoint", "attn_type"};
-constexpr Names kResnetFields{"resnet_dim", "resnet_depth", "resnet_output_shape", "width_multiplier"};
-constexpr Names kDataFields{"dataset", "resolution", "n_frames"};
+const KeyTable kVqvaeFields{"num_hiddens",    "num_residual_hiddens", "embedding_dim", "n_codebooks",
+                            "codes_per_book", "commitment_cost",      "decay",         "attn_n_heads",
+                            "use_attn",       "num_residual_layers",  "downsample"};
+const KeyTable kPriorFields{"out_features", "proj_dim", "n_head",     "n_layer",
+                            "ff_mult",      "dropout",  "checkpoint", "attn_type"};
+const KeyTable kCondFields{"n_cond_frames", "class_cond"};
+const KeyTable kResnetFields{"resnet_dim", "resnet_depth", "resnet_output_shape", "width_multiplier"};
+const KeyTable kDataFields{"dataset", "resolution", "n_frames"};
 
 /// Our exports keep here what the authors' files have no place for. Their code ignores it.
 constexpr const char *kOwnSettings = "kinema_settings", *kOwnSplit = "kinema_split";
 
-// The sibling's name, and ours.
-constexpr Renames kSiblingVqvaeFields{{"n_hiddens", "num_hiddens"},
-                                      {"n_res_layers", "num_residual_layers"},
-                                      {"embedding_dim", "embedding_dim"},
-                                      {"n_codes", "codes_per_book"},
-                                      {"downsample", "downsample"}};
-constexpr Renames kSiblingPriorFields{{"hidden_dim", "out_features"}, {"heads", "n_head"},
-                                      {"layers", "n_layer"},          {"dropout", "dropout"},
-                                      {"attn_type", "attn_type"},     {"attn_dropout", "attn_dropout"}};
-
-Assignments renamed(Assignments fields, const std::string& table, Renames names) {
-  for (Assignment& field : fields) {
-    for (const auto& [theirs, ours] : names) {
-      if (field.key == concat(table, ".", theirs)) field.key = concat(table, ".", ours);
-    }
-  }
-  return fields;
-}
+const KeyTable kSiblingVqvaeFields{{"n_hiddens", "num_hiddens"},
+                                   {"n_res_layers", "num_residual_layers"},
+                                   "embedding_dim",
+                                   {"n_codes", "codes_per_book"},
+                                   "downsample"};
+const KeyTable kSiblingPriorFields{
+    {"hidden_dim", "out_features"}, {"heads", "n_head"}, {"layers", "n_layer"}, "dropout", "attn_type", "attn_dropout"};
+const KeyTable kSiblingClip{{"sequence_length", "data.n_frames"}, {"resolution", "data.resolution"}};
+const KeyTable kSiblingRun{{"max_steps", "train.steps"}, {"batch_size", "train.batch_size"}};
 
 /// The names by which PyTorch's optimiser numbers its state.
 std::vector<std::string> trained_names(const StateDict& weights) {
@@ -70,22 +61,21 @@ class Importer {
     require(decay == nullptr || decay->value.as_double() == 0, path,
             ": Adam with weight decay is not something that these trainers wrote");
     if (result_.recipe == "vqvae") set("model.reset_on_restart", false);
-    for (const auto& [key, value] : file_.find(kOwnSettings).value_or(Object::dict()).items())
-      set(key.as_string(), value);
+    set_all(settings_in(file_.find(kOwnSettings).value_or(Object::dict()), path));
     if (const auto split = file_.find(kOwnSplit)) result_.split = split->as_string();
   }
 
   Checkpoint take() { return std::move(result_); }
 
  private:
-  Assignment assignment(std::string key, Object value) const {
-    return {std::move(key), std::move(value), result_.source};
+  void set(std::string key, Object value) {
+    result_.settings.push_back({std::move(key), std::move(value), result_.source});
   }
-  void set(std::string key, Object value) { result_.settings.push_back(assignment(std::move(key), std::move(value))); }
-  void set_all(const Assignments& more) { result_.settings.insert(result_.settings.end(), more.begin(), more.end()); }
-  void copy(const Object& from, const char* table, Names names) {
-    for (const char* name : names) set(concat(table, ".", name), from[name]);
+  void set_all(const Assignments& more) { append(result_.settings, more); }
+  Assignments fields(const Object& from, const char* table, const KeyTable& keys) const {
+    return keys.in(table).read(from, result_.source);
   }
+  void copy(const Object& from, const char* table, const KeyTable& keys) { set_all(fields(from, table, keys)); }
 
   /// The stored path is relative to wherever the script ran.
   std::string find_vqvae(const fs::path& stored) const {
@@ -110,7 +100,7 @@ class Importer {
     result_.recipe = "videogpt";
     copy(hp, "model", kPriorFields);
     for (const auto& [name, value] : hp["attn_kwargs"].items()) set("model." + name.as_string(), value);
-    copy(file_["cond_hp"], "cond", {"n_cond_frames", "class_cond"});
+    copy(file_["cond_hp"], "cond", kCondFields);
     copy(file_["cond_hp"]["cond_init_configs"], "cond", kResnetFields);
     if (weights.contains("norm.w.weight")) set("cond.n_classes", weights.at("norm.w.weight").size(1));
     set("vqvae.checkpoint", find_vqvae(file_["vqvae_ckpt"].as_string()));
@@ -125,25 +115,20 @@ class Importer {
     }
   }
 
-  Assignments sibling_fields(const Object& args, Renames names) const {
-    Assignments fields;
-    for (const auto& [theirs, ours] : names) fields.push_back(assignment(concat("model.", theirs), args[theirs]));
-    return fields;
-  }
-
   /// A prior's file does not give its VQ-VAE's fields, so they are read off the tensors.
-  Assignments embedded_vqvae_fields(const Object& state, const Dims& clip) const {
+  static Object embedded_vqvae_fields(const Object& state, const Dims& clip) {
     Object downsample = Object::list();
     for (int axis = 0; axis < 3; ++axis) {
       downsample.append(clip[axis] /
                         std::max<int64_t>(state[concat("attn_stack.pos_embd.emb.d_", axis)].as_tensor().size(0), 1));
     }
-    int64_t layers = 0;
-    while (state.contains(concat("vqvae.encoder.res_stack.", layers, ".block.0.weight"))) ++layers;
+    const StateDict blocks = state.as_state_dict().under("vqvae.encoder.res_stack.");
     const Tensor codes = state["vqvae.codebook.embeddings"].as_tensor();
-    return {assignment("vqvae.n_hiddens", state["vqvae.encoder.conv_last.conv.weight"].as_tensor().size(0)),
-            assignment("vqvae.n_res_layers", layers), assignment("vqvae.n_codes", codes.size(0)),
-            assignment("vqvae.embedding_dim", codes.size(1)), assignment("vqvae.downsample", downsample)};
+    return Object::dict({{"n_hiddens", state["vqvae.encoder.conv_last.conv.weight"].as_tensor().size(0)},
+                         {"n_res_layers", count_layers(blocks, "") - 1},  // the last is a batch norm
+                         {"n_codes", codes.size(0)},
+                         {"embedding_dim", codes.size(1)},
+                         {"downsample", downsample}});
   }
 
   void read_sibling() {
@@ -151,8 +136,7 @@ class Importer {
                  state = Object(io::weights_of(file_["state_dict"])).from(file_["state_dict"].where());
     const Dims clip{args["sequence_length"].as_int(), args["resolution"].as_int(), args["resolution"].as_int()};
 
-    set("data.n_frames", clip[0]);
-    set("data.resolution", clip[1]);
+    set_all(kSiblingClip.read(args, result_.source));
     for (const auto& [name, tensor] : state.as_state_dict()) {
       if (name.starts_with("vqvae.")) {
         result_.parts["vqvae"].set(name.substr(6), tensor);
@@ -164,19 +148,19 @@ class Importer {
     const bool is_prior = result_.parts.contains("vqvae");
     result_.recipe = is_prior ? "videogpt" : "vqvae";
     if (is_prior) {
-      set_all(from_sibling_prior(sibling_fields(args, kSiblingPriorFields)));
-      set_all(from_sibling_vqvae(embedded_vqvae_fields(state, clip), "vqvae"));
-      copy(args, "cond", {"n_cond_frames", "class_cond"});
+      set_all(from_sibling_prior(fields(args, "model", kSiblingPriorFields)));
+      set_all(from_sibling_vqvae(fields(embedded_vqvae_fields(state, clip), "vqvae", kSiblingVqvaeFields), "vqvae"));
+      copy(args, "cond", kCondFields);
       if (args["class_cond"].as_bool()) set("cond.n_classes", args["class_cond_dim"]);
       if (const auto stem = state.find("resnet.stem.0.weight")) {
         set("cond.width_multiplier", static_cast<double>(stem->as_tensor().size(0)) / 64);
         set("cond.resnet_dim", 3 * state["cond_pos_embd.emb.d_0"].as_tensor().size(1));
       }
     } else {
-      set_all(from_sibling_vqvae(sibling_fields(args, kSiblingVqvaeFields), "model"));
+      set_all(from_sibling_vqvae(fields(args, "model", kSiblingVqvaeFields), "model"));
     }
-    for (const auto& [theirs, ours] : Renames{{"max_steps", "train.steps"}, {"batch_size", "train.batch_size"}}) {
-      if (const auto value = args.find(theirs); value && !value->is_none() && value->as_int() > 0) set(ours, *value);
+    for (const Assignment& length : kSiblingRun.read_present(args, result_.source)) {
+      if (length.value.as_int() > 0) set_all({length});
     }
     // A prior's optimiser is also given its VQ-VAE's parameters, which come first.
     std::vector<std::string> names = trained_names(result_.parts["model"]);
@@ -248,7 +232,7 @@ class Exporter {
                               .set("eta_min", 0.0))
         .set("scaler", scaler)
         .set("n_obs", checkpoint_.step * recipe_.loop.batch_size)
-        .set("cond_hp", fields("cond", {"n_cond_frames", "class_cond"}).set("cond_init_configs", resnet))
+        .set("cond_hp", fields("cond", kCondFields).set("cond_init_configs", resnet))
         .set("vqvae_ckpt", vqvae_file.string());
   }
 
@@ -263,16 +247,8 @@ class Exporter {
  private:
   static Object tuple(const Dims& dims) { return Object::tuple({dims.begin(), dims.end()}); }
 
-  Object value(const std::string& key) const {
-    const Object own = recipe_.settings.value(key);
-    return own.is_sequence() ? Object::tuple(own.elements()) : own;
-  }
-
-  Object fields(const std::string& table, Names names) const {
-    Object dict = Object::dict();
-    for (const char* name : names) dict.set(name, value(concat(table, ".", name)));
-    return dict;
-  }
+  Object value(const std::string& key) const { return recipe_.settings.value(key); }
+  Object fields(const std::string& table, const KeyTable& keys) const { return keys.in(table).write(recipe_.settings); }
 
   double lr_factor() const { return recipe_.loop.lr_factor(checkpoint_.step); }
 
@@ -293,13 +269,8 @@ class Exporter {
                          {"hp", hp}});
   }
 
-  Object sibling_args(const std::string& table, Renames names) const {
-    Object args = Object::dict({{"sequence_length", value("data.n_frames")},
-                                {"resolution", value("data.resolution")},
-                                {"max_steps", recipe_.loop.steps},
-                                {"batch_size", recipe_.loop.batch_size}});
-    for (const auto& [theirs, ours] : names) args.set(theirs, value(concat(table, ".", ours)));
-    return args;
+  Object sibling_args(const std::string& table, const KeyTable& keys) const {
+    return kSiblingRun.write(recipe_.settings, kSiblingClip.write(recipe_.settings, fields(table, keys)));
   }
 
   Object lightning(const Object& args, const StateDict& weights, const std::optional<Object>& adam) const {
@@ -327,10 +298,8 @@ class Exporter {
       for (int64_t i = 0; i < value("model.n_layer").as_int(); ++i)
         weights.set(concat("attn_stack.attn_nets.", i, ".attn.attn.mask"), causal);
     }
-    Object args = sibling_args("model", kSiblingPriorFields);
-    args.set("vqvae", vqvae_file.string())
-        .set("n_cond_frames", value("cond.n_cond_frames"))
-        .set("class_cond", value("cond.class_cond"));
+    Object args = kCondFields.in("cond").write(recipe_.settings, sibling_args("model", kSiblingPriorFields));
+    args.set("vqvae", vqvae_file.string());
     args.set("class_cond_dim", value("cond.class_cond").as_bool() ? value("cond.n_classes") : Object());
     return lightning(args, weights, optimizer(std::ssize(trained_names(frozen))));
   }
@@ -344,7 +313,7 @@ Checkpoint read_checkpoint(const fs::path& file) { return Importer(file).take();
 }  // namespace
 
 Assignments from_sibling_vqvae(const Assignments& fields, const std::string& table) {
-  Assignments settings = renamed(fields, table, kSiblingVqvaeFields);
+  Assignments settings = kSiblingVqvaeFields.renamed(fields, table + ".");
   const Assignment* width = find_assignment(settings, table + ".num_hiddens");
   require(width != nullptr, "the sibling's VQ-VAE needs ", table, ".n_hiddens");
   const Assignments fixed{{table + ".variant", "sibling", width->origin},
@@ -354,7 +323,7 @@ Assignments from_sibling_vqvae(const Assignments& fields, const std::string& tab
 }
 
 Assignments from_sibling_prior(const Assignments& fields) {
-  Assignments settings = renamed(fields, "model", kSiblingPriorFields);
+  Assignments settings = kSiblingPriorFields.renamed(fields, "model.");
   settings.insert(settings.begin(),
                   {{"model.variant", "sibling", "the sibling's code"}, {"cond.resnet_dim", 240, "the sibling's code"}});
   return settings;

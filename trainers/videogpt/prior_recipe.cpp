@@ -8,10 +8,12 @@
 #include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
 #include "models/metrics/frechet.h"
+#include "models/videogpt/count_baseline.h"
 #include "trainers/core/log.h"
 #include "trainers/core/prerequisites.h"
 #include "trainers/core/train.h"
 #include "trainers/videogpt/authors_files.h"
+#include "trainers/videogpt/code_cache.h"
 #include "trainers/videogpt/vqvae_recipe.h"
 
 namespace kinema::trainers {
@@ -80,6 +82,8 @@ PriorRecipe::PriorRecipe() : VideoRecipe("videogpt") {
         "`eval` also fits a table of counts on this many epochs, and scores it")
       .at_least(0);
 }
+
+PriorRecipe::~PriorRecipe() = default;
 
 void PriorRecipe::adopt(const Settings& first_stage, const std::string& source) {
   const auto take = [&](const std::string& key, const io::Object& value) { settings.apply({{key, value, source}}); };
@@ -208,7 +212,7 @@ std::shared_ptr<const data::Dataset> PriorRecipe::dataset(data::Split split) {
           clips->n_classes() > n_classes_ ? concat("adds ", clips->class_names().back()) : concat(clips->n_classes()),
           ": ", clips->describe());
   if (split == data::Split::train && trains_ && caches_codes_ && !clips->augments() && !code_cache_) {
-    code_cache_.emplace(vqvae(), networks.at("vqvae"), loop.disk_cache());
+    code_cache_ = std::make_unique<CodeCache>(vqvae(), networks.at("vqvae"), loop.disk_cache());
   }
   return clips;
 }
@@ -280,7 +284,7 @@ StateDict PriorRecipe::sample_given(StateDict given) const {
 }
 
 Tensor PriorRecipe::generate_all(const StateDict& given) const {
-  return in_groups(given, kSamplingGroup, [&](const StateDict& group) {
+  return in_groups(*this, given, kSamplingGroup, [&](const StateDict& group) {
     return generate(group.begin()->second.size(0), group).at("samples");
   });
 }
@@ -307,7 +311,7 @@ Metrics PriorRecipe::score_fvd(data::Split split) {
   std::vector<double> to_real, to_reconstructed;
   for (int64_t trial = 0; trial < fvd_trials_; ++trial) {
     const StateDict clips = pick_clips(split, count, loop.seed + trial);
-    const Tensor reconstructed = in_groups(clips, loop.batch_size, [&](const StateDict& group) {
+    const Tensor reconstructed = in_groups(*this, clips, loop.batch_size, [&](const StateDict& group) {
       return checked_clips(vqvae(), encode(group.at("video"))) + 0.5;
     });
     const Tensor features = fvd_features(generate_all(clips));
@@ -340,7 +344,8 @@ videogpt::TransitionCounts PriorRecipe::count_codes(data::Split split, int64_t e
 
 void PriorRecipe::fit_baselines(const std::function<Recipe&()>& run) {
   if (baseline_epochs_ > 0)
-    training_counts_ = dynamic_cast<PriorRecipe&>(run()).count_codes(data::Split::train, baseline_epochs_);
+    training_counts_ = std::make_unique<videogpt::TransitionCounts>(
+        dynamic_cast<PriorRecipe&>(run()).count_codes(data::Split::train, baseline_epochs_));
 }
 
 Metrics PriorRecipe::score(data::Split split) {

@@ -1,12 +1,16 @@
 #pragma once
 
-#include "models/videogpt/count_baseline.h"
 #include "models/videogpt/prior.h"
 #include "trainers/core/program.h"
-#include "trainers/videogpt/code_cache.h"
 #include "trainers/videogpt/video_recipe.h"
 
+namespace kinema::videogpt {
+class TransitionCounts;
+}  // namespace kinema::videogpt
+
 namespace kinema::trainers {
+
+class CodeCache;
 
 /// VideoGPT's second stage. Its checkpoints hold the frozen VQ-VAE too, as the part "vqvae".
 ///
@@ -15,6 +19,7 @@ namespace kinema::trainers {
 class PriorRecipe : public VideoRecipe {
  public:
   PriorRecipe();
+  ~PriorRecipe() override;
 
   /// Trains the VQ-VAE of vqvae.train_from, if there is no other.
   void prepare_run(const Setup& setup) override;
@@ -62,10 +67,10 @@ class PriorRecipe : public VideoRecipe {
   int64_t sample_label_ = -1, fvd_trials_ = 10, baseline_epochs_ = 0;
 
   std::optional<videogpt::Vqvae> vqvae_;
-  mutable std::optional<CodeCache> code_cache_;
+  std::unique_ptr<CodeCache> code_cache_;
   bool trains_ = false;
   std::optional<videogpt::Prior> prior_;
-  std::optional<videogpt::TransitionCounts> training_counts_;
+  std::unique_ptr<videogpt::TransitionCounts> training_counts_;
 };
 
 /// The command line of kinema-videogpt.

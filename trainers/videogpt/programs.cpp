@@ -1,5 +1,8 @@
-// The authors' flags and named configurations.
-
+// The authors' flags and named configurations, and the VQ-VAE's `encode` and `decode`.
+#include "engine/ops/ops.h"
+#include "models/metrics/image.h"
+#include "trainers/core/latent_files.h"
+#include "trainers/core/restored.h"
 #include "trainers/videogpt/prior_recipe.h"
 #include "trainers/videogpt/vqvae_recipe.h"
 
@@ -8,6 +11,47 @@ namespace {
 
 constexpr int kConfigured = Alias::kConfigured, kRestored = Alias::kRestored, kTrain = Alias::train;
 constexpr int kEval = Alias::eval, kSample = Alias::sample, kRunning = kConfigured | kEval | kSample;
+
+const std::vector<std::string> kPresetKeys{"model.", "train.precision"};
+
+/// A file has the codes [clips, t, h, w, books] of one clip after another. The last frame repeats to fill the last.
+void encode_videos(Recipe& any, const Invocation& invocation) {
+  auto& recipe = dynamic_cast<VqvaeRecipe&>(any);
+  require(!invocation.out.empty(), "encode needs --out, a folder or one .pt or .npy file");
+  const Restored restored(recipe, invocation);
+  const Dims clip = recipe.clip_shape();
+  const Stretches stretches{{clip[1], clip[2]},
+                            data::Resizer::Filter::plain,
+                            clip[0] * recipe.loop.batch_size,
+                            recipe.settings.value("data.frame_interval").as_int()};
+  const auto encode = [&](const Tensor& frames) {
+    const Tensor filled = clamp(arange(round_up(frames.size(0), clip[0])), 0, static_cast<double>(frames.size(0) - 1));
+    const Tensor clips = index_select(frames, 0, filled.to(DType::i64)).unflatten(0, {-1, clip[0]});
+    return recipe.encode(clips.to(recipe.model().device()).movedim(-1, 1) - 0.5);
+  };
+  without_training(recipe, restored.precision(), [&] {
+    encode_files(videos_at(recipe.settings.value("data.path").as_string()), invocation.out,
+                 [&](const data::Video& video) { return stretches.encode(video, encode); });
+  });
+}
+
+void decode_codes(Recipe& any, const Invocation& invocation) {
+  auto& recipe = dynamic_cast<VqvaeRecipe&>(any);
+  const Restored restored(recipe, invocation);
+  const videogpt::VqvaeConfig& config = recipe.vqvae().config();
+  const auto decode = [&](const Tensor& stored, const std::filesystem::path& file) {
+    require(stored.rank() == 5 && stored.size(0) > 0 && stored[0].shape() == config.code_shape() &&
+                !is_floating(stored.dtype()),
+            file, ": expected whole numbers, with ", config.code_shape(), " codes for each clip, got ", stored);
+    const Tensor codes = stored.to(DType::i64), values = codes.to(DType::f64);
+    require(amin(values).item() >= 0 && amax(values).item() < static_cast<double>(config.codes_per_book), file,
+            ": codes must be from 0 to ", config.codes_per_book - 1);
+    return in_groups(recipe, {{"codes", codes}}, recipe.loop.batch_size, [&](const StateDict& part) {
+      return to_bytes(recipe.decode(part.at("codes")) + 0.5).movedim(1, -1).flatten(0, 1);
+    });
+  };
+  without_training(recipe, restored.precision(), [&] { decode_files(recipe, invocation, decode); });
+}
 
 Program video_program(std::string summary, std::function<std::unique_ptr<Recipe>()> make_recipe,
                       std::vector<Alias> aliases) {
@@ -35,7 +79,6 @@ Program video_program(std::string summary, std::function<std::unique_ptr<Recipe>
           std::move(aliases),
           {},
           {{"i3d", [](const nn::Scope& s) { const I3d network(s); }}},
-
           {cache_filling_command()}};
 }
 
@@ -51,14 +94,10 @@ Program vqvae_program() {
                                       {kConfigured, "-r,--recon_every", "sample.every"},
                                       {kConfigured, "--reset_on_restart", "model.reset_on_restart", "true"},
                                   });
-  for (const auto& [name, stride] :
-       {std::pair("vae_res64_ds222", "2,2,2"), {"vae_res64_ds422", "4,2,2"}, {"vae_res128_ds444", "4,4,4"}}) {
-    program.presets[name] = {
-        concat("model.downsample=", stride), "model.num_hiddens=240",  "model.num_residual_hiddens=128",
-        "model.num_residual_layers=4",       "model.use_attn=true",    "model.attn_n_heads=2",
-        "model.embedding_dim=256",           "model.n_codebooks=1",    "model.codes_per_book=1024",
-        "model.reset_on_restart=false",      "train.precision=pytorch"};
-  }
+  program.presets = {{"vae_res64_ds222", {"vqvae/published", kPresetKeys}},
+                     {"vae_res64_ds422", {"vqvae/published_res64_ds422", kPresetKeys}},
+                     {"vae_res128_ds444", {"vqvae/published_res128_ds444", kPresetKeys}}};
+  program.own_commands = coding_commands("codes", "Turn the videos of --data into codes", encode_videos, decode_codes);
   return program;
 }
 
@@ -78,15 +117,8 @@ Program videogpt_program() {
                                       {kRunning, "-t,--temperature", "sample.temperature"},
                                       {kEval, "-n,--n_trials", "fvd.trials"},
                                   });
-  program.presets["gpt_small"] = {"model.out_features=512", "model.n_head=4", "model.n_layer=8",
-                                  "model.checkpoint=false"};
-  program.presets["gpt_large"] = {"model.out_features=1024", "model.n_head=8", "model.n_layer=20",
-                                  "model.checkpoint=true"};
-  for (auto& [name, overrides] : program.presets) {
-    overrides.insert(overrides.end(),
-                     {"model.proj_dim=128", "model.ff_mult=4", "model.dropout=0.2", "model.attn_type=sparse",
-                      "model.attn_dropout=0", "model.block=32", "model.num_local_blocks=4", "train.precision=pytorch"});
-  }
+  program.presets = {{"gpt_small", {"videogpt/published", kPresetKeys}},
+                     {"gpt_large", {"videogpt/published_large", kPresetKeys}}};
   return program;
 }
 

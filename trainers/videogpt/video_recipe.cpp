@@ -14,7 +14,6 @@
 #include "engine/ops/pointwise.h"
 #include "models/metrics/image.h"
 #include "trainers/core/artefacts.h"
-#include "trainers/core/job.h"
 #include "trainers/core/log.h"
 #include "trainers/core/prerequisites.h"
 #include "trainers/core/run_folder.h"
@@ -98,14 +97,10 @@ fs::path VideoRecipe::data_path() {
   }
   if (!video_.path.empty()) return video_.path;
   if (generate_) {
-    fs::path folder = folder_ / "data";
-    if (!splits_.empty()) return folder;
-    on_first_rank("generating clips", [&] {
-      data::write_generated_clips(claim_generated_data(folder_),
-                                  {.resolution = video_.resolution, .n_frames = video_.span() + 16});
-      return "";
+    if (!splits_.empty()) return folder_ / "data";
+    return generate_data(folder_, [&](const fs::path& own) {
+      data::write_generated_clips(own, {.resolution = video_.resolution, .n_frames = video_.span() + 16});
     });
-    return folder;
   }
   const char* root = std::getenv("DATA_DIR");
   require(root != nullptr, "no data was given. Pass --data PATH, or set DATA_DIR to the folder that holds ",
@@ -142,16 +137,6 @@ StateDict VideoRecipe::pick_clips(data::Split split, int64_t count, int64_t seed
   StateDict batch;
   for (const auto& [key, tensors] : items) batch.set(key, cat(tensors, 0));
   return batch;
-}
-
-Tensor VideoRecipe::in_groups(const StateDict& batch, int64_t size,
-                              const std::function<Tensor(const StateDict&)>& f) const {
-  const int64_t count = batch.begin()->second.size(0);
-  std::vector<Tensor> results;
-  for (int64_t start = 0; start < count; start += size) {
-    results.push_back(f(batch.rows(start, std::min(size, count - start)).to(model().device())).to(Device::cpu()));
-  }
-  return cat(results, 0);
 }
 
 int64_t VideoRecipe::previewed() const {

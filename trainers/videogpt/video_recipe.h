@@ -26,9 +26,6 @@ class VideoRecipe : public Recipe {
   /// `count` items of a shuffled split, as one batch on the CPU. A small split repeats.
   StateDict pick_clips(data::Split split, int64_t count, int64_t seed);
 
-  /// Applies `f` to a CPU batch, `size` items at a time, on the model's device, and joins the results on the CPU.
-  Tensor in_groups(const StateDict& batch, int64_t size, const std::function<Tensor(const StateDict&)>& f) const;
-
   /// Clips are [count, 3, frames, H, W] in [0, 1]. `originals`, if given, are shown next to them.
   std::filesystem::path show(const SampleRequest& request, const std::string& tag, const Tensor& clips,
                              const Tensor& originals = {}) const;

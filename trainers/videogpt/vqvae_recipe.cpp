@@ -47,6 +47,7 @@ Tensor checked_clips(const videogpt::Vqvae& vqvae, const Tensor& codes) {
 
 VqvaeRecipe::VqvaeRecipe() : VideoRecipe("vqvae") {
   declare_vqvae(settings, "model", config_);
+  loop.ranked_by = "recon";
   format = vqvae_format(*this);
   functions["encode"] = {{{"video"}}, [this](const StateDict& in) {
                            return StateDict{{"codes", encode(in.at("video"))}};
@@ -103,7 +104,7 @@ Tensor VqvaeRecipe::decode(const Tensor& codes) const {
 }
 
 Tensor VqvaeRecipe::reconstruct(const StateDict& clips) const {
-  return in_groups(clips, loop.batch_size,
+  return in_groups(*this, clips, loop.batch_size,
                    [&](const StateDict& group) { return decode(encode(group.at("video"))) + 0.5; });
 }
 

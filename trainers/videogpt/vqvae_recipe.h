@@ -23,7 +23,6 @@ class VqvaeRecipe : public VideoRecipe {
 
   void build(const Setup& setup) override;
   StateDict forward(const StateDict& batch) const override;
-  std::string ranked_by() const override { return "recon"; }
   Metrics figures_of(const StateDict& means) const override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;

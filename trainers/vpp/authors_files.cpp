@@ -6,7 +6,9 @@
 #include "engine/io/yaml.h"
 #include "trainers/core/log.h"
 #include "trainers/core/spelling.h"
+#include "trainers/interop/key_table.h"
 #include "trainers/interop/lookup.h"
+#include "trainers/vpp/clip_files.h"
 #include "trainers/vpp/pretrained.h"
 #include "trainers/vpp/recipe.h"
 
@@ -17,7 +19,7 @@ namespace fs = std::filesystem;
 using io::Object;
 
 /// Their keys that have an effect, and ours.
-constexpr std::pair<std::string_view, const char*> kKeys[] = {
+const KeyTable kKeys{
     {"lang_folder", "data.lang_folder"},
     {"min_window_size", "data.min_window_size"},
     {"seed", "train.seed"},
@@ -26,19 +28,19 @@ constexpr std::pair<std::string_view, const char*> kKeys[] = {
     {"log_every", "train.log_every"},
     {"num_workers", "machine.workers"},
     {"datamodule.datasets.lang_dataset.skip_frames", "data.skip_frames"},
-    {"model.latent_dim", "model.latent_dim"},
-    {"model.action_dim", "model.action_dim"},
-    {"model.action_seq_len", "model.action_seq_len"},
-    {"model.use_Former", "model.use_Former"},
-    {"model.Former_depth", "model.Former_depth"},
-    {"model.Former_heads", "model.Former_heads"},
-    {"model.Former_dim_head", "model.Former_dim_head"},
-    {"model.Former_num_time_embeds", "model.Former_num_time_embeds"},
-    {"model.num_latents", "model.num_latents"},
-    {"model.max_length", "model.max_length"},
-    {"model.use_position_encoding", "model.use_position_encoding"},
-    {"model.use_all_layer", "model.use_all_layer"},
-    {"model.extract_layer_idx", "model.extract_layer_idx"},
+    "model.latent_dim",
+    "model.action_dim",
+    "model.action_seq_len",
+    "model.use_Former",
+    "model.Former_depth",
+    "model.Former_heads",
+    "model.Former_dim_head",
+    "model.Former_num_time_embeds",
+    "model.num_latents",
+    "model.max_length",
+    "model.use_position_encoding",
+    "model.use_all_layer",
+    "model.extract_layer_idx",
     {"model.sampler_type", "sampling.sampler_type"},
     {"model.num_sampling_steps", "sampling.num_sampling_steps"},
     {"model.noise_scheduler", "sampling.noise_scheduler"},
@@ -54,7 +56,7 @@ constexpr std::pair<std::string_view, const char*> kKeys[] = {
 };
 
 /// They lead to the machine where the file was written, so they count only if they exist here too.
-constexpr std::pair<std::string_view, const char*> kPaths[] = {
+const KeyTable kPaths{
     {"root_data_dir", "data.path"},
     {"model.pretrained_model_path", "pretrained.video_model"},
     {"model.text_encoder_path", "pretrained.text_encoder"},
@@ -91,28 +93,26 @@ Assignments settings_of(const Object& tree, const fs::path& file) {
       file,
       ": only obs_seq_len 1 and use_text_not_embedding true are supported; the authors' code fails on others too");
 
-  Assignments settings;
-  for (const std::string& text : kVppAsPublished) settings.push_back(parse_override(text, file));
-  for (const auto& [theirs, ours] : kKeys) {
-    if (const auto value = value_of(theirs)) settings.push_back({ours, *value, concat(file, ": ", theirs)});
+  Assignments settings = kVppAsPublished.read(file);
+  for (const KeyTable* keys : {&kKeys, &kPaths}) {
+    for (Assignment a : keys->read_present(tree, file)) {
+      a.value = io::resolve_references(tree, a.value);
+      if (std::error_code unreadable; keys == &kKeys || fs::exists(a.value.as_string(), unreadable))
+        settings.push_back(a);
+    }
   }
   if (const auto steps = value_of("model.multistep"), length = value_of("model.action_seq_len"); steps && length)
     settings.push_back({"sampling.multistep", std::min(steps->as_int(), length->as_int()), file});
   if (const auto transforms = value_of("datamodule.transforms.train.rgb_static"))
     add_transforms(settings, *transforms, file);
-  for (const auto& [theirs, ours] : kPaths) {
-    std::error_code unreadable;
-    if (const auto path = value_of(theirs); path && fs::exists(path->as_string(), unreadable))
-      settings.push_back({ours, *path, file});
-  }
   return settings;
 }
 
 /// Most of their keys mean nothing here, so one is suspect only if it is nearly a key that the file lacks.
 void refuse_misspellings(const Object& tree, const fs::path& file) {
-  std::vector<std::string> known{"model.multistep"};
-  for (const auto& [theirs, ours] : kKeys) known.emplace_back(theirs);
-  for (const auto& [theirs, ours] : kPaths) known.emplace_back(theirs);
+  std::vector<std::string> known = kKeys.their_names();
+  known.emplace_back("model.multistep");
+  for (const auto& [theirs, ours] : kPaths.rows) known.push_back(theirs);
   for (const auto& [key, line] : io::yaml_key_lines(file)) {
     if (const auto meant = nearest_spelling(key, known); meant && !find_path(tree, *meant))
       fail("unknown key ", key, " (", file, " line ", line, "). Did you mean ", *meant, "?");
@@ -120,12 +120,12 @@ void refuse_misspellings(const Object& tree, const fs::path& file) {
 }
 
 Assignments own_settings(const Object& stored, const fs::path& file) {
-  Assignments settings;
-  for (const auto& [key, value] : stored.items()) {
+  Assignments settings = settings_in(stored, file);
+  std::erase_if(settings, [](const Assignment& a) {
     std::error_code unreadable;
-    const bool is_path = value.kind() == Object::Kind::string && value.as_string().starts_with('/');
-    if (!is_path || fs::exists(value.as_string(), unreadable)) settings.push_back({key.as_string(), value, file});
-  }
+    const bool is_path = a.value.kind() == Object::Kind::string && a.value.as_string().starts_with('/');
+    return is_path && !fs::exists(a.value.as_string(), unreadable);
+  });
   return settings;
 }
 
@@ -147,43 +147,47 @@ void add_sizes(Assignments& settings, const StateDict& weights, const fs::path& 
 }
 
 std::vector<nn::Weight> listed_weights(const VppRecipe& recipe) {
-  const nn::Weights clip({.device = Device::meta(), .frozen = true});
-  const auto under = [&](const std::string& prefix) { return clip.root() / prefix.substr(0, prefix.size() - 1); };
-  const vpp::ContextEncoder context(under(kContextPrefix), recipe.config.context, false);
-  const vpp::GoalEncoder goal(under(kGoalPrefix), recipe.config.goal);
-  vpp::declare_unread_clip_weights(under(kContextPrefix), under(kGoalPrefix), recipe.config.goal);
+  const vpp::ClipConfig goal = recipe.config->goal_encoder();
+  const nn::Weights text({.device = Device::meta(), .frozen = true}), clip({.device = Device::meta(), .frozen = true});
+  const vpp::ContextEncoder context_encoder(text.root(), recipe.config->context, false);
+  text.root().parameter("text_projection.weight", {goal.projected, goal.width}, nn::constant(0));
+  const vpp::GoalEncoder goal_encoder(clip.root(), goal);
+  declare_rest_of_clip(clip.root(), goal.projected);
+  StateDict frozen;
+  frozen.merge(text.state_dict(), kContextPrefix);
+  frozen.merge(in_openai_layout(clip.state_dict()), kGoalPrefix);
   std::vector<nn::Weight> all = recipe.model().all();
-  all.insert(all.end(), clip.all().begin(), clip.all().end());
+  for (const auto& [name, tensor] : frozen) all.push_back({name, tensor, nn::Role::frozen});
   return all;
 }
 
 /// The planner's weights, and both text encoders' if there are any.
 void write_checkpoint(const VppRecipe& recipe, const fs::path& file) {
   StateDict weights = recipe.model().state_dict();
-  const StateDict text_encoders = read_text_encoders(recipe.config.pretrained);
+  const StateDict text_encoders = read_text_encoders(recipe.config->pretrained);
   if (!text_encoders.empty()) recipe.check_frozen("text_encoders", text_encoders, "CLIP");
   weights.merge(text_encoders);
 
   const Settings& settings = recipe.settings;
-  for (const auto& [key, theirs] :
-       std::initializer_list<std::pair<const char*, Object>>{{"model.causal_cross_attention", true},
-                                                             {"model.fps", 4},
-                                                             {"loss.sigma_data", 0.5},
-                                                             {"model.embed_dim", 384},
-                                                             {"model.n_heads", 8},
-                                                             {"model.n_enc_layers", 4},
-                                                             {"model.n_dec_layers", 4}}) {
+  for (const auto& [key, theirs] : std::initializer_list<std::pair<const char*, Object>>{
+           {"model.causal_cross_attention", true},
+           {"model.fps", 4},
+           {"model.state_dim", 0},
+           {"statistics.action_mean", Object::list()},
+           {"data.cameras", Object::list({"rgb_static", "rgb_gripper"})},
+           {"loss.sigma_data", 0.5},
+           {"model.embed_dim", 384},
+           {"model.n_heads", 8},
+           {"model.n_enc_layers", 4},
+           {"model.n_dec_layers", 4}}) {
     if (settings.value(key) == theirs) continue;
     note(concat("warning: ", key, " is ", to_toml(settings.value(key)), ", but the authors' code has ", to_toml(theirs),
                 " built in, so it will not run this policy as it was trained"));
   }
 
-  Object args = Object::dict(), own = Object::dict();
-  for (const auto& keys : {std::span<const std::pair<std::string_view, const char*>>(kKeys), {kPaths}}) {
-    for (const auto& [theirs, ours] : keys) args = with_path(args, theirs, settings.value(ours));
-  }
-  for (const Assignment& setting : settings.values()) own.set(setting.key, setting.value);
-  io::write_torch(file, Object::dict({{"model", weights}, {"args", args.set(kOwnSettings, own)}}));
+  Object args = kPaths.write(settings, kKeys.write(settings));
+  io::write_torch(file,
+                  Object::dict({{"model", weights}, {"args", args.set(kOwnSettings, dict_of(settings.values()))}}));
 }
 
 }  // namespace

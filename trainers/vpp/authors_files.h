@@ -2,7 +2,6 @@
 #pragma once
 
 #include "trainers/core/format.h"
-#include "trainers/vpp/config.h"
 
 namespace kinema::trainers {
 

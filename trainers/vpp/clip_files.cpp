@@ -2,11 +2,12 @@
 
 #include "engine/io/weights.h"
 #include "engine/ops/index.h"
+#include "models/vpp/clip.h"
+#include "trainers/interop/lookup.h"
 
 namespace kinema::trainers {
 namespace {
 
-/// Applied in order, each to whatever part of a key it matches.
 constexpr std::pair<std::string_view, std::string_view> kOpenaiNames[] = {
     {"text_model.", ""},
     {"vision_model.", "visual."},
@@ -53,10 +54,38 @@ StateDict in_openai_layout(const StateDict& hugging_face) {
                     hugging_face.at(replaced(key, "q_proj", "v_proj"))},
                    0);
     if (key.ends_with("_projection.weight")) tensor = tensor.transpose(0, 1);
-    for (const auto& [theirs, openai] : kOpenaiNames) key = replaced(key, theirs, openai);
-    renamed.set(key, tensor);
+    renamed.set(respelled(key, kOpenaiNames), tensor);
   }
   return renamed;
+}
+
+nn::Init from_openai_layout(const nn::Init& source) {
+  return [source](const std::string& key, const Dims& shape, Device device) {
+    if (key.ends_with("_projection.weight"))
+      return source(respelled(key, kOpenaiNames), {shape[1], shape[0]}, device).transpose(0, 1);
+    for (int64_t third = 0; const char* part : {".q_proj.", ".k_proj.", ".v_proj."}) {
+      if (has(key, part)) {
+        const std::string joined = respelled(replaced(key, part, ".q_proj."), kOpenaiNames);
+        return source(joined, shape.with(0, 3 * shape[0]), device).narrow(0, third * shape[0], shape[0]);
+      }
+      ++third;
+    }
+    return source(respelled(key, kOpenaiNames), shape, device);
+  };
+}
+
+void declare_rest_of_clip(const nn::Scope& s, int64_t projected) {
+  constexpr vpp::ClipConfig kVision{.positions = 50, .width = 768, .inner = 3072, .heads = 12};
+  constexpr int64_t kPatch = 32;
+  const nn::Init zero = nn::constant(0);
+  s.parameter("logit_scale", {}, zero);
+  s.parameter("visual_projection.weight", {projected, kVision.width}, zero);
+  const nn::Scope vision = s / "vision_model";
+  vision.parameter("embeddings.class_embedding", {kVision.width}, zero);
+  vision.parameter("embeddings.position_embedding.weight", {kVision.positions, kVision.width}, zero);
+  vision.parameter("embeddings.patch_embedding.weight", {kVision.width, 3, kPatch, kPatch}, zero);
+  nn::repeat<vpp::ClipText::Layer>(vision / "encoder.layers", kVision.layers, kVision);
+  for (const char* name : {"pre_layrnorm", "post_layernorm"}) const nn::LayerNorm norm(vision / name, kVision.width);
 }
 
 StateDict read_openai_clip(const std::filesystem::path& file) {

@@ -23,6 +23,9 @@ void declare_planner(Settings& s, vpp::Planner::Config& planner) {
 
   vpp::ActionConfig& policy = planner.actions;
   s.add("model.action_dim", policy.action_dim, "numbers in an action").at_least(1);
+  s.add("model.state_dim", planner.state_dim, "numbers in the robot's own state, which the policy then reads; 0: none")
+      .at_least(0)
+      .below(1e6);
   s.add("model.action_seq_len", policy.action_seq_len, "actions in a plan").at_least(1);
   s.add("model.goal_dim", policy.goal_dim, "the width of the goal; 0: the goal encoder's").at_least(0);
   s.add("model.embed_dim", policy.embed_dim, "the width of the policy").at_least(4);
@@ -84,10 +87,6 @@ void declare_text_encoders(Settings& s, vpp::ClipConfig& context, vpp::ClipConfi
 
 }  // namespace
 
-// Their schedule never reaches the optimiser, and their average is never read.
-const std::vector<std::string> kVppAsPublished{"schedule.lr_schedule=constant", "ema.use=false", "ema.decay=0.9999",
-                                               "model.causal_cross_attention=true", "model.fps=4"};
-
 void VppConfig::declare(Settings& s) {
   s.add("pretrained.video_model", pretrained.video_model,
         "a diffusers folder of Stable Video Diffusion, with unet/, vae/ and scheduler/");
@@ -120,6 +119,18 @@ void VppConfig::declare(Settings& s) {
   s.add("data.min_window_size", calvin.min_window_size,
         "a sample is at least this many frames before its annotation's end")
       .at_least(0);
+  s.add("data.cameras", calvin.cameras, "the arrays of a frame's file that hold its images");
+  s.add("data.action_key", calvin.action_key, "the array of a frame's file that holds its action");
+  s.add("data.state_key", calvin.state_key, "the array of a frame's file that holds the robot's state");
+  s.add("data.normalize", normalize,
+        "standardise the actions; auto: unless their largest magnitude is between 0.5 and 1");
+  for (const auto& [name, own] : {std::pair("action", &action_statistics), {"state", &state_statistics}}) {
+    s.add(concat("statistics.", name, "_mean"), own->mean,
+          concat("the mean of each number of the ", name, "; a new run measures it"));
+    s.add(concat("statistics.", name, "_std"), own->deviation,
+          concat("the standard deviation of each number of the ", name, "; a new run measures it"))
+        .above(0);
+  }
   s.add("data.skip_frames", calvin.skip_frames, "frames between samples").at_least(1);
   s.add("data.cache_latents", cache_latents, "keep the latents of images that are not shifted in the cache on disk");
   s.add("transforms.size", calvin.transform.size, "the side of the images").at_least(1).below(16384);

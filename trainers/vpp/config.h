@@ -5,13 +5,15 @@
 #include "engine/optim/schedule.h"
 #include "models/vpp/clip.h"
 #include "models/vpp/foresight.h"
+#include "models/vpp/normalizer.h"
 #include "models/vpp/planner.h"
-#include "trainers/core/settings.h"
+#include "trainers/core/preset.h"
 
 namespace kinema::trainers {
 
-/// What the authors' code does otherwise than our defaults, as overrides.
-extern const std::vector<std::string> kVppAsPublished;
+/// What the authors' code does otherwise than our defaults.
+inline const Preset kVppAsPublished{"vpp/published",
+                                    {"schedule.", "ema.", "model.causal_cross_attention", "model.fps"}};
 
 struct VppConfig {
   vpp::Planner::Config planner{.former = {.condition_dim = 0},
@@ -34,6 +36,8 @@ struct VppConfig {
   std::filesystem::path data_path;
   bool generate = false, cache_latents = true;
   data::CalvinOptions calvin;
+  std::optional<bool> normalize;
+  vpp::Statistics action_statistics, state_statistics;
 
   enum class LrSchedule { shared, tri_stage };
   LrSchedule lr_schedule = LrSchedule::tri_stage;
@@ -47,6 +51,12 @@ struct VppConfig {
   int64_t sample_count = 8;
 
   void declare(Settings& settings);
+  /// OpenAI's CLIP has no setting for the width of its MLPs.
+  vpp::ClipConfig goal_encoder() const {
+    vpp::ClipConfig whole = goal;
+    whole.inner = 4 * goal.width;
+    return whole;
+  }
 };
 
 }  // namespace kinema::trainers

@@ -2,6 +2,7 @@
 
 #include "engine/autograd/autograd.h"
 #include "trainers/core/log.h"
+#include "trainers/vpp/clip_files.h"
 
 namespace kinema::trainers {
 
@@ -11,7 +12,7 @@ InstructionEncoder::InstructionEncoder(const VppConfig& config, const FrozenSour
       goal_positions_(config.goal.positions),
       vocabulary_(std::min(config.context.vocabulary, config.goal.vocabulary)),
       context_(frozen_scope(sources.context, device), config.context, config.use_position_encoding),
-      goal_(frozen_scope(sources.goal, device), config.goal) {
+      goal_(frozen_scope(from_openai_layout(sources.goal), device), config.goal_encoder()) {
   require(max_length_ <= config.context.positions, "model.max_length is ", max_length_, ", but the text encoder has ",
           config.context.positions, " positions");
 }

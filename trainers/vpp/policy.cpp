@@ -25,17 +25,25 @@ Policy::~Policy() = default;
 
 void Policy::reset() { state_->follower.reset(); }
 
-std::vector<float> Policy::step(const Tensor& rgb_static, const Tensor& rgb_gripper, const std::string& instruction) {
+Tensor Policy::plan(const StateDict& observation, const std::vector<std::string>& instructions) {
   State& s = *state_;
-  const auto make_plan = [&] {
-    Tensor plan;
-    without_training(s.model.recipe(), s.model.precision(), [&] {
-      const RandomScope fresh_noise(s.model->loop.seed, s.plans_made++, s.model.device());
-      plan = s.model->plan(rgb_static, rgb_gripper, instruction).to(Device::cpu());
-    });
-    return plan;
-  };
-  return s.follower.next(make_plan).to_vector<float>();
+  Tensor plans;
+  without_training(s.model.recipe(), s.model.precision(), [&] {
+    const RandomScope fresh_noise(s.model->loop.seed, s.plans_made++, s.model.device());
+    plans = s.model->plan(observation, instructions).to(Device::cpu());
+  });
+  return plans;
+}
+
+Tensor Policy::step(const StateDict& observation, const std::vector<std::string>& instructions) {
+  Tensor actions = state_->follower.next([&] { return plan(observation, instructions).transpose(0, 1); });
+  require(actions.size(0) == std::ssize(instructions), "the current plans are for ", actions.size(0),
+          " robots, and now there are ", instructions.size(), ". Call reset first");
+  return actions.contiguous();
+}
+
+std::vector<float> Policy::step(const Tensor& rgb_static, const Tensor& rgb_gripper, const std::string& instruction) {
+  return step(StateDict{{"rgb_static", rgb_static}, {"rgb_gripper", rgb_gripper}}, {instruction}).to_vector<float>();
 }
 
 }  // namespace kinema::vpp

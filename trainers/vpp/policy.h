@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/core/tensor.h"
+#include "engine/core/state_dict.h"
 
 namespace kinema::vpp {
 
@@ -24,9 +24,15 @@ class Policy {
   /// Drops the rest of the current plan. Call it at the start of every instruction.
   void reset();
 
-  /// The next action, with the gripper's number not yet thresholded. Each image is either the camera's own u8 [H, W,
-  /// 3], or floats [3, size, size] that are already resized and normalised, with any leading axes of size 1. The
-  /// arguments are looked at only when a new plan is due, which is every `sampling.multistep` calls.
+  /// The whole of a new plan for each instruction, [batch, action_seq_len, action_dim] on the CPU. `observation` has
+  /// an image for each of them from each of data.cameras, and their "state" if the policy reads that. An image is the
+  /// camera's own u8 [H, W, 3], or floats [3, size, size] that are already resized and normalised.
+  Tensor plan(const StateDict& observation, const std::vector<std::string>& instructions);
+
+  /// The next actions, [batch, action_dim], with the gripper's number not yet thresholded. The observation is looked at
+  /// only when a new plan is due, which is every `sampling.multistep` calls.
+  Tensor step(const StateDict& observation, const std::vector<std::string>& instructions);
+  /// The same for one robot with CALVIN's two cameras.
   std::vector<float> step(const Tensor& rgb_static, const Tensor& rgb_gripper, const std::string& instruction);
 
  private:

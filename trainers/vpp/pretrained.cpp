@@ -8,6 +8,7 @@
 #include "engine/io/torch_file.h"
 #include "engine/io/weights.h"
 #include "engine/ops/ops.h"
+#include "trainers/interop/lookup.h"
 #include "trainers/vpp/clip_files.h"
 
 namespace kinema::trainers {
@@ -94,12 +95,6 @@ void settle_text_encoders(const VppConfig::Pretrained& files, const StateDict& w
 }
 
 }  // namespace
-
-int64_t count_layers(const StateDict& weights, const std::string& prefix) {
-  int64_t count = 0;
-  while (!weights.under(concat(prefix, count, '.')).empty()) ++count;
-  return count;
-}
 
 nn::Scope frozen_scope(const nn::Init& source, Device device, DType dtype) {
   return nn::Weights({.device = device, .frozen = true, .source = source, .matrix_type = dtype}).root();

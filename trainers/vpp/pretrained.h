@@ -31,9 +31,6 @@ FrozenSources open_pretrained(const VppConfig& config, Settings& settings);
 /// Both text encoders, whole, under the keys of the authors' checkpoints. Empty if no file is named.
 StateDict read_text_encoders(const VppConfig::Pretrained& files);
 
-/// How many of PREFIX0., PREFIX1., ... have weights.
-int64_t count_layers(const StateDict& weights, const std::string& prefix);
-
 /// For a network whose weights all come from `source`, with its matrices and filters in `dtype`.
 nn::Scope frozen_scope(const nn::Init& source, Device device, DType dtype = DType::f32);
 

@@ -1,5 +1,6 @@
 
 #include "trainers/vpp/authors_files.h"
+#include "trainers/vpp/config.h"
 #include "trainers/vpp/recipe.h"
 
 namespace kinema::trainers {
@@ -16,7 +17,7 @@ Program vpp_program() {
   program.other_networks["vae"] = [](const nn::Scope& s) { const vpp::VaeEncoder vae(s, {}); };
   program.read_authors_config = read_vpp_yaml;
   program.presets["published"] = kVppAsPublished;
-  program.presets["published"].emplace_back("train.precision=tf32");
+  program.presets["published"].keys.emplace_back("train.precision");
   program.script_preset = "published";
   return program;
 }

@@ -7,12 +7,13 @@
 #include "engine/ops/finite.h"
 #include "engine/ops/ops.h"
 #include "trainers/core/evaluate.h"
-#include "trainers/core/job.h"
 #include "trainers/core/log.h"
 #include "trainers/core/prerequisites.h"
 #include "trainers/core/provenance.h"
 #include "trainers/core/run_folder.h"
 #include "trainers/vpp/authors_files.h"
+#include "trainers/vpp/instructions.h"
+#include "trainers/vpp/windows.h"
 
 namespace kinema::trainers {
 namespace {
@@ -20,7 +21,6 @@ namespace {
 namespace fs = std::filesystem;
 using Type = VppConfig::Pretrained::Type;
 
-constexpr int64_t kCameras = 2;
 constexpr const char *kVideoModel = "yjguo/svd-robot-calvin-ft", *kClip = "openai/clip-vit-base-patch32";
 
 /// Takes a size from the frozen networks, where the settings left it open.
@@ -30,38 +30,58 @@ void settle(int64_t& size, const char* key, int64_t given) {
   size = given;
 }
 
-Tensor prepared(const Tensor& given, const data::ImageTransform& transform, const char* name) {
-  require(given.defined(), name, " is undefined");
-  const Tensor image = given.dtype() == DType::u8 ? transform(given) : given;
-  const Dims shape{3, transform.size, transform.size};
-  require(is_floating(image.dtype()) && image.rank() >= 3 && image.numel() == shape.product() &&
-              image.shape().slice(image.rank() - 3, image.rank()) == shape,
-          name, ": expected one square image of u8[side, side, 3], or floats ", shape, ", got ", given);
-  return image.reshape(shape).to(DType::f32);
+/// [count, 3, size, size]
+Tensor prepared(const Tensor& given, const data::ImageTransform& transform, const std::string& name, int64_t count) {
+  require(given.defined(), "the observation has no image from the camera ", name);
+  const Dims shape{count, 3, transform.size, transform.size},
+      last = given.shape().slice(std::max(given.rank() - 3, 0), given.rank());
+  const bool is_raw = given.dtype() == DType::u8 && last.size() == 3 && last[2] == 3 && last.product() > 0;
+  require(
+      (is_raw || (is_floating(given.dtype()) && last == shape.slice(1, 4))) && given.numel() == count * last.product(),
+      name, ": expected an image for each of ", count, " instructions, as u8[height, width, 3] or floats ",
+      shape.slice(1, 4), ", got ", given);
+  if (!is_raw) return given.reshape(shape).to(DType::f32);
+  const Tensor pixels = given.to(Device::cpu()).reshape({count, last[0], last[1], 3});
+  std::vector<Tensor> images;
+  for (int64_t i = 0; i < count; ++i) images.push_back(transform(data::letterboxed(pixels[i])));
+  return stack(images, 0);
 }
 
-/// [actions, action_dim], of a few thousand windows at most.
-Tensor some_actions(const data::CalvinSplit& split) {
-  constexpr int64_t kMostWindows = 4096;
-  std::vector<Tensor> plans;
-  for (int64_t i = 0; i < split.size(); i += ceil_div(split.size(), kMostWindows))
-    plans.push_back(split.actions(split.window(i).frame));
-  return cat(plans, 0);
+/// The rows that `read` gives for the frames of a few thousand evenly spaced windows.
+Tensor some_rows(const data::CalvinSplit& split, Tensor (data::CalvinSplit::*read)(int64_t) const) {
+  std::vector<Tensor> parts;
+  for (int64_t i = 0; i < split.size(); i += ceil_div(split.size(), 4096)) {
+    const Tensor part = (split.*read)(split.window(i).frame);
+    parts.push_back(part.reshape({-1, part.size(-1)}));
+  }
+  return cat(parts, 0);
+}
+
+/// The magnitude that actions reach in a few windows.
+double largest_action(const data::CalvinSplit& split) {
+  double largest = 0;
+  for (int64_t i = 0; i < split.size(); i += ceil_div(split.size(), 256)) {
+    try {
+      largest = std::max(largest, amax(abs(split.actions(split.window(i).frame))).item());
+    } catch (const InputError&) {  // the loader names a damaged frame if training comes to it
+    }
+  }
+  return largest;
 }
 
 }  // namespace
 
-VppRecipe::VppRecipe() : Recipe("vpp") {
-  config.declare(settings);
+VppRecipe::VppRecipe()
+    : Recipe("vpp"), config(std::make_unique<VppConfig>()), tokenizer_(std::make_unique<data::ClipTokenizer>()) {
+  config->declare(settings);
   format = vpp_format(*this);
-  using enum Function::Input::Kind;
-  functions["plan"] = {{{"rgb_static", host}, {"rgb_gripper", host}, {"instruction", host}},
-                       [this](const StateDict& in) {
-                         require(in.at("instruction").dtype() == DType::u8, "the instruction must be UTF-8 as u8, got ",
-                                 in.at("instruction"));
-                         const std::string instruction(io::HostBytes(in.at("instruction")));
-                         return StateDict{{"actions", plan(in.at("rgb_static"), in.at("rgb_gripper"), instruction)}};
-                       }};
+  const auto plan_one = [this](const StateDict& in) {
+    require(in.at("instruction").dtype() == DType::u8, "the instruction must be UTF-8 as u8, got ",
+            in.at("instruction"));
+    return StateDict{{"actions", plan(in, {std::string(io::HostBytes(in.at("instruction")))})[0]}};
+  };
+  functions["plan"] = {.inputs = {{"instruction", Function::Input::host}}, .run = plan_one, .takes_others = true};
+  loop.ranked_by = "action_mse";
   loop.seed = 242;
   loop.batch_size = 28;
   loop.steps = 1'000'000'000;
@@ -76,16 +96,23 @@ VppRecipe::VppRecipe() : Recipe("vpp") {
   loop.ema_decay = 0.9999;
 }
 
+VppRecipe::~VppRecipe() = default;
+
+int64_t VppRecipe::multistep() const {
+  return config->multistep > 0 ? config->multistep : config->planner.actions.action_seq_len;
+}
+
 void VppRecipe::check_settings() const {
+  require(!config->calvin.cameras.empty(), "data.cameras names no camera");
   const auto ordered = [](const char* table, double low, double high) {
     require(low < high, "the lowest noise level of [", table, "] (", low, ") must be below its sigma_max (", high, ")");
   };
-  ordered("loss", config.planner.edm.sigma_min, config.planner.edm.sigma_max);
-  ordered("sampling", std::max(config.sampler.sigma_min, config.rollout_sigma_min), config.sampler.sigma_max);
-  require(multistep() <= config.planner.actions.action_seq_len, "sampling.multistep (", multistep(),
-          ") cannot exceed the length of a plan, model.action_seq_len (", config.planner.actions.action_seq_len, ")");
+  ordered("loss", config->planner.edm.sigma_min, config->planner.edm.sigma_max);
+  ordered("sampling", std::max(config->sampler.sigma_min, config->rollout_sigma_min), config->sampler.sigma_max);
+  require(multistep() <= config->planner.actions.action_seq_len, "sampling.multistep (", multistep(),
+          ") cannot exceed the length of a plan, model.action_seq_len (", config->planner.actions.action_seq_len, ")");
   require(
-      config.lr_schedule != VppConfig::LrSchedule::tri_stage ||
+      config->lr_schedule != VppConfig::LrSchedule::tri_stage ||
           (loop.schedule.shape == optim::Schedule::Shape::constant && loop.schedule.warmup_steps == 0),
       "schedule.shape and schedule.warmup_steps have no effect on tri_stage; set schedule.lr_schedule = \"constant\"");
 }
@@ -94,19 +121,59 @@ void VppRecipe::build(const Setup& setup) {
   setup_ = setup;
   setup_.checkpoint = nullptr;  // it will not outlive this call
   check_settings();
-  if (config.peak_lr > 0 && loop.lr > 0) config.tri_stage.peak = config.peak_lr / loop.lr;
-  if (config.lr_schedule == VppConfig::LrSchedule::tri_stage) loop.schedule.custom = config.tri_stage;
-  config.calvin.actions = config.planner.actions.action_seq_len;
+  if (config->peak_lr > 0 && loop.lr > 0) config->tri_stage.peak = config->peak_lr / loop.lr;
+  if (config->lr_schedule == VppConfig::LrSchedule::tri_stage) loop.schedule.custom = config->tri_stage;
+  config->calvin.actions = config->planner.actions.action_seq_len;
   if (setup.trains && needs_frozen_) data_root();  // quicker to find fault with than the video model
-  if (setup.trains || setup.synthetic || config.planner.former.condition_dim == 0 ||
-      config.planner.actions.goal_dim == 0)
+  if (setup.trains || setup.synthetic || config->planner.former.condition_dim == 0 ||
+      config->planner.actions.goal_dim == 0)
     load_frozen();
   networks.emplace("model", nn::Weights({setup.device, loop.seed}));
-  planner_.emplace(model().root(), config.planner);
+  planner_.emplace(model().root(), config->planner);
+  is_new_run_ = setup.trains && (setup.checkpoint == nullptr || setup.checkpoint->step == 0);
+  if (!is_new_run_) make_normalizers();
+}
+
+void VppRecipe::make_normalizers() {
+  const auto make = [&](const vpp::Statistics& own, const char* name, int64_t width, double spread) {
+    require(own.deviation.size() == own.mean.size() && (own.mean.empty() || std::ssize(own.mean) == width),
+            "statistics.", name, "_mean and statistics.", name, "_std must each have model.", name, "_dim (", width,
+            ") numbers, or none");
+    return vpp::Normalizer(own, spread, setup_.device);
+  };
+  const vpp::Planner::Config& c = config->planner;
+  actions_ = make(config->action_statistics, "action", c.actions.action_dim, c.edm.sigma_data);
+  states_ = make(config->state_statistics, "state", c.state_dim, 1);
+}
+
+/// Those of a checkpoint are replaced, since it may have had another robot. Those that the user gave stay.
+void VppRecipe::measure_statistics(const data::CalvinSplit& split) {
+  using Split = data::CalvinSplit;
+  vpp::Statistics &actions = config->action_statistics, &states = config->state_statistics;
+  const auto measure = [&](auto read) {
+    return vpp::Statistics::of(require_finite(some_rows(split, read), split.annotations_file().parent_path()));
+  };
+  if (states.mean.empty() || !settings.is_given("statistics.state_mean"))
+    states = config->planner.state_dim > 0 ? measure(&Split::state) : vpp::Statistics();
+  if (!actions.mean.empty() && settings.is_given("statistics.action_mean")) return;
+
+  const double largest = largest_action(split);
+  const bool is_scaled = largest >= 0.5 && largest <= 1;
+  actions =
+      config->normalize.value_or(!is_scaled || !actions.mean.empty()) ? measure(&Split::actions) : vpp::Statistics();
+  if (!actions.mean.empty()) {
+    note("actions are standardised, by the statistics in config.toml");
+  } else if (!is_scaled) {
+    note(concat("warning: actions reach ", largest, ", and the noise levels are meant for 1. Set data.normalize=true"));
+  }
+}
+
+StateDict VppRecipe::embed(const std::string& instruction) const {
+  return instructions()(instructions().tokenise(*tokenizer_, instruction));
 }
 
 std::vector<Prerequisite> VppRecipe::prerequisites() {
-  const VppConfig::Pretrained& given = config.pretrained;
+  const VppConfig::Pretrained& given = config->pretrained;
   std::vector<Prerequisite::File> files;
   if (!given.video_model.empty() || !given.random)
     files.push_back(from_hub(given.video_model, kVideoModel, "--video_model_path"));
@@ -124,23 +191,23 @@ std::vector<Prerequisite> VppRecipe::prerequisites() {
 
 void VppRecipe::load_frozen() {
   if (foresight_ || !needs_frozen_) return;
-  const VppConfig::Pretrained& files = config.pretrained;
+  const VppConfig::Pretrained& files = config->pretrained;
   const bool may_make_up = files.random || setup_.synthetic;
-  FrozenSources sources = open_pretrained(config, settings);
+  FrozenSources sources = open_pretrained(*config, settings);
   require(may_make_up || sources.unet, "no video model was given. Download ", kVideoModel,
           " from Hugging Face, and pass its folder as --video_model_path");
   const fs::path& vocabulary = files.vocabulary.empty() ? files.text_encoder : files.vocabulary;
   require(may_make_up || (sources.context && !vocabulary.empty()), "CLIP was not given. Download ", kClip,
           " from Hugging Face, and pass its folder as --text_encoder_path");
-  if (!vocabulary.empty()) tokenizer_ = data::ClipTokenizer(vocabulary);
+  if (!vocabulary.empty()) *tokenizer_ = data::ClipTokenizer(vocabulary);
   if (setup_.trains && !(sources.unet && sources.context))
     note("warning: frozen networks without a file have random weights (pretrained.random)");
   sources.make_up_the_rest();
 
-  require(config.unet.latent_side() % 8 == 0, "a third of unet.sample_size (", config.unet.sample_size,
+  require(config->unet.latent_side() % 8 == 0, "a third of unet.sample_size (", config->unet.sample_size,
           ") is the side of the latents, and must be a multiple of 8");
-  const int64_t side = config.unet.latent_side() * config.vae.stride();
-  require(config.calvin.transform.size == side, "transforms.size is ", config.calvin.transform.size,
+  const int64_t side = config->unet.latent_side() * config->vae.stride();
+  require(config->calvin.transform.size == side, "transforms.size is ", config->calvin.transform.size,
           ", but this video model takes images of ", side, " pixels a side");
   adopt_frozen(sources, setup_.device);
   if (setup_.synthetic) return;
@@ -149,7 +216,8 @@ void VppRecipe::load_frozen() {
     if (network == "vae") encoder_identity_ = digest;
   }
   for (const Assignment& a : settings.values()) {
-    if (a.key.starts_with("vae.") || a.key.starts_with("transforms.") || a.key == "pretrained.precision")
+    if (a.key.starts_with("vae.") || a.key.starts_with("transforms.") || a.key == "pretrained.precision" ||
+        a.key == "data.cameras")
       encoder_identity_ += to_toml(a.value);
   }
 }
@@ -162,17 +230,17 @@ std::string VppRecipe::probe_encoder() const {
 }
 
 void VppRecipe::adopt_frozen(const FrozenSources& sources, Device device) {
-  require(config.unet.cross_attention_dim == 2 * config.context.width, "the video model reads a context of width ",
-          config.unet.cross_attention_dim, ", which must be twice the text encoder's ", config.context.width);
-  settle(config.planner.former.condition_dim, "model.condition_dim", config.unet.feature_channels());
-  settle(config.planner.actions.goal_dim, "model.goal_dim", config.goal.projected);
-  Type& type = config.pretrained.precision;
+  require(config->unet.cross_attention_dim == 2 * config->context.width, "the video model reads a context of width ",
+          config->unet.cross_attention_dim, ", which must be twice the text encoder's ", config->context.width);
+  settle(config->planner.former.condition_dim, "model.condition_dim", config->unet.feature_channels());
+  settle(config->planner.actions.goal_dim, "model.goal_dim", config->goal.projected);
+  Type& type = config->pretrained.precision;
   const Precision training = loop.precision_on(device);
   if (type == Type::automatic)
     type = has_fp8(training) ? Type::fp8 : training == Precision::bf16 ? Type::bf16 : Type::fp16;
 
-  instructions_.emplace(config, sources, device);
-  foresight_ = make_foresight(config, sources, device,
+  instructions_ = std::make_unique<InstructionEncoder>(*config, sources, device);
+  foresight_ = make_foresight(*config, sources, device,
                               type == Type::fp32   ? Precision::fp32
                               : type == Type::bf16 ? Precision::bf16
                               : type == Type::fp16 ? Precision::fp16
@@ -182,25 +250,24 @@ void VppRecipe::adopt_frozen(const FrozenSources& sources, Device device) {
 }
 
 fs::path VppRecipe::data_root() {
-  if (config.data_path.empty()) {
-    require(config.generate,
+  if (config->data_path.empty()) {
+    require(config->generate,
             "no data was given. Pass CALVIN's folder, such as task_ABC_D, as --data or --root_data_dir");
     return setup_.folder / "data";
   }
-  require(fs::is_directory(config.data_path), "data.path: there is no folder ", config.data_path);
-  return config.data_path;
+  require(fs::is_directory(config->data_path), "data.path: there is no folder ", config->data_path);
+  return config->data_path;
 }
 
 fs::path VppRecipe::folder_of(data::Split split) {
   const fs::path root = data_root();
-  if (config.data_path.empty() && splits_.empty()) {
-    on_first_rank("generating the task", [&] {
-      if (!fs::exists(claim_generated_data(setup_.folder) / "validation/lang_annotations/auto_lang_ann.npy"))
-        data::write_generated_calvin(root);  // its last file
-      return "";
+  if (config->data_path.empty() && splits_.empty()) {
+    generate_data(setup_.folder, [](const fs::path& own) {
+      if (!fs::exists(own / "validation/lang_annotations/auto_lang_ann.npy"))
+        data::write_generated_calvin(own);  // its last file
     });
   }
-  data::Items items{.source = config.data_path, .may_hold_out = [](const std::string&) { return false; }};
+  data::Items items{.source = config->data_path, .may_hold_out = [](const std::string&) { return false; }};
   for (const fs::path& entry : std::set<fs::path>(fs::directory_iterator(root), {})) {
     const std::string folder = entry.filename() / "";
     const std::optional<data::Split> role = fs::is_directory(entry) ? data::split_in_name(folder) : std::nullopt;
@@ -224,7 +291,7 @@ void VppRecipe::settle_by_length() {
   // An average that forgets more slowly would still hold a part of the first, random weights at the end.
   if (!settings.is_set("ema.decay"))
     loop.ema_decay = std::min(loop.ema_decay, 1 - 10.0 / static_cast<double>(std::max<int64_t>(loop.last_step(), 20)));
-  if (config.lr_schedule == VppConfig::LrSchedule::tri_stage && loop.last_step() > loop.full_schedule().total_steps)
+  if (config->lr_schedule == VppConfig::LrSchedule::tri_stage && loop.last_step() > loop.full_schedule().total_steps)
     note(concat(
         "warning: the run lasts ", loop.last_step(),
         " steps, and the learning rate is at its floor from schedule.total_steps = ", loop.schedule.total_steps));
@@ -236,11 +303,13 @@ std::shared_ptr<const Windows> VppRecipe::windows(data::Split split) {
   const fs::path folder = folder_of(split);
   load_frozen();
 
-  const int64_t side = config.unet.latent_side();
-  Windows::Options options{.augment = trains && config.calvin.transform.pad > 0,
-                           .latent_shape = {kCameras, config.vae.latent_channels, side, side},
-                           .latent_type = dtype_of(foresight_->precision)};
-  if (config.cache_latents && !options.augment) {
+  const int64_t side = config->unet.latent_side();
+  Windows::Options options{
+      .augment = trains && config->calvin.transform.pad > 0,
+      .has_state = config->planner.state_dim > 0,
+      .latent_shape = {std::ssize(config->calvin.cameras), config->vae.latent_channels, side, side},
+      .latent_type = dtype_of(foresight_->precision)};
+  if (config->cache_latents && !options.augment) {
     if (cache_ == nullptr) {
       cache_ = std::make_shared<data::DiskCache>(loop.disk_cache());
       encoder_identity_ += probe_encoder();
@@ -249,12 +318,19 @@ std::shared_ptr<const Windows> VppRecipe::windows(data::Split split) {
     options.encoder = encoder_identity_;
   }
   const auto opened = std::make_shared<Windows>(
-      folder, config.calvin, [&](const std::string& text) { return embed(text); }, options);
+      folder, config->calvin, [&](const std::string& text) { return embed(text); }, options);
 
   const data::CalvinSplit& calvin = opened->split();
   const int64_t action_dim = calvin.actions(calvin.window(0).frame).size(1);
-  require(action_dim == config.planner.actions.action_dim, calvin.file_of(calvin.window(0).frame), " has actions of ",
-          action_dim, " numbers, but model.action_dim is ", config.planner.actions.action_dim);
+  require(action_dim == config->planner.actions.action_dim, calvin.file_of(calvin.window(0).frame), " has actions of ",
+          action_dim, " numbers, but model.action_dim is ", config->planner.actions.action_dim);
+  const int64_t state_dim = options.has_state ? calvin.state(calvin.window(0).frame).numel() : 0;
+  require(state_dim == config->planner.state_dim, calvin.file_of(calvin.window(0).frame), " has a state of ", state_dim,
+          " numbers, but model.state_dim is ", config->planner.state_dim);
+  if (trains && is_new_run_) {
+    measure_statistics(calvin);
+    make_normalizers();
+  }
   if (trains) {
     loop.train_samples = opened->size();
     settle_by_length();
@@ -262,20 +338,28 @@ std::shared_ptr<const Windows> VppRecipe::windows(data::Split split) {
   return splits_[split] = opened;
 }
 
+std::shared_ptr<const data::Dataset> VppRecipe::dataset(data::Split split) { return windows(split); }
+
 StateDict VppRecipe::random_batch(int64_t size) const {
-  const int64_t side = config.calvin.transform.size;
-  const vpp::ActionConfig& c = config.planner.actions;
-  return {{"images", (2 * random_uniform("images", {size, kCameras, side, side, 3}) - 1).movedim(-1, 2)},
-          {"context", random_normal("context", {size, config.max_length, config.unet.cross_attention_dim})},
-          {"goal", random_normal("goal", {size, 1, c.goal_dim})},
-          {"actions", 2 * random_uniform("actions", {size, c.action_seq_len, c.action_dim}) - 1}};
+  const int64_t side = config->calvin.transform.size;
+  const vpp::ActionConfig& c = config->planner.actions;
+  StateDict batch{
+      {"images",
+       (2 * random_uniform("images", {size, std::ssize(config->calvin.cameras), side, side, 3}) - 1).movedim(-1, 2)},
+      {"context", random_normal("context", {size, config->max_length, config->unet.cross_attention_dim})},
+      {"goal", random_normal("goal", {size, 1, c.goal_dim})},
+      {"actions", 2 * random_uniform("actions", {size, c.action_seq_len, c.action_dim}) - 1}};
+  if (config->planner.state_dim > 0) batch.set("state", random_normal("state", {size, config->planner.state_dim}));
+  return batch;
 }
 
 StateDict VppRecipe::to_device(const StateDict& batch) const {
   if (!batch.contains("cache_key")) return Recipe::to_device(batch);
   const Device device = model().device();
   StateDict moved;
-  for (const char* name : {"latents", "context", "goal", "actions"}) moved.set(name, batch.at(name));
+  for (const auto& [name, tensor] : batch) {
+    if (name != "images" && name != "cache_key") moved.set(name, tensor);
+  }
   moved = Recipe::to_device(moved);
   const Tensor& latents = moved.at("latents");
   for (int64_t i = 0; i < latents.size(0); ++i) {
@@ -288,57 +372,70 @@ StateDict VppRecipe::to_device(const StateDict& batch) const {
 }
 
 Tensor VppRecipe::memory(const StateDict& batch) const {
-  if (batch.contains("features")) return planner().memory(batch.at("features"), batch.at("goal"));
+  const Tensor state = config->planner.state_dim > 0 ? states_(batch.at("state")) : Tensor();
+  if (batch.contains("features")) return planner().memory(batch.at("features"), batch.at("goal"), state);
   const Tensor latents =
       batch.contains("latents") ? batch.at("latents") : foresight_.value().encode(batch.at("images"));
-  return planner().memory(foresight_.value().features(latents, batch.at("context")), batch.at("goal"));
+  return planner().memory(foresight_.value().features(latents, batch.at("context")), batch.at("goal"), state);
 }
 
 StateDict VppRecipe::forward(const StateDict& batch) const {
   const Tensor seen = memory(batch), actions = batch.at("actions");
-  const auto [loss, sigma, prediction] = planner().loss(seen, actions);
+  const auto [loss, sigma, prediction] = planner().loss(seen, actions_(actions));
   StateDict results{{"loss", loss}, {"sigma", sigma}, {"prediction", prediction}};
   if (!model().training()) {
-    results.set("actions", planner().plan(seen, config.sampler));
+    results.set("actions", actions_.inverse(planner().plan(seen, config->sampler)));
     results.set("action_mse", mse_loss(results.at("actions"), actions));
   }
   return results;
 }
 
 Tensor VppRecipe::plan_for_control(const StateDict& batch) const {
-  diffusion::Solver sampler = config.sampler;
-  sampler.sigma_min = config.rollout_sigma_min;
-  return require_finite<NotFinite>(planner().plan(memory(batch), sampler), "the plan");
+  diffusion::Solver sampler = config->sampler;
+  sampler.sigma_min = config->rollout_sigma_min;
+  return require_finite<NotFinite>(actions_.inverse(planner().plan(memory(batch), sampler)), "the plan");
 }
 
-Tensor VppRecipe::plan(const Tensor& rgb_static, const Tensor& rgb_gripper, const std::string& instruction) {
+Tensor VppRecipe::plan(const StateDict& observation, const std::vector<std::string>& instructions) {
+  const int64_t count = std::ssize(instructions), state_dim = config->planner.state_dim;
+  require(count > 0, "a plan needs an instruction");
   check_settings();
   load_frozen();
-  if (embedded_.empty() || instruction != instruction_) {
-    embedded_ = embed(instruction);
-    instruction_ = instruction;
+  std::erase_if(embedded_, [&](const auto& known) { return std::ranges::count(instructions, known.first) == 0; });
+  std::vector<Tensor> images, contexts, goals;
+  for (const std::string& text : instructions) {
+    if (!embedded_.contains(text)) embedded_.emplace(text, embed(text));
+    contexts.push_back(embedded_.at(text).at("context"));
+    goals.push_back(embedded_.at(text).at("goal"));
   }
-  const auto image = [&](const Tensor& given, const char* name) {
-    return prepared(given, config.calvin.transform, name).to(model().device());
-  };
-  StateDict seen = embedded_;
-  seen.set("images", stack({image(rgb_static, "rgb_static"), image(rgb_gripper, "rgb_gripper")}, 0).unsqueeze(0));
-  return plan_for_control(seen)[0];
+  for (const std::string& camera : config->calvin.cameras)
+    images.push_back(prepared(observation.find(camera), config->calvin.transform, camera, count).to(model().device()));
+  StateDict seen{{"images", stack(images, 1)}, {"context", cat(contexts, 0)}, {"goal", cat(goals, 0)}};
+  if (state_dim > 0) {
+    const Tensor state = observation.find("state");
+    require(state.defined() && state.rank() > 0 && state.size(-1) == state_dim && state.numel() == count * state_dim,
+            "this policy reads the robot's state: the observation needs \"state\", of ", Dims{count, state_dim});
+    seen.set("state",
+             require_finite(state.reshape({count, state_dim}).to(DType::f32), "the state").to(model().device()));
+  }
+  return plan_for_control(seen);
 }
 
 void VppRecipe::fit_baselines(const std::function<Recipe&()>& run) {
   auto& trained = dynamic_cast<VppRecipe&>(run());
-  mean_action_ = mean(some_actions({trained.folder_of(data::Split::train), trained.config.calvin}), {0}, true);
+  mean_action_ =
+      mean(some_rows({trained.folder_of(data::Split::train), trained.config->calvin}, &data::CalvinSplit::actions), {0},
+           true);
 }
 
 Metrics VppRecipe::score(data::Split split) {
   const auto scored = windows(split);
   Metrics figures;
   if (mean_action_.defined()) {
-    const Tensor actions = some_actions(scored->split());
+    const Tensor actions = some_rows(scored->split(), &data::CalvinSplit::actions);
     figures.emplace_back("mean_action_mse", mse_loss(actions, mean_action_.expand(actions.shape())).item());
   }
-  if (!config.shuffled_inputs) return figures;
+  if (!config->shuffled_inputs) return figures;
   for (const auto& [name, part] :
        {std::pair("images", Windows::Shuffled::images), {"instructions", Windows::Shuffled::instructions}}) {
     const Metrics shuffled = *evaluate(*this, scored->with(part), current_precision(), loop.eval_batches);

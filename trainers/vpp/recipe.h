@@ -1,24 +1,35 @@
 // Video Prediction Policy's second stage: the planner learns from a frozen video model's features.
 #pragma once
 
+#include "models/vpp/foresight.h"
+#include "models/vpp/normalizer.h"
+#include "models/vpp/planner.h"
 #include "trainers/core/program.h"
-#include "trainers/vpp/instructions.h"
-#include "trainers/vpp/windows.h"
+
+namespace kinema::data {
+class CalvinSplit;
+class ClipTokenizer;
+}  // namespace kinema::data
 
 namespace kinema::trainers {
 
-/// Its function "plan" gives actions from rgb_static, rgb_gripper and the `utf8` of an instruction.
+struct FrozenSources;
+class InstructionEncoder;
+struct VppConfig;
+class Windows;
+
+/// Its function "plan" gives actions from the `utf8` of an instruction, and one observation as vpp::Policy takes it.
 class VppRecipe : public Recipe {
  public:
   VppRecipe();
+  ~VppRecipe() override;
 
   void build(const Setup& setup) override;
-  std::shared_ptr<const data::Dataset> dataset(data::Split split) override { return windows(split); }
+  std::shared_ptr<const data::Dataset> dataset(data::Split split) override;
   StateDict random_batch(int64_t size) const override;
   StateDict to_device(const StateDict& batch) const override;
-  /// The batch has "actions" and "goal", and either "features" or a "context" with "latents" or "images".
+  /// The batch has "actions", "goal", any "state", and either "features" or a "context" with "latents" or "images".
   StateDict forward(const StateDict& batch) const override;
-  std::string ranked_by() const override { return "action_mse"; }
   void fit_baselines(const std::function<Recipe&()>& run) override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
@@ -33,20 +44,18 @@ class VppRecipe : public Recipe {
   void do_without_frozen() { needs_frozen_ = false; }
 
   /// "context" and "goal", each a batch of one.
-  StateDict embed(const std::string& instruction) const {
-    return instructions()(instructions().tokenise(tokenizer_, instruction));
-  }
+  StateDict embed(const std::string& instruction) const;
   /// [batch, action_seq_len, action_dim], as closed-loop control plans them. The batch is as for `forward`.
   Tensor plan_for_control(const StateDict& batch) const;
-  /// [action_seq_len, action_dim], from what Policy::step takes.
-  Tensor plan(const Tensor& rgb_static, const Tensor& rgb_gripper, const std::string& instruction);
-  int64_t multistep() const { return config.multistep > 0 ? config.multistep : config.planner.actions.action_seq_len; }
+  /// The same from what vpp::Policy takes.
+  Tensor plan(const StateDict& observation, const std::vector<std::string>& instructions);
+  int64_t multistep() const;
 
   const vpp::Planner& planner() const { return planner_.value(); }
-  const InstructionEncoder& instructions() const { return instructions_.value(); }
+  const InstructionEncoder& instructions() const { return *instructions_; }
   Tensor memory(const StateDict& batch) const;
 
-  VppConfig config;
+  const std::unique_ptr<VppConfig> config;
 
  private:
   void check_settings() const;
@@ -54,21 +63,23 @@ class VppRecipe : public Recipe {
   /// It generates the task first, if that is the data.
   std::filesystem::path folder_of(data::Split split);
   void settle_by_length();
+  void measure_statistics(const data::CalvinSplit& split);
+  void make_normalizers();
   std::string probe_encoder() const;
   std::shared_ptr<const Windows> windows(data::Split split);
 
   Setup setup_;
-  bool needs_frozen_ = true;
+  bool needs_frozen_ = true, is_new_run_ = false;
   std::optional<vpp::Planner> planner_;
   std::optional<vpp::Foresight> foresight_;
-  std::optional<InstructionEncoder> instructions_;
-  data::ClipTokenizer tokenizer_;
+  std::unique_ptr<InstructionEncoder> instructions_;
+  std::unique_ptr<data::ClipTokenizer> tokenizer_;
+  vpp::Normalizer actions_, states_;
   std::string encoder_identity_;  ///< all that the VAE's results depend on
   std::shared_ptr<data::DiskCache> cache_;
   std::map<data::Split, std::shared_ptr<const Windows>> splits_;
   Tensor mean_action_;
-  std::string instruction_;  ///< the latest that `plan` was given
-  StateDict embedded_;
+  std::map<std::string, StateDict> embedded_;  ///< the latest instructions that `plan` was given
 };
 
 /// The command line of kinema-vpp.

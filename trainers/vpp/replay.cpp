@@ -2,8 +2,8 @@
 #include "trainers/vpp/replay.h"
 
 #include "engine/autograd/autograd.h"
-#include "engine/core/random.h"
 #include "engine/ops/ops.h"
+#include "trainers/vpp/instructions.h"
 #include "trainers/vpp/recipe.h"
 
 namespace kinema::trainers {
@@ -14,22 +14,18 @@ Tensor by_sample(const Tensor& clips) { return clips.unflatten(0, {2, -1}).trans
 
 class Replay {
  public:
-  explicit Replay(Case& c) : case_(c), steps_(c.take("case.steps", 1).as_int()) {
+  explicit Replay(Case& c) : case_(c) {
     c.take("model.timestep", 0);  // the authors' step count changes nothing
-    for (const std::string& text : kVppAsPublished) recipe_.settings.apply({parse_override(text)});
+    recipe_.settings.apply(kVppAsPublished.read("the authors' code"));
     recipe_.settings.apply({{"pretrained.precision", "fp32"}, {"schedule.total_steps", 50'000}, {"ema.decay", 0}});
-    for (Assignment& a : c.settings) {
-      if (a.key == "optimizer.learning_rate") a.key = "optimizer.lr";
-      if (a.key == "optimizer.transformer_weight_decay") a.key = "optimizer.weight_decay";
-      if (a.key == "model.act_window_size") a.key = "model.action_seq_len";
-    }
+    const KeyTable keys{{"optimizer.learning_rate", "optimizer.lr"},
+                        {"optimizer.transformer_weight_decay", "optimizer.weight_decay"},
+                        {"model.act_window_size", "model.action_seq_len"}};
+    c.settings = keys.renamed(c.settings);
     configure(0);
   }
 
-  void text() {
-    const StateDict outputs = InstructionEncoder(config(), sources(), case_.device)(input(0));
-    for (const auto& [name, value] : outputs) case_.put_output(0, name, value);
-  }
+  void text() { case_.put_outputs(0, InstructionEncoder(config(), sources(), case_.device)(input(0))); }
 
   void vae() {
     const vpp::VaeEncoder vae(frozen_scope(sources().vae, case_.device), config().vae);
@@ -49,10 +45,9 @@ class Replay {
   }
 
   void transforms() {
-    for (int64_t step = 0; step < steps_; ++step) {
+    for (int64_t step = 0; step < case_.steps; ++step) {
       configure(step);
-      const Tensor images = case_.group(concat("input/", step)).at("image"),
-                   shifts = case_.group(concat("random/", step)).find("shift");
+      const Tensor images = case_.group(concat("input/", step)).at("image"), shifts = case_.draws(step).find("shift");
       std::vector<Tensor> results;
       for (int64_t i = 0; i < images.size(0); ++i) {
         data::ItemRandom random;
@@ -65,13 +60,12 @@ class Replay {
 
   void train() {
     build();
-    case_.train(recipe_, steps_,
-                {[&](int64_t step) { return batch(step); }, [&](int64_t step) { return draws(step); }});
+    case_.train(recipe_, {[&](int64_t step) { return batch(step); }, [&](int64_t step) { return draws(step); }});
   }
 
   void sample() {
     build();
-    for (int64_t step = 0; step < steps_; ++step) {
+    for (int64_t step = 0; step < case_.steps; ++step) {
       configure(step);
       infer(step, [&] {
         const StateDict results = recipe_.forward(batch(0));
@@ -85,7 +79,7 @@ class Replay {
   void rollout() {
     build();
     vpp::PlanFollower follower(recipe_.multistep());
-    for (int64_t step = 0; step < steps_; ++step) {
+    for (int64_t step = 0; step < case_.steps; ++step) {
       if (input(step).at("reset").item() != 0) follower.reset();
       infer(step, [&] {
         case_.put_output(step, "action", follower.next([&] { return recipe_.plan_for_control(batch(step))[0]; }));
@@ -94,8 +88,8 @@ class Replay {
   }
 
  private:
-  const VppConfig& config() const { return recipe_.config; }
-  StateDict input(int64_t step) const { return case_.group(concat("input/", step)).to(case_.device); }
+  const VppConfig& config() const { return *recipe_.config; }
+  StateDict input(int64_t step) const { return case_.input(step); }
 
   /// Some keys may list a value for each step.
   void configure(int64_t step) {
@@ -104,7 +98,7 @@ class Replay {
       if (may_vary && a.value.is_sequence()) a.value = a.value[step];
       recipe_.settings.apply({a});
     }
-    recipe_.config.rollout_sigma_min = config().sampler.sigma_min;
+    recipe_.config->rollout_sigma_min = config().sampler.sigma_min;
   }
 
   FrozenSources sources() const {
@@ -135,7 +129,7 @@ class Replay {
   }
 
   StateDict draws(int64_t step) const {
-    StateDict given = case_.group(concat("random/", step));
+    StateDict given = case_.draws(step);
     if (const Tensor noise = given.find("latent_noise"); noise.defined())
       given.set("latent_noise", by_sample(noise).contiguous());
     const Tensor step_noise = given.find("step_noise");
@@ -144,36 +138,25 @@ class Replay {
     return given;
   }
 
-  void infer(int64_t step, const std::function<void()>& work) const {
-    without_training(recipe_, Precision::fp32, [&] {
-      const RandomScope scope({.clock = random_state().clock, .supplied = draws(step)});
-      work();
-    });
-  }
+  void infer(int64_t step, const std::function<void()>& work) const { Case::infer(recipe_, work, draws(step)); }
 
   Case& case_;
-  int64_t steps_;
   VppRecipe recipe_;
 };
 
 }  // namespace
 
 void replay_vpp(const Invocation& invocation) {
-  Case c(invocation);
-  const std::string model = c.take("case.model").as_string(), task = c.take("case.task").as_string();
-  require(model == "vpp", invocation.source, " is a case of ", model, ", expected one of vpp");
+  Case c(invocation, "vpp");
   c.take("case.input", "");  // the tensors show it
-  const std::map<std::string, void (Replay::*)()> tasks{{"text", &Replay::text},
-                                                        {"vae", &Replay::vae},
-                                                        {"features", &Replay::features},
-                                                        {"train", &Replay::train},
-                                                        {"sample", &Replay::sample},
-                                                        {"rollout", &Replay::rollout},
-                                                        {"transforms", &Replay::transforms}};
-  require(tasks.contains(task), invocation.source, ": unknown task '", task,
-          "': expected text, vae, features, train, sample, rollout or transforms");
-  (Replay(c).*tasks.at(task))();
-  c.write();
+  Replay replay(c);
+  c.run({{"text", [&] { replay.text(); }},
+         {"vae", [&] { replay.vae(); }},
+         {"features", [&] { replay.features(); }},
+         {"train", [&] { replay.train(); }},
+         {"sample", [&] { replay.sample(); }},
+         {"rollout", [&] { replay.rollout(); }},
+         {"transforms", [&] { replay.transforms(); }}});
 }
 
 }  // namespace kinema::trainers

@@ -1,4 +1,4 @@
-// What `sample` shows: for a few recorded moments, both cameras and the plan beside what the operator did.
+// What `sample` shows: for a few recorded moments, each camera and the plan beside what the operator did.
 #include <fmt/format.h>
 
 #include <cmath>
@@ -11,7 +11,9 @@
 #include "trainers/core/artefacts.h"
 #include "trainers/core/log.h"
 #include "trainers/core/loop.h"
+#include "trainers/vpp/config.h"
 #include "trainers/vpp/recipe.h"
+#include "trainers/vpp/windows.h"
 
 namespace kinema::trainers {
 namespace {
@@ -58,7 +60,7 @@ fs::path VppRecipe::sample(const SampleRequest& request) {
   const std::vector<fs::path> files = sample_files(
       request, {".png", ".npy"}, "actions", request.events != nullptr ? FileTypes{".png"} : FileTypes{".npy", ".png"});
   const auto shown = windows(request.split);
-  const int64_t count = std::min(config.sample_count, shown->size());
+  const int64_t count = std::min(config->sample_count, shown->size());
 
   std::vector<Tensor> rows, plans;
   std::vector<double> seconds;
@@ -69,14 +71,17 @@ fs::path VppRecipe::sample(const SampleRequest& request) {
     StateDict seen = embed(shown->instruction(index));
     const double began = seconds_now();
     seen.set("images", images.unsqueeze(0).to(model().device()));
+    if (config->planner.state_dim > 0) seen.set("state", shown->split().state(frame).unsqueeze(0).to(model().device()));
     const Tensor planned = plan_for_control(seen)[0].to(Device::cpu());
     seconds.push_back(seconds_now() - began);
 
-    std::vector<Tensor> panels{photograph(images[0], config.calvin.transform),
-                               photograph(images[1], config.calvin.transform)};
-    for (int64_t d = 0; d < recorded.size(1); ++d) panels.push_back(graph(recorded.select(1, d), planned.select(1, d)));
+    std::vector<Tensor> panels;
+    for (int64_t c = 0; c < images.size(0); ++c) panels.push_back(photograph(images[c], config->calvin.transform));
+    const Tensor pair = stack({recorded, planned}, 0), scaled = actions_(pair.to(model().device())).to(Device::cpu());
+    for (int64_t d = 0; d < recorded.size(1); ++d)
+      panels.push_back(graph(scaled[0].select(1, d), scaled[1].select(1, d)));
     rows.push_back(stack(panels, 0));
-    plans.push_back(stack({recorded, planned}, 0));
+    plans.push_back(pair);
     table += data::tsv_row({concat(frame), shown->instruction(index)});
   }
   std::sort(seconds.begin(), seconds.end());

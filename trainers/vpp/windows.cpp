@@ -43,7 +43,8 @@ StateDict Windows::observation(int64_t index, const data::ItemRandom& random) co
   const bool found = options_.cache->open(key).read(
       0, {static_cast<std::byte*>(latents.raw_data()), static_cast<size_t>(latents.nbytes())});
   return {
-      {"images", found ? blank({2, transform_.size, transform_.size, 3}).movedim(3, 1) : split_.images(frame)},
+      {"images", found ? blank({options_.latent_shape[0], transform_.size, transform_.size, 3}).movedim(3, 1)
+                       : split_.images(frame)},
       {"latents", latents},
       {"cache_key", found ? blank({std::ssize(key)}, DType::u8) : from_host(key.data(), {std::ssize(key)}, DType::u8)}};
 }
@@ -53,6 +54,7 @@ StateDict Windows::get(int64_t index, data::ItemRandom& random) const {
   StateDict item = observation(source_of(Shuffled::images), random);
   item.merge(embeddings_.at(instruction(source_of(Shuffled::instructions))));
   item.set("actions", split_.actions(split_.window(index).frame));
+  if (options_.has_state) item.set("state", split_.state(split_.window(index).frame));
   return item;
 }
 

@@ -8,14 +8,15 @@
 
 namespace kinema::trainers {
 
-/// CALVIN's samples as a step takes them: "images", "actions", and the instruction's "context" and "goal".
+/// CALVIN's samples as a step takes them: "images", "actions", the instruction's "context" and "goal", and
+/// perhaps the robot's "state".
 ///
 /// With a cache they also have "latents" and "cache_key". That is blank if the latents were found and the images not
 /// read. Otherwise the latents mean nothing, and belong in the cache under that key once they are made.
 class Windows final : public data::Dataset {
  public:
   struct Options {
-    bool augment = false;
+    bool augment = false, has_state = false;
     std::shared_ptr<data::DiskCache> cache;
     std::string encoder;  ///< all else that latents depend on, beside the frame's file
     Dims latent_shape;
