@@ -61,21 +61,6 @@ BlockMask blocks_of(const Tensor& mask) {
   return known.emplace_back(Known{storage, storage->version(), view, read_blocks(mask)}).blocks;
 }
 
-/// A call of the fused kernels for each sample or head that has a mask of its own.
-Tensor in_blocks(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask, AttentionOptions options) {
-  for (const int axis : {0, 1}) {
-    if (mask.size(axis) == 1 || mask.stride(axis) == 0) continue;
-    std::vector<Tensor> parts;
-    for (int64_t i = 0; i < mask.size(axis); ++i) {
-      const auto own = [&](const Tensor& x) { return x.narrow(axis, i, 1); };
-      parts.push_back(in_blocks(own(q), own(k), own(v), own(mask), options));
-    }
-    return cat(parts, axis);
-  }
-  options.blocks = blocks_of(mask[0][0]);
-  return attention(q, k, v, options);
-}
-
 Tensor with_stored_scores(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask, int64_t first_query,
                           const AttentionOptions& options) {
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(-1))));
@@ -90,6 +75,42 @@ Tensor with_stored_scores(const Tensor& q, const Tensor& k, const Tensor& v, con
   const Tensor kept = options.dropout.probability > 0 ? dropout(powers, options.dropout) : powers;
   return (matmul(kept, wide_real(v)) / where(sees_none, 1, sum(powers, {-1}, true)))
       .to(product_dtype("attention", {q, k, v}));
+}
+
+Tensor in_bands(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask,
+                const AttentionOptions& options) {
+  constexpr int64_t kScoresAtOnce = 1 << 23;
+  const int64_t queries = q.size(2);
+  const int64_t band = std::max<int64_t>(kScoresAtOnce / (q.size(0) * q.size(1) * k.size(2)), 64);
+  if (band >= queries) return with_stored_scores(q, k, v, mask, 0, options);
+  std::vector<Tensor> parts;
+  for (int64_t first = 0; first < queries; first += band) {
+    const int64_t count = std::min(band, queries - first);
+    const Tensor rows = mask.size(2) == 1 ? mask : mask.narrow(2, first, count);
+    parts.push_back(recompute([=](const Tensor& part) { return with_stored_scores(part, k, v, rows, first, options); },
+                              q.narrow(2, first, count)));
+  }
+  return cat(parts, 2);
+}
+
+/// A call of the fused kernels for each sample or head that has a mask of its own.
+Tensor in_blocks(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask, AttentionOptions options) {
+  for (const int axis : {0, 1}) {
+    if (mask.size(axis) == 1 || mask.stride(axis) == 0) continue;
+    std::vector<Tensor> parts;
+    for (int64_t i = 0; i < mask.size(axis); ++i) {
+      const auto own = [&](const Tensor& x) { return x.narrow(axis, i, 1); };
+      parts.push_back(in_blocks(own(q), own(k), own(v), own(mask), options));
+    }
+    return cat(parts, axis);
+  }
+  const BlockMask blocks = blocks_of(mask[0][0]);
+  // The CPU's kernel takes three times as long over a tile that is cut finely.
+  const int64_t tiles = blocks.row_starts.numel() - 1;
+  if (q.device() == Device::cpu() && blocks.block < 8 && 3 * blocks.key_tiles.numel() > tiles * tiles)
+    return in_bands(q, k, v, mask, options);
+  options.blocks = blocks;
+  return attention(q, k, v, options);
 }
 
 }  // namespace
@@ -120,17 +141,7 @@ Tensor masked_attention(const Tensor& q, const Tensor& k, const Tensor& v, const
       return in_blocks(q, k, v, mask.expand({-1, -1, keys, keys}), options);
   }
 
-  constexpr int64_t kScoresAtOnce = 1 << 23;
-  const int64_t band = std::max<int64_t>(kScoresAtOnce / (pairs.product() / queries), 64);
-  if (band >= queries) return with_stored_scores(q, k, v, mask, 0, options);
-  std::vector<Tensor> parts;
-  for (int64_t first = 0; first < queries; first += band) {
-    const int64_t count = std::min(band, queries - first);
-    const Tensor rows = mask.size(2) == 1 ? mask : mask.narrow(2, first, count);
-    parts.push_back(recompute([=](const Tensor& part) { return with_stored_scores(part, k, v, rows, first, options); },
-                              q.narrow(2, first, count)));
-  }
-  return cat(parts, 2);
+  return in_bands(q, k, v, mask, options);
 }
 
 }  // namespace kinema

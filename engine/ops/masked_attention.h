@@ -9,8 +9,8 @@ namespace kinema {
 /// `causal`, and no rotation.
 ///
 /// A mask of keys goes to the fused kernels as it is. So does a long square bool mask, after it has been read on the
-/// host, which happens again only when it changes. Under any other, scores are made for a band of queries at a time,
-/// and again in backward.
+/// host, which happens again only when it changes. Under any other, or on the CPU a dense and fine one, scores are made
+/// for a band of queries at a time, and again in backward.
 Tensor masked_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask,
                         const AttentionOptions& options = {});
 

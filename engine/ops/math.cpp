@@ -117,7 +117,10 @@ Tensor extreme(const char* op, const Operand& first, const Operand& second, bool
 Tensor bitwise(const char* op, F function, const Operand& a, const Operand& b) {
   const DType dtype = result_dtype({a, b});
   require(!is_floating(dtype), op, ": expected integers or bool, got ", dtype);
-  if (dtype == DType::boolean) return function == F::bitwise_and ? a * b : function == F::bitwise_or ? a + b : a - b;
+  if (dtype == DType::boolean) {  // a chain can take these, but alone the bytes are quicker
+    if (compiler::Trace::on(a.tensor.device()) == nullptr) return special(op, function, a.tensor, b.tensor);
+    return function == F::bitwise_and ? a * b : function == F::bitwise_or ? a + b : a - b;
+  }
   const Pair pair(op, a, b);
   return special(op, function, pair.a, pair.b).to(dtype);
 }
@@ -278,7 +281,12 @@ Tensor remainder(const Operand& a, const Operand& b) {
 Tensor maximum(const Operand& a, const Operand& b) { return extreme("maximum", a, b, /*largest=*/true); }
 Tensor minimum(const Operand& a, const Operand& b) { return extreme("minimum", a, b, /*largest=*/false); }
 
-Tensor not_equal(const Operand& a, const Operand& b) { return equal(equal(a, b), 0); }
+Tensor logical_not(const Tensor& x) {
+  if (x.dtype() != DType::boolean || compiler::Trace::on(x.device()) != nullptr) return equal(x, 0);
+  return special("logical_not", F::bitwise_xor, x, ones({}, DType::boolean, x.device()));
+}
+
+Tensor not_equal(const Operand& a, const Operand& b) { return logical_not(equal(a, b)); }
 Tensor bitwise_and(const Operand& a, const Operand& b) { return bitwise("bitwise_and", F::bitwise_and, a, b); }
 Tensor bitwise_or(const Operand& a, const Operand& b) { return bitwise("bitwise_or", F::bitwise_or, a, b); }
 Tensor bitwise_xor(const Operand& a, const Operand& b) { return bitwise("bitwise_xor", F::bitwise_xor, a, b); }

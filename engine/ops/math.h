@@ -46,6 +46,7 @@ Tensor remainder(const Operand& a, const Operand& b);
 Tensor maximum(const Operand& a, const Operand& b);
 Tensor minimum(const Operand& a, const Operand& b);
 
+Tensor logical_not(const Tensor& x);
 Tensor not_equal(const Operand& a, const Operand& b);
 /// For integers and bool.
 Tensor bitwise_and(const Operand& a, const Operand& b);

@@ -62,7 +62,9 @@ Tensor margin(const Tensor& x, int axis, int64_t width, bool is_first, Border bo
 
 Tensor triangle(const char* op, const Tensor& x, int64_t diagonal, bool is_lower) {
   require(x.rank() >= 2, op, ": expected matrices, got ", x);
-  const Tensor columns = iota(x.size(-1), x.device()), edge = iota(x.size(-2), x.device()).unsqueeze(1) + diagonal;
+  const DType exact = x.size(-1) + x.size(-2) < 1 << 24 ? DType::f32 : DType::i64;  // floats compare in vectors
+  const Tensor columns = iota(x.size(-1), x.device()).to(exact);
+  const Tensor edge = (iota(x.size(-2), x.device()).unsqueeze(1) + diagonal).to(exact);
   return where(is_lower ? columns <= edge : columns >= edge, x, zeros({}, x.dtype(), x.device()));
 }
 

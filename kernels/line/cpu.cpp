@@ -93,17 +93,22 @@ template <class Move>
 void for_each_indexed(const View& index, int64_t rows, const Move& move) {
   const int64_t n = index.size(1), inner = index.size(2), along = index.stride(1), across = index.stride(2);
   std::atomic<const int64_t*> stray = nullptr;
-  for_each_band(index, [&](int64_t o, int64_t first, int64_t end) {
+  for_each_band(index, [=, &index, &stray](int64_t o, int64_t first, int64_t end) {
     const int64_t* lines = index.as<int64_t>() + o * index.stride(0);
-    const auto visit = [&](int64_t j, int64_t i) {
-      const int64_t& row = lines[j * along + i * across];
-      if (row < 0 || row >= rows) return stray.store(&row);
-      move((o * n + j) * inner + i, (o * rows + row) * inner + i);
+    // All by value, or each write would make the compiler read them again.
+    const auto run = [=, &stray](const int64_t* at, int64_t step, int64_t count, int64_t listed, int64_t origin,
+                                 int64_t drift) {
+      const int64_t size = rows, pitch = inner;
+      const Move own = move;
+      for (int64_t k = 0; k < count; ++k, at += step) {
+        if (static_cast<uint64_t>(*at) >= static_cast<uint64_t>(size)) return stray.store(at);
+        own(listed + k, origin + *at * pitch + k * drift);
+      }
     };
-    for (int64_t j = 0; j < n && inner == 1; ++j) visit(j, 0);
-    for (int64_t j = 0; j < n && inner > 1; ++j) {
-      for (int64_t i = first; i < end; ++i) visit(j, i);
-    }
+    if (inner == 1) return run(lines, along, n, o * n, o * rows, 0);
+    for (int64_t j = 0; j < n; ++j)
+      run(lines + j * along + first * across, across, end - first, (o * n + j) * inner + first,
+          o * rows * inner + first, 1);
   });
   if (const int64_t* row = stray) fail("index ", *row, " is out of range: expected 0 to ", rows - 1);
 }

@@ -69,8 +69,44 @@ void sum_columns(double* sums, Span in, int64_t rows, int64_t columns, int64_t s
   }
 }
 
+/// The first position of the largest of sign * in[i], or of a NaN. There are at least kLanes.
+int64_t position_of_top(Span in, int64_t n, float sign) {
+  const auto load_at = [&](int64_t i) KINEMA_INLINE { return in.load(std::min(i, n - kLanes)) * sign; };
+  Floats tops = -kInfinity;
+  for (int64_t i = 0; i < n; i += kLanes) {
+    const Floats x = load_at(i);
+    if (hn::AllTrue(FloatTag(), x == x)) {
+      tops = max(tops, x);
+      continue;
+    }
+    while (!std::isnan(in[i])) ++i;
+    return i;
+  }
+  const Floats top = max_of_lanes(tops);
+  for (int64_t i = 0;; i += kLanes) {
+    if (const intptr_t lane = hn::FindFirstTrue(FloatTag(), load_at(i) == top); lane >= 0)
+      return std::min(i, n - kLanes) + lane;
+  }
+}
+
+void extremes_of_rows(const Reduce& call) {
+  const int64_t n = call.in.size(1);
+  const bool is_largest = call.kind == Reduction::max || call.kind == Reduction::argmax;
+  const bool wants_value = call.kind == Reduction::max || call.kind == Reduction::min;
+  parallel_for(call.in.size(0), n, [&](int64_t begin, int64_t end) HWY_ATTR {
+    for (int64_t row = begin; row < end; ++row) {
+      const Span in = Span(call.in) + row * n;
+      const int64_t position = position_of_top(in, n, is_largest ? 1 : -1);
+      const double result = wants_value ? double{in[position]} : static_cast<double>(position);
+      write_sums(call, row, &result, 1);
+    }
+  });
+}
+
 void reduce(const Context& context, const Reduce& call) {
   const bool square = call.kind == Reduction::sum_of_squares;
+  const bool has_long_rows = call.in.dtype <= DType::f16 && call.in.size(2) == 1 && call.in.size(1) >= kLanes;
+  if (call.kind != Reduction::sum && !square && has_long_rows) return extremes_of_rows(call);
   if ((call.kind != Reduction::sum && !square) || call.in.dtype > DType::f16) return reduce_scalars(call);
 
   // A long axis is cut into parts, by the shape alone, until there are enough tasks for any number of threads.

@@ -14,10 +14,11 @@ __global__ void __launch_bounds__(kBlock)
 
 void special(const Context& context, const Special& call) {
   const View& b = call.b ? call.b : call.a;
-  with_wide_type(call.out.dtype, [&]<class T>(T) {
+  const auto run = [&]<class T>(T) {
     launch(context, special_kernel<T>, grid_for(call.out.numel()), call.function, call.out.as<T>(), call.a.as<T>(),
            b.as<T>(), b.stride(0), call.out.numel());
-  });
+  };
+  size_of(call.out.dtype) == 1 ? run(uint8_t{}) : with_wide_type(call.out.dtype, run);
 }
 
 }  // namespace

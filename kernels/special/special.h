@@ -11,7 +11,7 @@ namespace kinema::kernels {
 /// out = function(a, b), element by element.
 struct Special {
   static constexpr std::string_view kName = "special";
-  /// Those of <cmath>, for f32 and f64. `fmod` also takes i64, and those after it take nothing else.
+  /// Those of <cmath>, for f32 and f64. `fmod` also takes i64, and those after it only that or, if bitwise, bytes.
   // clang-format off
   enum class Function {
     asin, acos, atan, sinh, asinh, acosh, atanh, log1p, expm1, erf, erfinv, rint, atan2, hypot, fmod,
@@ -35,14 +35,22 @@ KINEMA_HOST_DEVICE double inverse_erf(double y) {
   return std::copysign(x, y);
 }
 
+/// While the quotient has few bits, the remainder of two f32 is exact in f64.
+template <class T>
+KINEMA_HOST_DEVICE T fast_fmod(T a, T b) {
+  const double quotient = static_cast<double>(a) / b;
+  if (sizeof(T) > 4 || !(std::abs(quotient) < 0x1p26 && std::abs(b) < 0x1p127)) return std::fmod(a, b);
+  return std::copysign(static_cast<T>(a - static_cast<int32_t>(quotient) * static_cast<double>(b)), a);
+}
+
 /// A division of integers by zero gives 0.
 template <class T>
 KINEMA_HOST_DEVICE T evaluate(Special::Function function, T a, T b) {
   using F = Special::Function;
   if constexpr (std::is_integral_v<T>) {
     switch (function) {
-      case F::fmod: return b == 0 || b == -1 ? 0 : a % b;
-      case F::quotient: return b == 0 ? 0 : b == -1 ? static_cast<T>(-static_cast<uint64_t>(a)) : a / b;
+      case F::fmod: return b == 0 || b == T(-1) ? 0 : a % b;
+      case F::quotient: return b == 0 ? 0 : b == T(-1) ? static_cast<T>(-static_cast<uint64_t>(a)) : a / b;
       case F::bitwise_and: return a & b;
       case F::bitwise_or: return a | b;
       default: return a ^ b;
@@ -63,7 +71,7 @@ KINEMA_HOST_DEVICE T evaluate(Special::Function function, T a, T b) {
       case F::rint: return std::rint(a);
       case F::atan2: return std::atan2(a, b);
       case F::hypot: return std::hypot(a, b);
-      default: return std::fmod(a, b);
+      default: return fast_fmod(a, b);
     }
   }
 }
