@@ -40,13 +40,6 @@ std::vector<int64_t> flattened_pairs(const io::Object& stored) {
   return numbers;
 }
 
-std::vector<float> vector_in(const fs::path& file, const std::string& name) {
-  const Tensor stored = io::Npz(file)[name];
-  require(stored.rank() == 1 && is_floating(stored.dtype()), file, ": ", name, " should be a vector of floats, got ",
-          stored);
-  return stored.to_vector<float>();
-}
-
 }  // namespace
 
 struct CalvinSplit::Actions {
@@ -60,6 +53,33 @@ CalvinSplit::CalvinSplit(const fs::path& folder, CalvinOptions options)
   require(options_.actions <= options_.min_window_size + 1, "windows of ", options_.actions,
           " actions would run past their annotation: raise data.min_window_size (", options_.min_window_size, ")");
   read_annotations(list_frames());
+}
+
+CalvinSplit::CalvinSplit(const Recording& recording, CalvinOptions options)
+    : folder_(recording.source),
+      annotations_file_(recording.source),
+      options_(std::move(options)),
+      recorded_(recording.read),
+      actions_(std::make_shared<Actions>()) {
+  for (const auto& [first, end, instruction] : recording.episodes) {
+    require(0 <= first && first <= end, folder_, ": an episode runs from frame ", first, " to ", end);
+    const int64_t room = end - first - options_.actions;
+    instructions_.push_back(instruction);
+    starts_.push_back(first);
+    windows_before_.push_back(size() + (room < 0 ? 0 : room / options_.skip_frames + 1));
+  }
+  require(size() > 0, folder_, ": none of its ", instructions_.size(), " episodes has ", options_.actions, " frames");
+}
+
+Tensor CalvinSplit::read(int64_t frame, const std::string& name) const {
+  return recorded_ ? recorded_(frame, name) : io::Npz(file_of(frame))[name];
+}
+
+std::vector<float> CalvinSplit::vector_in(int64_t frame, const std::string& name) const {
+  const Tensor stored = read(frame, name);
+  require(stored.rank() == 1 && is_floating(stored.dtype()), file_of(frame), ": ", name,
+          " should be a vector of floats, got ", stored);
+  return stored.to_vector<float>();
 }
 
 std::vector<int64_t> CalvinSplit::list_frames() {
@@ -119,14 +139,14 @@ CalvinSplit::Window CalvinSplit::window(int64_t index) const {
 
 fs::path CalvinSplit::file_of(int64_t frame) const {
   const std::string number = std::to_string(frame);
+  if (recorded_) return folder_ / ("frame " + number);
   return folder_ / concat(prefix_, std::string(digits_ - std::min(digits_, number.size()), '0'), number, ".npz");
 }
 
 Tensor CalvinSplit::images(int64_t frame, const ItemRandom* random) const {
-  const io::Npz file(file_of(frame));
   Tensor all = empty({std::ssize(options_.cameras), options_.transform.size, options_.transform.size, 3}).movedim(3, 1);
   for (int64_t camera = 0; const std::string& name : options_.cameras) {
-    const Tensor image = file[name];
+    const Tensor image = read(frame, name);
     require(image.dtype() == DType::u8 && image.rank() == 3 && image.size(2) == 3 && image.numel() > 0, file_of(frame),
             ": ", name, " should be an image of u8[height, width, 3], got ", image);
     const Tensor one = options_.transform(letterboxed(image), random, name);
@@ -135,14 +155,14 @@ Tensor CalvinSplit::images(int64_t frame, const ItemRandom* random) const {
   return all;
 }
 
-Tensor CalvinSplit::state(int64_t frame) const { return from_vector(vector_in(file_of(frame), options_.state_key)); }
+Tensor CalvinSplit::state(int64_t frame) const { return from_vector(vector_in(frame, options_.state_key)); }
 
 Tensor CalvinSplit::actions(int64_t frame) const {
   const auto action_of = [&](int64_t number) -> const std::vector<float>& {
     std::unique_lock lock(actions_->mutex);
     if (const auto known = actions_->by_frame.find(number); known != actions_->by_frame.end()) return known->second;
     lock.unlock();
-    std::vector<float> action = vector_in(file_of(number), options_.action_key);
+    std::vector<float> action = vector_in(number, options_.action_key);
     lock.lock();
     return actions_->by_frame.try_emplace(number, std::move(action)).first->second;
   };
@@ -157,7 +177,7 @@ Tensor CalvinSplit::actions(int64_t frame) const {
 }
 
 Tensor CalvinSplit::robot_state(int64_t frame) const {
-  const std::vector<float> state = vector_in(file_of(frame), "robot_obs");
+  const std::vector<float> state = vector_in(frame, "robot_obs");
   require(state.size() == kStateSize, file_of(frame), ": robot_obs should have ", kStateSize, " numbers, got ",
           state.size());
   const fs::path statistics = folder_ / "statistics.yaml";

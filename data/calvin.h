@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -21,10 +22,25 @@ struct CalvinOptions {
   std::string action_key = "rel_actions", state_key = "robot_obs";
 };
 
+/// Demonstrations that are kept in some other way than CALVIN's files.
+struct Recording {
+  struct Episode {
+    int64_t first, end;  ///< frames
+    std::string instruction;
+  };
+
+  std::string source;  ///< for messages
+  std::vector<Episode> episodes;
+  /// One array of a frame, on the CPU. Threads call it at once.
+  std::function<Tensor(int64_t frame, const std::string& name)> read;
+};
+
 /// Opening it lists the folder once and reads no frame. Threads may share it.
 class CalvinSplit {
  public:
   CalvinSplit(const std::filesystem::path& folder, CalvinOptions options);
+  /// It has a window wherever an episode has enough actions left.
+  CalvinSplit(const Recording& recording, CalvinOptions options);
 
   struct Window {
     int64_t frame, annotation;
@@ -32,9 +48,11 @@ class CalvinSplit {
   int64_t size() const { return windows_before_.back(); }
   Window window(int64_t index) const;
 
+  const std::filesystem::path& source() const { return folder_; }
   /// By annotation.
   const std::vector<std::string>& instructions() const { return instructions_; }
   const std::filesystem::path& annotations_file() const { return annotations_file_; }
+  /// In a recording, only a name for messages.
   std::filesystem::path file_of(int64_t frame) const;
 
   /// f32 [cameras, 3, size, size], letterboxed. With `random` they are shifted.
@@ -47,11 +65,14 @@ class CalvinSplit {
   Tensor robot_state(int64_t frame) const;
 
  private:
+  Tensor read(int64_t frame, const std::string& name) const;
+  std::vector<float> vector_in(int64_t frame, const std::string& name) const;
   std::vector<int64_t> list_frames();
   void read_annotations(const std::vector<int64_t>& frames);
 
   std::filesystem::path folder_, annotations_file_;
   CalvinOptions options_;
+  decltype(Recording::read) recorded_;
   std::string prefix_;
   size_t digits_ = 0;
   std::vector<std::string> instructions_;

@@ -212,8 +212,9 @@ Invocation invocation_of(const Arguments& arguments, const Program& program, con
 void run_train(const Program& program, Recipe& recipe, const Arguments& arguments, const Invocation& invocation) {
   const std::string from = arguments.target(Alias::kCheckpoint), weights = arguments.target(Alias::kWeights);
   const std::string stamped = arguments.target(Alias::kStampedOut), experiment = arguments.target(Alias::kExperiment);
-  require(!invocation.source.empty() || !(arguments.target(Alias::kPreset) + experiment + from + weights).empty() ||
-              arguments.resume,
+  // A program with its authors' flags has their costly defaults, which nobody should start by mistake.
+  require(program.aliases.empty() || !invocation.source.empty() ||
+              !(arguments.target(Alias::kPreset) + experiment + from + weights).empty() || arguments.resume,
           "train needs a configuration, such as configs/", recipe.name, "/tiny.toml; see --help");
   require(invocation.out.empty() || stamped.empty(), "give either --out or --output_dir, not both");
   require(invocation.out.empty() || experiment.empty(), "give either --out or an experiment's name, not both");
@@ -292,6 +293,8 @@ int run(const Program& program, Recipe& recipe, int argc, const char* const* arg
 
     const int ranks = dist::Placement::from_environment().size;
     if (arguments.devices > 1 && ranks == 1) {
+      if (!program.rank_command.empty()) words.clear();
+      for (const std::string& word : program.rank_command) words.push_back(word.c_str());
       words.push_back(nullptr);
       return dist::launch_ranks(arguments.devices, words.data());
     }

@@ -67,6 +67,8 @@ struct Program {
   std::string script_preset;
   /// For authors' flags that no alias can express: turns the words after the program's name into ours.
   std::function<std::vector<std::string>(std::vector<std::string>)> translate_command_line;
+  /// What starts this program again as a rank, if its own words do not, as for a script that an interpreter runs.
+  std::vector<std::string> rank_command;
 };
 
 /// The whole of `main`. Returns the exit status: 0, 2 for the user's mistakes, 128 + N for a run that signal N stopped,

@@ -24,6 +24,8 @@ struct Setup {
   std::filesystem::path folder;
   /// Steps will be taken, so what only the loss needs must be there too.
   bool trains = false;
+  /// A subclass's `dataset` brings the data, so none of the recipe's own may be needed.
+  bool is_fed = false;
 };
 
 struct SampleRequest {

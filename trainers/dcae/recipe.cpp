@@ -97,7 +97,7 @@ void DcaeRecipe::build(const Setup& setup) {
   if (validator->measures("lpips")) loop.ranked_by = "lpips";
   if (setup.trains || setup.synthetic) build_losses(setup);
   if (setup.trains && loop.eval_every > 0) validator->load_networks();
-  if (setup.trains && (loop.eval_every > 0 || loop.sample_every > 0)) check_test_frames();
+  if (setup.trains && !setup.is_fed && (loop.eval_every > 0 || loop.sample_every > 0)) check_test_frames();
 }
 
 std::vector<Prerequisite> DcaeRecipe::prerequisites() {

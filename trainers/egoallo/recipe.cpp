@@ -89,7 +89,7 @@ void EgoAlloRecipe::build(const Setup& setup) {
   if (!setup.trains) return;
   if (setup.checkpoint != nullptr && setup.checkpoint->step > 0 && setup.checkpoint->part("optimizer").empty())
     note(concat("warning: there is no optimizer.bin beside ", setup.checkpoint->source, ", so Adam starts afresh"));
-  settle_training();
+  if (!setup.is_fed) settle_training();
 }
 
 /// What follows from the data goes into the settings, so that the run's checkpoints remember it.

@@ -86,11 +86,12 @@ void GenmoRecipe::build(const Setup& setup) {
   options->check();
   options->sampling.postproc = options->postproc.value_or(!setup.trains);
   open_bodies();
-  if (setup.trains) needed_files(true, validates()).require_all();
+  if (setup.trains && !setup.is_fed) needed_files(true, validates()).require_all();
 
   const auto& weights =
       networks.emplace("model", nn::Weights({.device = setup.device, .seed = loop.seed})).first->second;
   network_.emplace(weights.root(), options->model);
+  if (setup.is_fed && !setup.synthetic) use_body(bodies_->training_body(setup.device));
   if (setup.synthetic)
     use_body(options->data.body == BodyKind::simple ? bodies_->training_body(setup.device)
                                                     : stand_in_body(setup.device));

@@ -124,7 +124,7 @@ void VppRecipe::build(const Setup& setup) {
   if (config->peak_lr > 0 && loop.lr > 0) config->tri_stage.peak = config->peak_lr / loop.lr;
   if (config->lr_schedule == VppConfig::LrSchedule::tri_stage) loop.schedule.custom = config->tri_stage;
   config->calvin.actions = config->planner.actions.action_seq_len;
-  if (setup.trains && needs_frozen_) data_root();  // quicker to find fault with than the video model
+  if (setup.trains && needs_frozen_ && !recordings) data_root();  // quicker to find fault with than the video model
   if (setup.trains || setup.synthetic || config->planner.former.condition_dim == 0 ||
       config->planner.actions.goal_dim == 0)
     load_frozen();
@@ -151,7 +151,7 @@ void VppRecipe::measure_statistics(const data::CalvinSplit& split) {
   using Split = data::CalvinSplit;
   vpp::Statistics &actions = config->action_statistics, &states = config->state_statistics;
   const auto measure = [&](auto read) {
-    return vpp::Statistics::of(require_finite(some_rows(split, read), split.annotations_file().parent_path()));
+    return vpp::Statistics::of(require_finite(some_rows(split, read), split.source()));
   };
   if (states.mean.empty() || !settings.is_given("statistics.state_mean"))
     states = config->planner.state_dim > 0 ? measure(&Split::state) : vpp::Statistics();
@@ -287,6 +287,11 @@ fs::path VppRecipe::folder_of(data::Split split) {
                                                : "validation");
 }
 
+data::CalvinSplit VppRecipe::open(data::Split split) {
+  if (recordings) return {recordings(split), config->calvin};
+  return {folder_of(split), config->calvin};
+}
+
 void VppRecipe::settle_by_length() {
   // An average that forgets more slowly would still hold a part of the first, random weights at the end.
   if (!settings.is_set("ema.decay"))
@@ -300,7 +305,7 @@ void VppRecipe::settle_by_length() {
 std::shared_ptr<const Windows> VppRecipe::windows(data::Split split) {
   if (splits_.contains(split)) return splits_[split];
   const bool trains = split == data::Split::train;
-  const fs::path folder = folder_of(split);
+  data::CalvinSplit demonstrations = open(split);
   load_frozen();
 
   const int64_t side = config->unet.latent_side();
@@ -309,7 +314,7 @@ std::shared_ptr<const Windows> VppRecipe::windows(data::Split split) {
       .has_state = config->planner.state_dim > 0,
       .latent_shape = {std::ssize(config->calvin.cameras), config->vae.latent_channels, side, side},
       .latent_type = dtype_of(foresight_->precision)};
-  if (config->cache_latents && !options.augment) {
+  if (config->cache_latents && !options.augment && !recordings) {
     if (cache_ == nullptr) {
       cache_ = std::make_shared<data::DiskCache>(loop.disk_cache());
       encoder_identity_ += probe_encoder();
@@ -318,7 +323,8 @@ std::shared_ptr<const Windows> VppRecipe::windows(data::Split split) {
     options.encoder = encoder_identity_;
   }
   const auto opened = std::make_shared<Windows>(
-      folder, config->calvin, [&](const std::string& text) { return embed(text); }, options);
+      std::move(demonstrations), config->calvin.transform, [&](const std::string& text) { return embed(text); },
+      options);
 
   const data::CalvinSplit& calvin = opened->split();
   const int64_t action_dim = calvin.actions(calvin.window(0).frame).size(1);
@@ -423,9 +429,7 @@ Tensor VppRecipe::plan(const StateDict& observation, const std::vector<std::stri
 
 void VppRecipe::fit_baselines(const std::function<Recipe&()>& run) {
   auto& trained = dynamic_cast<VppRecipe&>(run());
-  mean_action_ =
-      mean(some_rows({trained.folder_of(data::Split::train), trained.config->calvin}, &data::CalvinSplit::actions), {0},
-           true);
+  mean_action_ = mean(some_rows(trained.open(data::Split::train), &data::CalvinSplit::actions), {0}, true);
 }
 
 Metrics VppRecipe::score(data::Split split) {

@@ -9,6 +9,7 @@
 namespace kinema::data {
 class CalvinSplit;
 class ClipTokenizer;
+struct Recording;
 }  // namespace kinema::data
 
 namespace kinema::trainers {
@@ -56,12 +57,15 @@ class VppRecipe : public Recipe {
   Tensor memory(const StateDict& batch) const;
 
   const std::unique_ptr<VppConfig> config;
+  /// If given, it opens each split in place of data.path.
+  std::function<data::Recording(data::Split)> recordings;
 
  private:
   void check_settings() const;
   std::filesystem::path data_root();
   /// It generates the task first, if that is the data.
   std::filesystem::path folder_of(data::Split split);
+  data::CalvinSplit open(data::Split split);
   void settle_by_length();
   void measure_statistics(const data::CalvinSplit& split);
   void make_normalizers();

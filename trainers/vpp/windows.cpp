@@ -8,8 +8,6 @@ namespace kinema::trainers {
 
 namespace {
 
-namespace fs = std::filesystem;
-
 /// Zeros, without a kernel, which a loader's threads must not launch.
 Tensor blank(const Dims& shape, DType dtype = DType::f32) {
   Tensor tensor = empty(shape, dtype);
@@ -19,9 +17,9 @@ Tensor blank(const Dims& shape, DType dtype = DType::f32) {
 
 }  // namespace
 
-Windows::Windows(const fs::path& folder, const data::CalvinOptions& calvin,
+Windows::Windows(data::CalvinSplit split, data::ImageTransform transform,
                  const std::function<StateDict(const std::string&)>& embed, Options options)
-    : folder_(folder), split_(folder, calvin), transform_(calvin.transform), options_(std::move(options)) {
+    : split_(std::move(split)), transform_(std::move(transform)), options_(std::move(options)) {
   for (const std::string& instruction : split_.instructions()) {
     if (embeddings_.contains(instruction)) continue;
     try {
@@ -67,7 +65,7 @@ std::string Windows::item_name(int64_t index) const {
 }
 
 std::string Windows::describe() const {
-  return concat(folder_, ": ", size(), " samples from ", split_.instructions().size(), " annotations, with ",
+  return concat(split_.source(), ": ", size(), " samples from ", split_.instructions().size(), " annotations, with ",
                 embeddings_.size(), " distinct instructions");
 }
 

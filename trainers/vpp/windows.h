@@ -26,7 +26,7 @@ class Windows final : public data::Dataset {
   enum class Shuffled { nothing, images, instructions };
 
   /// `embed` is called once for each distinct instruction, and gives a batch of one.
-  Windows(const std::filesystem::path& folder, const data::CalvinOptions& calvin,
+  Windows(data::CalvinSplit split, data::ImageTransform transform,
           const std::function<StateDict(const std::string&)>& embed, Options options);
 
   int64_t size() const override { return split_.size(); }
@@ -42,7 +42,6 @@ class Windows final : public data::Dataset {
  private:
   StateDict observation(int64_t index, const data::ItemRandom& random) const;
 
-  std::filesystem::path folder_;
   data::CalvinSplit split_;
   data::ImageTransform transform_;
   Options options_;
