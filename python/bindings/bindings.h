@@ -42,6 +42,8 @@ Held hold(nb::object object);
 template <class Function>
 using Table = std::initializer_list<std::pair<const char*, Function*>>;
 
+/// `describe` runs a recipe on the device that has only shapes.
+inline Device device_named(const std::string& name) { return name == "meta" ? Device::meta() : Device::parse(name); }
 inline Tensor given(const Maybe& tensor) { return tensor.value_or(Tensor()); }
 inline Maybe maybe(const Tensor& tensor) { return tensor.defined() ? Maybe(tensor) : std::nullopt; }
 inline Named named(const StateDict& state) { return {state.begin(), state.end()}; }
@@ -90,6 +92,10 @@ void bind_layers(nb::module_& m);
 void bind_autograd(nb::module_& m);
 void bind_training(nb::module_& m);
 void bind_files(nb::module_& m);
+void bind_data(nb::module_& m);
+void bind_measures(nb::module_& m);
+void bind_recipe(nb::module_& m);
+void bind_programs(nb::module_& m);
 void bind_models(nb::module_& m);
 void bind_rollout(nb::module_& m);
 

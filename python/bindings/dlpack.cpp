@@ -91,11 +91,21 @@ struct Lent {
 
   Tensor tensor;
   std::optional<kernels::StreamHandle> consumer;
+  std::shared_ptr<Storage> memory;
 };
+
+/// What keeps a weight's present memory alive, even once an optimiser has moved the weight out of it.
+std::shared_ptr<Storage> lasting_memory(const Tensor& tensor) {
+  Storage& storage = *tensor.storage();
+  if (storage.rounded && storage.owns_memory())
+    storage.move_into(tensor.as_strided({storage.bytes() / size_of(tensor.dtype())}, {1}, 0).clone().storage(), 0);
+  return storage.whole();
+}
 
 /// An object with __dlpack__. `stream` is the consumer's, as that protocol numbers them.
 nb::object lend(const Tensor& tensor, int64_t stream) {
   const Device device = tensor.device();
+  std::shared_ptr<Storage> memory = lasting_memory(tensor);
   const bool on_gpu = device.kind == Device::Kind::cuda;
   std::optional<kernels::StreamHandle> consumer;
   if (constexpr int64_t kNoWaiting = -1, kDefaultStream = 1; on_gpu && stream != kNoWaiting) {
@@ -103,7 +113,7 @@ nb::object lend(const Tensor& tensor, int64_t stream) {
     const nb::gil_scoped_release released;
     synchronize(device);
   }
-  const nb::capsule owner(new Lent{tensor.detach(), consumer},
+  const nb::capsule owner(new Lent{tensor.detach(), consumer, std::move(memory)},
                           [](void* lent) noexcept { delete static_cast<Lent*>(lent); });
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   return nb::cast(nb::ndarray<nb::array_api>(tensor.raw_data(), shape.size(), shape.data(), owner,

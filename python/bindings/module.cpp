@@ -65,12 +65,12 @@ NB_MODULE(_engine, m) {
 
   m.def("cuda_device_count", cuda_device_count, kUnlocked);
   m.def(
-      "synchronize", [](const std::string& device) { synchronize(Device::parse(device)); }, "device"_a = "auto",
+      "synchronize", [](const std::string& device) { synchronize(device_named(device)); }, "device"_a = "auto",
       kUnlocked);
   m.def("get_num_threads", kernels::cpu_threads);
   m.def("set_num_threads", kernels::set_cpu_threads, "count"_a);
 
   for (const auto bind : {bind_tensor, bind_dlpack, bind_pointwise, bind_ops, bind_layers, bind_autograd, bind_training,
-                          bind_files, bind_models})
+                          bind_files, bind_data, bind_measures, bind_recipe, bind_programs, bind_models})
     bind(m);
 }

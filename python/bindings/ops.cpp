@@ -1,6 +1,8 @@
 // Reductions, rearrangements, products and random numbers.
 #include "engine/ops/ops.h"
 
+#include <algorithm>
+
 #include "engine/ops/algebra.h"
 #include "engine/ops/draws.h"
 #include "engine/ops/gather.h"
@@ -12,6 +14,15 @@
 namespace kinema::python {
 namespace {
 
+/// The lowest and the highest index but for `ignored`, read on the host. Of none, 0 and -1.
+std::pair<int64_t, int64_t> bounds(const Tensor& index, int64_t ignored) {
+  std::vector<int64_t> values = index.to_vector<int64_t>();
+  std::erase(values, ignored);
+  if (values.empty()) return {0, -1};
+  const auto [lowest, highest] = std::minmax_element(values.begin(), values.end());
+  return {*lowest, *highest};
+}
+
 void bind_reductions(nb::module_& m) {
   const Table<Tensor(const Tensor&, const Dims&, bool)> over_axes{
       {"sum", sum}, {"mean", mean}, {"amax", amax}, {"amin", amin}};
@@ -19,7 +30,7 @@ void bind_reductions(nb::module_& m) {
   const Table<Tensor(const Tensor&, int, bool)> over_one{{"argmax", argmax}, {"argmin", argmin}, {"prod", prod}};
   for (const auto& [name, op] : over_one) m.def(name, op, kUnlocked);
   m.def("logsumexp", fused(logsumexp), kUnlocked);
-  m.def("softmax", softmax, kUnlocked);
+  m.def("softmax", fused(softmax), kUnlocked);
   m.def("log_softmax", fused(log_softmax), kUnlocked);
   m.def("variance", variance, kUnlocked);
   m.def("deviation", deviation, kUnlocked);
@@ -50,9 +61,10 @@ void bind_rearrangements(nb::module_& m) {
   m.def(
       "eye",
       [](int64_t rows, int64_t columns, const std::string& device, int64_t offset) {
-        return eye(rows, columns, Device::parse(device), offset);
+        return eye(rows, columns, device_named(device), offset);
       },
       kUnlocked);
+  m.def("bounds", bounds, kUnlocked);
   m.def("index_select", index_select, kUnlocked);
   m.def("index_add", index_add, kUnlocked);
   m.def("gather", gather, kUnlocked);
@@ -64,7 +76,7 @@ void bind_rearrangements(nb::module_& m) {
 template <class... Arguments>
 void bind_draw(nb::module_& m, const char* name, Tensor (*draw)(Arguments...)) {
   const auto run = [draw](const Clock& clock, const std::string& where, Arguments... arguments) {
-    const Device device = Device::parse(where);
+    const Device device = device_named(where);
     const Drawing drawing(clock, device);
     return draw(arguments...).to(device);
   };

@@ -1,7 +1,10 @@
 // Pointwise ops.
 #include "engine/ops/pointwise.h"
 
+#include "engine/autograd/autograd.h"
+#include "engine/core/layout.h"
 #include "engine/core/map.h"
+#include "engine/core/storage.h"
 #include "engine/ops/math.h"
 #include "python/bindings/bindings.h"
 
@@ -17,6 +20,18 @@ Operand beside(const Operand& x, const Operand& other) {
   return follows && other.tensor.defined() ? x.tensor.to(other.tensor.device()) : x;
 }
 
+/// x = F(x, other) in one pass, if that is all that there is to do. Says whether it was.
+template <class F>
+bool combine_in_place(const Tensor& x, const Operand& other) {
+  const Tensor& y = other.tensor;
+  const bool is_plain = !y.defined() || (!y.requires_grad() && y.storage() != x.storage() && y.device() == x.device() &&
+                                         (y.rank() == 0 || y.shape() == x.shape()));
+  if (!is_plain || (x.requires_grad() && grad_enabled()) || !is_floating(x.dtype()) || !is_dense(x)) return false;
+  x.storage()->mark_changed();
+  map_into<F>("in_place", x, x, other);
+  return true;
+}
+
 void bind_unary(nb::module_& m) {
   // clang-format off
   const Table<Unary> simple{
@@ -24,7 +39,7 @@ void bind_unary(nb::module_& m) {
       {"cos", cos}, {"relu", relu}, {"tanh", tanh}, {"silu", silu}, {"gelu", gelu}, {"gelu_tanh", gelu_tanh},
       {"mish", mish}, {"sigmoid", sigmoid}, {"isfinite", isfinite}, {"log1p", log1p}, {"expm1", expm1}, {"erf", erf},
       {"erfinv", erfinv}, {"asin", asin}, {"acos", acos}, {"atan", atan}, {"sinh", sinh}, {"cosh", cosh},
-      {"asinh", asinh}, {"acosh", acosh}, {"atanh", atanh}, {"round", round}};
+      {"asinh", asinh}, {"acosh", acosh}, {"atanh", atanh}, {"round", round}, {"logical_not", logical_not}};
   const Table<Unary> composed{
       {"rsqrt", rsqrt}, {"log2", log2}, {"log10", log10}, {"tan", tan}, {"sign", sign}, {"ceil", ceil},
       {"trunc", trunc}, {"hardsigmoid", hardsigmoid}, {"hardswish", hardswish}};
@@ -44,9 +59,9 @@ void bind_binary(nb::module_& m) {
       {"add", operator+}, {"sub", operator-}, {"mul", operator*}, {"div", operator/}, {"pow", power},
       {"lt", operator<}, {"le", operator<=}, {"gt", operator>}, {"ge", operator>=}, {"eq", equal}, {"atan2", atan2},
       {"hypot", hypot}, {"fmod", fmod}, {"bitwise_and", bitwise_and}, {"bitwise_or", bitwise_or},
-      {"bitwise_xor", bitwise_xor}};
+      {"bitwise_xor", bitwise_xor}, {"ne", not_equal}};
   const Table<Binary> composed{
-      {"ne", not_equal}, {"maximum", maximum}, {"minimum", minimum}, {"xlogy", xlogy}, {"remainder", remainder},
+      {"maximum", maximum}, {"minimum", minimum}, {"xlogy", xlogy}, {"remainder", remainder},
       {"floor_divide", floor_divide}, {"trunc_divide", trunc_divide}};
   // clang-format on
   for (const auto& [name, op] : simple) {
@@ -67,6 +82,11 @@ void bind_binary(nb::module_& m) {
 void bind_pointwise(nb::module_& m) {
   bind_unary(m);
   bind_binary(m);
+  const Table<bool(const Tensor&, const Operand&)> in_place{{"try_add_", combine_in_place<fn::Add>},
+                                                            {"try_sub_", combine_in_place<fn::Subtract>},
+                                                            {"try_mul_", combine_in_place<fn::Multiply>},
+                                                            {"try_div_", combine_in_place<fn::Divide>}};
+  for (const auto& [name, op] : in_place) m.def(name, op, kUnlocked);
   m.def("lerp", lerp, kUnlocked);
   m.def(
       "where",

@@ -31,8 +31,10 @@ struct Handle {
     require(is_leaf(), "requires_grad: ", tensor, " is the result of an op, so it stays in its graph. Use detach()");
     if (!wanted) {
       resting = tensor.node();
+      resting->is_frozen = true;  // for a shipped network, whose layers hold the leaf too
       tensor = tensor.detach();
     } else if (resting != nullptr) {
+      resting->is_frozen = false;
       tensor.attach(std::exchange(resting, nullptr), 0);
     } else {
       tensor = leaf(tensor);
@@ -169,15 +171,15 @@ void bind_tensor(nb::module_& m) {
   m.def(
       "empty",
       [](const Dims& shape, DType dtype, const std::string& device) {
-        return empty(shape, dtype, Device::parse(device));
+        return empty(shape, dtype, device_named(device));
       },
       kUnlocked);
   m.def(
-      "arange", [](int64_t count, const std::string& device) { return iota(count, Device::parse(device)); }, kUnlocked);
+      "arange", [](int64_t count, const std::string& device) { return iota(count, device_named(device)); }, kUnlocked);
   m.def(
       "to_dtype", [](const Tensor& x, DType dtype) { return x.to(dtype); }, kUnlocked);
   m.def(
-      "to_device", [](const Tensor& x, const std::string& device) { return x.to(Device::parse(device)); }, kUnlocked);
+      "to_device", [](const Tensor& x, const std::string& device) { return x.to(device_named(device)); }, kUnlocked);
   m.def(
       "contiguous", [](const Tensor& x) { return x.contiguous(); }, kUnlocked);
   m.def(

@@ -1,7 +1,7 @@
 // Precision, the step compiler and the optimiser.
 #include "engine/compiler/compiler.h"
 #include "engine/compiler/trace.h"
-#include "engine/optim/adamw.h"
+#include "engine/optim/optimizer.h"
 #include "python/bindings/bindings.h"
 
 namespace kinema::python {
@@ -21,7 +21,7 @@ void bind_compiler(nb::module_& m) {
       const nb::gil_scoped_acquire locked;
       (*function)(plan);
     };
-    new (self) Compiler(Device::parse(device), {.memory_budget = memory_budget, .show_plan = show});
+    new (self) Compiler(device_named(device), {.memory_budget = memory_budget, .show_plan = show});
   };
   const auto run = [](Compiler& self, nb::callable work) {
     const Held result = hold(nb::none());
@@ -39,26 +39,36 @@ void bind_compiler(nb::module_& m) {
 }
 
 void bind_optimizer(nb::module_& m) {
-  using optim::AdamW;
-  const auto construct = [](AdamW* self, const Named& parameters, double beta1, double beta2, double epsilon,
-                            double weight_decay, double max_norm) {
-    new (self) AdamW(state_of(parameters), {0, beta1, beta2, epsilon, weight_decay, max_norm});
+  using optim::Method, optim::Optimizer;
+  nb::enum_<Method>(m, "Method").value("adamw", Method::adamw).value("sgd", Method::sgd).value("muon", Method::muon);
+  const auto construct = [](Optimizer* self, const Named& parameters, Method method, double beta1, double beta2,
+                            double epsilon, double momentum, bool nesterov, double weight_decay, double max_norm) {
+    new (self) Optimizer(state_of(parameters), {.lr = 0,
+                                                .beta1 = beta1,
+                                                .beta2 = beta2,
+                                                .epsilon = epsilon,
+                                                .weight_decay = weight_decay,
+                                                .max_norm = max_norm,
+                                                .method = method,
+                                                .momentum = momentum,
+                                                .nesterov = nesterov});
   };
-  const auto set_lr = [](AdamW& self, double lr) {
+  const auto set_lr = [](Optimizer& self, double lr) {
     if (lr == self.options().lr) return;
     const compiler::Untraced now;  // or each rate would need a plan of its own
     self.set_lr(lr);
   };
-  nb::class_<AdamW>(m, "Optimizer")
+  nb::class_<Optimizer>(m, "Optimizer")
       .def("__init__", construct, kUnlocked)
       .def("set_lr", set_lr, kUnlocked)
       .def(
-          "gradient_norm", [](AdamW& self) { return self.gradient_norm(); }, kUnlocked)
+          "gradient_norm", [](Optimizer& self) { return self.gradient_norm(); }, kUnlocked)
       .def(
-          "update", [](AdamW& self, const Tensor& norm, const Tensor& apply) { self.update(norm, apply); }, kUnlocked)
-      .def("state_dict", [](const AdamW& self) { return named(self.state_dict()); })
+          "update", [](Optimizer& self, const Tensor& norm, const Tensor& apply) { self.update(norm, apply); },
+          kUnlocked)
+      .def("state_dict", [](const Optimizer& self) { return named(self.state_dict()); })
       .def(
-          "load", [](const AdamW& self, const Named& state) { self.load(state_of(state), "load_state_dict"); },
+          "load", [](const Optimizer& self, const Named& state) { self.load(state_of(state), "load_state_dict"); },
           kUnlocked);
 }
 

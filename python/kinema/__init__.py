@@ -14,9 +14,12 @@ from . import (
     amp,
     autograd,
     cuda,
+    data,
     fx,
+    geometry,
     jit,
     linalg,
+    metrics,
     models,
     nn,
     optim,
@@ -46,6 +49,7 @@ from ._pointwise import where
 from ._products import *
 from ._products import cdist, einsum
 from ._random import *
+from ._recipe import Recipe, run_trainer
 from ._reductions import *
 from ._reductions import bucketize, searchsorted, std_mean, var_mean
 from ._scopes import autocast, enable_grad, inference_mode, is_autocast_enabled, no_grad, precision, set_grad_enabled
@@ -64,7 +68,8 @@ dtype, Size, concat, concatenate = DType, tuple, cat, cat
 numel, is_floating_point = Tensor.nelement, Tensor.is_floating_point
 
 __all__ = [
-    "amp", "autograd", "cuda", "fx", "jit", "linalg", "models", "nn", "optim", "utils",
+    "amp", "autograd", "cuda", "fx", "jit", "linalg", "models", "nn", "optim", "utils", "data", "geometry", "metrics",
+    "Recipe", "run_trainer",
     "DType", "dtype", "device", "Size", "Error", "InputError", "OutOfMemoryError", "Tensor", "e", "inf", "nan", "pi",
     "float32", "bfloat16", "float16", "float64", "int64", "int32", "uint8", "bool", "float", "half", "double", "long",
     "int", "finfo", "iinfo", "get_default_dtype", "contiguous_format", "channels_last", "preserve_format",

@@ -47,6 +47,18 @@ def update(target: Tensor, result: Tensor) -> Tensor:
     return _write(target, result, is_fresh=not _engine.shares_memory(target, result))
 
 
+def arithmetic(op: Callable[..., Tensor], at_once: Callable[[Tensor, Any], bool]) -> Callable[..., Tensor]:
+    """Like `in_place`, but in one pass where `at_once` can."""
+
+    def method(self: Tensor, other: Operand, **options: Any) -> Tensor:
+        is_simple = not options and not staged and self._viewed is None
+        if is_simple and at_once(self, operand(other, self)):
+            return self
+        return update(self, op(self, other, **options))
+
+    return method
+
+
 def in_place(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return update(self, op(self, *args, **kwargs))

@@ -124,6 +124,8 @@ def read(x: Tensor, index: Index) -> Tensor:
     view, picks = _view(x, index)
     if not picks:
         return view
+    if len(picks) == 1:
+        return _engine.index_select(view, *picks.popitem())
     # Picked axes that are neighbours keep their place, and others come first.
     axes = list(picks)
     front = axes[0] if axes[-1] - axes[0] < len(axes) else 0
@@ -208,6 +210,6 @@ def _from_front(positions: Tensor, size: int) -> Tensor:
         return positions
     if _engine.is_compiling(positions):  # a look at them would end the plan
         return _engine.where(positions < 0, positions + size, positions)
-    lowest = int(positions.amin())
-    _check_range(lowest, int(positions.amax()), size)
+    lowest, highest = _engine.bounds(positions, 0)
+    _check_range(lowest, max(highest, 0), size)
     return _engine.where(positions < 0, positions + size, positions) if lowest < 0 else positions

@@ -269,7 +269,7 @@ def _truth(x: Tensor) -> Tensor:
 
 
 def logical_not(input: Tensor) -> Tensor:
-    return eq(input, 0)
+    return _engine.logical_not(input)
 
 
 def logical_and(input: Tensor, other: Tensor) -> Tensor:

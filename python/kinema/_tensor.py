@@ -14,7 +14,7 @@ from ._absent import absent
 from ._arguments import FLOATING, Ints, like, require
 from ._engine import DType
 from ._hooks import Hooks, RemovableHandle
-from ._in_place import in_place
+from ._in_place import arithmetic, in_place
 from ._types import device_named
 
 if TYPE_CHECKING:
@@ -424,7 +424,13 @@ class Tensor(_engine.TensorBase):
 
     bernoulli, multinomial, reshape_as = _random.bernoulli, _random.multinomial, view_as
 
-    add_, sub_, mul_, div_, pow_ = in_place(add), in_place(sub), in_place(mul), in_place(div), in_place(pow)
+    add_, sub_, mul_, div_, pow_ = (
+        arithmetic(add, _engine.try_add_),
+        arithmetic(sub, _engine.try_sub_),
+        arithmetic(mul, _engine.try_mul_),
+        arithmetic(div, _engine.try_div_),
+        in_place(pow),
+    )
     remainder_, neg_, abs_, sign_ = in_place(remainder), in_place(neg), in_place(abs), in_place(sign)
     square_, sqrt_, rsqrt_, reciprocal_ = in_place(square), in_place(sqrt), in_place(rsqrt), in_place(reciprocal)
     exp_, log_, sin_, cos_, tanh_ = in_place(exp), in_place(log), in_place(sin), in_place(cos), in_place(tanh)
@@ -444,8 +450,8 @@ class Tensor(_engine.TensorBase):
     __rtruediv__, __rfloordiv__, __rmod__ = _reflected(__truediv__), _reflected(__floordiv__), _reflected(__mod__)
     __rpow__, __rand__, __ror__ = _reflected(__pow__), _reflected(__and__), _reflected(__or__)
     __rxor__ = _reflected(__xor__)
-    __iadd__, __isub__, __imul__ = in_place(__add__), in_place(__sub__), in_place(__mul__)
-    __itruediv__, __ifloordiv__, __imod__ = in_place(__truediv__), in_place(__floordiv__), in_place(__mod__)
+    __iadd__, __isub__, __imul__ = add_, sub_, mul_
+    __itruediv__, __ifloordiv__, __imod__ = div_, in_place(__floordiv__), in_place(__mod__)
     __ipow__, __iand__, __ior__, __ixor__ = in_place(__pow__), in_place(__and__), in_place(__or__), in_place(__xor__)
 
     float, double, half = _converting(DType.float32), _converting(DType.float64), _converting(DType.float16)

@@ -1,65 +1,114 @@
-"""Trained models, loaded and run by the code of the trainers' own commands.
+"""The shipped networks as modules, loaded and run by the code of the trainers' own commands.
 
 `checkpoint` is a run, one of its checkpoints, or a file of the authors'. `settings` are those of the command line, such
-as {"machine.device": "cpu"}. Inputs may be arrays of any library, on any device. Nothing here records gradients.
+as {"machine.device": "cpu"}. Inputs may be arrays of any library, on any device.
 """
 
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from . import _engine
+from . import _engine, data
 from ._arguments import require
 from ._exchange import shared, tensor
+from ._random import next_clock
+from ._scopes import set_grad_enabled
+from ._settings import overrides
 from ._tensor import Tensor
+from ._types import device_named
+from .nn import Module, Parameter
 
 __all__ = ["DCAE", "FAR", "GENMO", "VPP", "VQVAE", "EgoAllo", "Model", "Rollout", "VideoGPT"]
 
 _Path = str | os.PathLike[str]
 
 
-def _overrides(settings: Mapping[str, object] | None) -> list[str]:
-    def quoted(text: str) -> str:
-        return f"'{text}'" if '"' in text else f'"{text}"'
-
-    def spelt(value: object) -> str:
-        if isinstance(value, list | tuple):
-            return f"[{','.join(quoted(item) if isinstance(item, str) else spelt(item) for item in value)}]"
-        return str(value).lower() if isinstance(value, bool) else str(value)
-
-    return [f"{key}={spelt(value)}" for key, value in (settings or {}).items()]
-
-
 def _input(array: Any) -> Tensor:
     return shared(array.detach() if hasattr(array, "detach") else array)
 
 
-class Model:
-    """Any shipped model, by the name that follows "kinema-". The classes below name their functions' arguments."""
+class _Weight(Parameter):
+    """Its layer, in the engine, holds the same leaf and memory."""
+
+    _is_shared = True
+
+
+class Model(Module):
+    """Any shipped model, by the name that follows "kinema-". The classes below name their functions' arguments.
+
+    It starts frozen and in evaluation mode, and passes gradients to its inputs. `requires_grad_()` makes it learn.
+    """
 
     def __init__(self, name: str, checkpoint: _Path, settings: Mapping[str, object] | None = None) -> None:
-        self._model = _engine.Model.load(name, checkpoint, _overrides(settings))
+        self._model = _engine.Model.load(name, checkpoint, overrides(settings))
         self._lock = threading.Lock()
-        self.device = self._model.device()
+        self.device, self._weights = device_named(self._model.device()), self._model.weights()
+        for key, weight in self._weights.all():
+            *path, last = key.split(".")
+            owner: Module = self
+            for part in path:
+                owner = vars(owner).setdefault(part, Module())
+            if weight.requires_grad:
+                _engine.replace(vars(owner).setdefault(last, _Weight()), weight)
+            else:
+                owner.register_buffer(last, weight)
+        self._leaves = list(self.parameters())
+        self.requires_grad_(False).eval()
+
+    def _convert(self, device: str | int | None, dtype: _engine.DType | None) -> None:
+        stays = dtype in (None, _engine.DType.float32) and tensor(0).to(device or self.device).device == self.device
+        require(stays, "a shipped model keeps its float32 weights on the device of its setting machine.device")
+
+    def _recorded(self, run: Callable[..., Any], inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        with self._lock, set_grad_enabled(self._has_gradient(*inputs.values())):
+            self._model.set_training(self.training)
+            results = dict(run(list(inputs.items()), next_clock()))
+            if not (_engine.is_in_step() and any(leaf.requires_grad for leaf in self._leaves)):  # or the loop does
+                self._weights.commit()
+        return results
+
+    def _has_gradient(self, *inputs: Any) -> bool:
+        return _engine.is_grad_enabled() and any(
+            isinstance(x, Tensor) and x.requires_grad for x in (*inputs, *self._leaves)
+        )
+
+    def _apply(self, function: str, name: str, value: Any) -> Tensor:
+        """A function from one tensor to another, with a gradient if anything asks for one."""
+        if not self._has_gradient(value):
+            return next(iter(self.call(function, {name: value}).values()))
+        x = shared(value).to(self.device)
+        inputs = {name: x.float() if x.is_floating_point() else x.long()}
+        return next(iter(self._recorded(partial(self._model.differentiate, function), inputs).values()))
+
+    def forward(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
+        """What its trainer makes of a batch: "loss", and other results."""
+        return self._recorded(self._model.forward, {name: shared(value) for name, value in batch.items()})
+
+    def random_batch(self, size: int) -> dict[str, Tensor]:
+        """It shows the names and shapes that `forward` takes."""
+        with self._lock:
+            return dict(self._model.random_batch(size, next_clock()))
+
+    def dataset(self, split: str = "train") -> data.Dataset:
+        """The data that its settings name."""
+        with self._lock:
+            return data.Dataset(self._model.dataset(split), owner=self)
 
     def call(
         self, function: str, inputs: Mapping[str, Any] | None = None, settings: Mapping[str, object] | None = None
     ) -> dict[str, Tensor]:
-        """One of its functions. A text is passed as its UTF-8, and `settings` hold for this call."""
+        """One of its functions, without gradients. A text is passed as its UTF-8, and `settings` hold for this call."""
         tensors = [
             (name, _input(np.array(bytearray(value.encode()), np.uint8) if isinstance(value, str) else value))
             for name, value in (inputs or {}).items()
             if value is not None
         ]
         with self._lock:
-            return dict(self._model.call(function, tensors, _overrides(settings)))
-
-    def state_dict(self) -> dict[str, Tensor]:
-        """The trained network's weights, not copied."""
-        return dict(self._model.state_dict())
+            return dict(self._model.call(function, tensors, overrides(settings)))
 
 
 class _Named(Model):
@@ -78,7 +127,7 @@ class VQVAE(_Named):
         return self.call("encode", {"video": video})["codes"]
 
     def decode(self, codes: Any) -> Tensor:
-        return self.call("decode", {"codes": codes})["video"]
+        return self._apply("decode", "codes", codes)
 
 
 class VideoGPT(_Named):
@@ -102,10 +151,10 @@ class DCAE(_Named):
     _name = "dcae"
 
     def encode(self, images: Any) -> Tensor:
-        return self.call("encode", {"images": images})["latents"]
+        return self._apply("encode", "images", images)
 
     def decode(self, latents: Any) -> Tensor:
-        return self.call("decode", {"latents": latents})["images"]
+        return self._apply("decode", "latents", latents)
 
 
 class Rollout:
@@ -174,7 +223,7 @@ class VPP:
     """Video Prediction Policy, with the two methods that CALVIN's evaluation calls."""
 
     def __init__(self, checkpoint: _Path, settings: Mapping[str, object] | None = None) -> None:
-        self._policy = _engine.Policy(checkpoint, _overrides(settings))
+        self._policy = _engine.Policy(checkpoint, overrides(settings))
         self._lock = threading.Lock()
 
     def reset(self) -> None:

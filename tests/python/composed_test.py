@@ -128,7 +128,7 @@ class Layers(Test):
         mask, qkv = frames[:, None] >= frames, [normal(1, 1, 260, 8) for _ in range(3)]
         for _ in range(2):
             self.agree(lambda *x: F.scaled_dot_product_attention(*x, mask), lambda *x: plain(*x, mask), *qkv)
-            mask[3, 257] = True  # what was read of it is now stale
+            mask[:20, -20:] = True  # what was read of it is now stale
         if DEVICE == "cpu":  # in two bands, with a gradient for the mask
             self.agree(
                 F.scaled_dot_product_attention,

@@ -6,7 +6,7 @@ import unittest
 import kinema
 import numpy as np
 from kinema import models
-from recipes import BUILD, DCAE, EGOALLO, FAR, GENMO, PRIOR, VPP, VQVAE, TrainerTest
+from recipes import BUILD, DCAE, EGOALLO, FAR, GENMO, PRIOR, RECIPES, VPP, VQVAE, TrainerTest
 from support import Test, values
 
 CPU = {"machine.device": "cpu"}
@@ -55,6 +55,32 @@ class Models(Test, TrainerTest):
         for ignored in ({"video": clips}, {"label": [0, 0, 0]}):
             with self.refused("would ignore"):
                 prior.sample(3, **ignored)
+
+    def test_a_loss_through_the_decoder_has_a_gradient(self):
+        model = models.DCAE(self.first_run(DCAE), CPU)
+        latents = model.encode(2 * kinema.rand(1, 3, 8, 8) - 1).requires_grad_()
+        upstream, change = kinema.randn(1, 3, 8, 8), 1e-3 * kinema.randn_like(latents)
+        model.decode(latents).backward(upstream)
+        with kinema.no_grad():
+            rise = ((model.decode(latents + change) - model.decode(latents - change)) * upstream).sum() / 2
+        self.assert_close((latents.grad * change).sum() / rise, 1, 0.02)
+        self.assertEqual([p.grad for p in model.requires_grad_().parameters() if p.grad is not None], [])
+
+    def test_each_network_learns_in_a_loop_of_ones_own(self):
+        for recipe in RECIPES:
+            with self.subTest(recipe.name):
+                model = models.Model(recipe.name, self.first_run(recipe), CPU)
+                batch = next(iter(kinema.data.Loader(model.dataset(), 4)))
+                lent = {name: (array := weight.numpy(), array.copy()) for name, weight in model.state_dict().items()}
+                optimizer, losses = kinema.optim.AdamW(model.requires_grad_().parameters(), 3e-4), []
+                for _ in range(3):
+                    kinema.manual_seed(0)
+                    (loss := model(batch)["loss"]).backward()
+                    optimizer.step()
+                    losses.append(loss.item())
+                self.assertLess(losses[-1], losses[0])
+                for array, copy in lent.values():  # the optimiser has moved the weights out of that memory
+                    np.testing.assert_array_equal(array, copy)
 
     def test_the_vqvae_reconstructs_as_its_command_does(self):
         clip = np.random.default_rng(0).integers(256, size=(4, 8, 8, 3), dtype=np.uint8)

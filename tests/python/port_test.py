@@ -2,6 +2,7 @@
 
 import unittest
 
+import einops
 import kinema
 import numpy as np
 import torch
@@ -20,6 +21,10 @@ LAYERS = [
     ("Sequential(nn.InstanceNorm1d(6, affine=True), nn.PReLU(6), nn.ReLU(inplace=True), nn.AvgPool1d(3, 2))", "m(x)"),
     ("Sequential(nn.BatchNorm1d(6, momentum=None), nn.Upsample(scale_factor=2), nn.Flatten())", "(m(x), m.eval()(x))"),
     ("Linear(8, 8)", "nn.functional.grid_sample(m(x)[None], nn.functional.affine_grid(x[:1, :2, :3], (1, 2, 3, 4)))"),
+    (
+        "Linear(8, 8)",
+        "einops.reduce(einops.repeat(m(x), 'b n (h d) -> b r h n d', r=3, h=2), 'b r h n d -> (h r) b', 'max')",
+    ),
     ("Linear(8, 6)", "lib.linalg.solve(m(x) + 4 * lib.eye(6), x)"),
 ]
 SCHEDULES = [
@@ -29,7 +34,12 @@ SCHEDULES = [
     "CosineAnnealingWarmRestarts(o, 2, 2, 0.01)",
     "SequentialLR(o, [s.LinearLR(o, 0.1, total_iters=3), s.CosineAnnealingLR(o, 5)], [3])",
 ]
-OPTIMISERS = ["AdamW(groups, 0.1, (0.8, 0.9))", "Adam(groups, 0.1, weight_decay=0.3)"]
+OPTIMISERS = [
+    "AdamW(groups, 0.1, (0.8, 0.9))",
+    "Adam(groups, 0.1, weight_decay=0.3)",
+    "SGD(groups, 0.1, 0.9)",
+    "SGD(groups, 0.1, 0.5, nesterov=True)",
+]
 
 
 class Port(Test):
@@ -42,7 +52,7 @@ class Port(Test):
                 results = []
                 for lib, model in zip((torch, kinema), models, strict=True):
                     x = lib.tensor(array, requires_grad=True)
-                    outputs = eval(call, {"lib": lib, "nn": lib.nn, "m": model, "x": x})
+                    outputs = eval(call, {"einops": einops, "lib": lib, "nn": lib.nn, "m": model, "x": x})
                     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
                     sum(y.sin().sum() for y in outputs).backward()
                     results.append(

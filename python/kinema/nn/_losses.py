@@ -88,8 +88,10 @@ def _by_class(
     else:
         target, classes = as_int64(target), input.shape[axis]
         if not _engine.is_compiling(target):  # there a stray target gives NaN, and nothing waits
-            strays = (target != ignored) & ((target < 0) | (target >= classes))
-            require(not strays.sum(), f"cross_entropy: a target is neither in [0, {classes}) nor {ignored}")
+            lowest, highest = _engine.bounds(target, ignored)
+            require(
+                lowest >= 0 and highest < classes, f"cross_entropy: a target is neither in [0, {classes}) nor {ignored}"
+            )
     terms, weights = _engine.class_terms(input.movedim(axis, -1), target, weight, ignored, smoothing, of_logits)
     return _reduced(terms, reduction, weights)
 

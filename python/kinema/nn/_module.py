@@ -19,6 +19,8 @@ Self = TypeVar("Self", bound="Module")
 class Parameter(Tensor):
     """A leaf that a Module lists when it is one of its attributes. It shares `data`'s memory."""
 
+    _is_shared = False
+
     def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
         super().__init__(empty(0) if data is None else data.detach())
         self.requires_grad = requires_grad

@@ -187,14 +187,13 @@ def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6,
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    index = as_int64(tensor).unsqueeze(-1)
     if num_classes < 0:
-        num_classes = int(tensor.amax()) + 1
-    if tensor.numel() > 0 and not _engine.is_compiling(tensor):
-        require(
-            0 <= int(tensor.amin()) <= int(tensor.amax()) < num_classes,
-            f"one_hot: a class is outside [0, {num_classes})",
-        )
-    return (as_int64(tensor).unsqueeze(-1) == _engine.arange(num_classes, tensor.device)).long()
+        num_classes = int(index.amax()) + 1
+    if not _engine.is_compiling(index):
+        lowest, highest = _engine.bounds(index, 0)
+        require(lowest >= 0 and highest < num_classes, f"one_hot: a class is outside [0, {num_classes})")
+    return index.new_zeros(()).expand(*tensor.shape, num_classes).scatter(-1, index, 1)
 
 
 def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim: int = -1) -> Tensor:

@@ -56,6 +56,7 @@ class _Fused(Optimizer):
     group's `lr` may be changed between steps.
     """
 
+    _method = _engine.Method.adamw
     _decay_is_in_gradient = False
 
     def __init__(self, params: _Parameters, defaults: dict[str, Any], max_norm: float | None) -> None:
@@ -66,8 +67,12 @@ class _Fused(Optimizer):
         super().__init__(params, defaults)
 
     def _make(self, named: list[tuple[str, Tensor]], group: dict[str, Any], weight_decay: float) -> _engine.Optimizer:
-        first, second = group["betas"]
-        return _engine.Optimizer(named, first, second, group["eps"], weight_decay, self._max_norm)
+        first, second = group.get("betas", (0.9, 0.999))
+        adam, momentum = (
+            (first, second, group.get("eps", 1e-8)),
+            (group.get("momentum", 0), group.get("nesterov", False)),
+        )
+        return _engine.Optimizer(named, self._method, *adam, *momentum, weight_decay, self._max_norm)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         first, name = len(self._parameters()), type(self).__name__
@@ -86,7 +91,8 @@ class _Fused(Optimizer):
         frozen = [parameter.requires_grad_() for _, parameter in named if not parameter.requires_grad]
         try:
             for _, parameter in named:
-                _engine.move_to_own_memory(parameter)  # the engine frees it, and another library may hold the old one
+                if not getattr(parameter, "_is_shared", False):
+                    _engine.move_to_own_memory(parameter)  # the engine frees it, and another library may hold the old
             engine = self._make(named, group, 0 if self._decay_is_in_gradient else group["weight_decay"])
         finally:
             for parameter in frozen:
@@ -162,3 +168,42 @@ class Adam(AdamW):
         **options: Any,
     ) -> None:
         super().__init__(params, lr, betas, eps, weight_decay, **options)
+
+
+class SGD(_Fused):
+    _method = _engine.Method.sgd
+    _decay_is_in_gradient = True
+
+    def __init__(
+        self,
+        params: _Parameters,
+        lr: float = 1e-3,
+        momentum: float = 0,
+        *,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+        max_norm: float | None = None,
+    ) -> None:
+        super().__init__(
+            params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "nesterov": nesterov}, max_norm
+        )
+
+
+class Muon(_Fused):
+    """Its steps are sized like AdamW's, which takes the parameters that are not matrices or filters."""
+
+    _method = _engine.Method.muon
+
+    def __init__(
+        self,
+        params: _Parameters,
+        lr: float = 1e-3,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        *,
+        max_norm: float | None = None,
+    ) -> None:
+        super().__init__(
+            params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "nesterov": nesterov}, max_norm
+        )
