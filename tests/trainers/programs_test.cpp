@@ -124,6 +124,28 @@ TEST_F(Programs, ResumingGivesTheSameBits) {
   }
 }
 
+TEST_F(Programs, ThePriorContinuesAVideoPastItsClip) {
+  train_vqvae();
+  run(kPrior +
+      " --out @/prior --steps 2 --n_cond_frames 2 cond.resnet_depth=18 cond.resnet_dim=6 cond.width_multiplier=0.0625 "
+      "cond.resnet_output_shape=1,4,4");
+  const Tensor video = (arange(5 * 16 * 16 * 3) / 16).to(DType::u8).reshape({5, 16, 16, 3});
+  io::write_npy(folder / "video.npy", video);
+  const std::string sample = "videogpt sample @/prior --video @/video.npy ";
+  run(sample + "--context 3 --frames 8 --out @/long.npy");
+  run(sample + "--context 3 --frames 4 --out @/short.npy");
+  const Tensor made = io::read_npy(folder / "long.npy");
+  ASSERT_EQ(made.shape(), (Dims{1, 3, 11, 16, 16, 3}));
+  EXPECT_EQ(relative_error(made[0][1].narrow(0, 0, 3), video.narrow(0, 0, 3)), 0);
+  EXPECT_EQ(relative_error(made[0][1].narrow(0, 0, 7), io::read_npy(folder / "short.npy")[0][1]), 0);
+  EXPECT_GT(relative_error(made[0][1][9], made[0][1][3]), 0);  // each clip has random numbers of its own
+  run("videogpt sample @/prior --frames 1 -n 2 --out @/held_out.npy");
+  EXPECT_EQ(io::read_npy(folder / "held_out.npy").shape(), (Dims{2, 3, 3, 16, 16, 3}));
+  expect_refused(sample + "--context 1", "continues at least 2");
+  run(kPrior + " --out @/plain --steps 1");
+  expect_refused("videogpt sample @/plain --video @/video.npy", "trained without cond.n_cond_frames");
+}
+
 TEST_F(Programs, ThePriorKeepsItsVqvaeAndSamplesByItsSeed) {
   train_vqvae();
   run(kPrior +

@@ -1,5 +1,7 @@
 #include "trainers/core/continuation.h"
 
+#include <cmath>
+
 #include "data/media.h"
 #include "data/resizer.h"
 #include "engine/io/npy.h"
@@ -36,7 +38,9 @@ StateDict Continuation::read(const Shape& shape, int64_t context, int64_t count)
   const int64_t frames = std::min(context + count, ceil_div(video->frames, shape.frame_interval));
   require(frames >= std::max<int64_t>(context, 1), video_, " has ", video->frames, " frames, too few to give ", context,
           " that are ", shape.frame_interval, " apart. Lower --context");
-  const data::Resizer resizer(*video, {shape.height, shape.width}, data::Resizer::Filter::antialiased);
+  using Filter = data::Resizer::Filter;
+  const data::Resizer resizer(*video, {shape.height, shape.width},
+                              shape.antialiases ? Filter::antialiased : Filter::plain);
   const Tensor whole = from_vector(resizer.read(*video, 0, frames, shape.frame_interval))
                            .reshape({1, frames, resizer.height(), resizer.width(), 3});
   const Tensor centre = whole.narrow(2, (resizer.height() - shape.height) / 2, shape.height)
@@ -77,6 +81,18 @@ std::filesystem::path Continuation::sample(const SampleRequest& request, const M
 Tensor held_still(const Tensor& clips, int64_t context, int64_t total) {
   const Tensor last = clips.narrow(1, context - 1, 1).expand(clips.shape().with(1, total - context));
   return cat({clips.narrow(1, 0, context), last}, 1);
+}
+
+Tensor chosen_actions(const StateDict& clips, const std::vector<double>& asked, int64_t context, int64_t count,
+                      int64_t none) {
+  for (const double action : asked) require(action == std::floor(action), "actions are whole numbers, got ", action);
+  Tensor actions = full({clips.at("video").size(0), context + count}, static_cast<double>(none), DType::i64);
+  if (const Tensor own = clips.find("action"); own.defined()) {
+    const int64_t known = std::min(own.size(1), context + count);
+    actions.narrow(1, 0, known).copy_(own.narrow(1, 0, known));
+  }
+  for (int64_t i = 0; i < count && !asked.empty(); ++i) actions.select(1, context + i).fill_(asked[i % asked.size()]);
+  return actions;
 }
 
 StateDict spread_batch(const data::Dataset& items, int64_t count, int64_t first, int64_t most, int64_t shift) {

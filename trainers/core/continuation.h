@@ -17,6 +17,7 @@ class Continuation {
   struct Shape {
     int64_t height, width, frame_interval;
     int64_t n_frames, context;  ///< of a clip, and how many of them are given unless the user says
+    bool antialiases = true;
   };
   struct Model {
     Shape shape;
@@ -45,6 +46,11 @@ class Continuation {
 
 /// The first `context` frames of clips, and then the last of those again, up to `total`.
 Tensor held_still(const Tensor& clips, int64_t context, int64_t total);
+
+/// i64 [clips, context + count]: the clips' own "action" as far as that goes, and then `none`. If any are `asked`, the
+/// new frames take those in turn.
+Tensor chosen_actions(const StateDict& clips, const std::vector<double>& asked, int64_t context, int64_t count,
+                      int64_t none);
 
 /// Of `count` evenly spaced items, or all if there are fewer, a batch of at most `most` from the `first`. With `shift`,
 /// each gives way to a later one of them.

@@ -294,6 +294,7 @@ int64_t PriorRecipe::generate_like(const StateDict& batch) {
 }
 
 fs::path PriorRecipe::sample(const SampleRequest& request) {
+  if (continuation_.is_asked()) return continue_video(request);
   // Only given frames need the data: without them the classes simply take turns.
   if (request.split == data::Split::all) require_takes("video");
   const bool shows_originals = request.events != nullptr && config_.n_cond_frames > 0;

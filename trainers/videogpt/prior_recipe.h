@@ -1,7 +1,7 @@
 #pragma once
 
 #include "models/videogpt/prior.h"
-#include "trainers/core/program.h"
+#include "trainers/core/continuation.h"
 #include "trainers/videogpt/video_recipe.h"
 
 namespace kinema::videogpt {
@@ -40,6 +40,8 @@ class PriorRecipe : public VideoRecipe {
   void require_takes(const std::string& condition) const;
   /// "encodings", "samples" in [0, 1] and, if asked for, "logits". `given` has the "video" and "label" that are needed.
   StateDict generate(int64_t count, const StateDict& given, bool keep_logits = false) const;
+  /// Clips [clips, 3, frames, H, W] in [0, 1] with `count` more frames, on the CPU. The prior must be given frames.
+  Tensor roll_out(Tensor video, int64_t count, const Tensor& label = {}) const;
 
   const videogpt::Vqvae& vqvae() const { return *vqvae_; }
   const videogpt::Prior& prior() const { return *prior_; }
@@ -55,9 +57,11 @@ class PriorRecipe : public VideoRecipe {
   videogpt::TransitionCounts count_codes(data::Split split, int64_t epochs);
   StateDict sample_given(StateDict given) const;
   Tensor generate_all(const StateDict& given) const;
+  std::filesystem::path continue_video(const SampleRequest& request);
   Metrics score_fvd(data::Split split);
 
   videogpt::PriorConfig config_;
+  Continuation continuation_{settings};
   videogpt::VqvaeConfig vqvae_config_;
   std::filesystem::path vqvae_checkpoint_, vqvae_recipe_;
   bool vqvae_in_fp32_ = true, vqvae_in_tf32_ = true, caches_codes_ = true;

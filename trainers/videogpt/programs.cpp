@@ -116,7 +116,9 @@ Program videogpt_program() {
                                       {kConfigured, "--generate_every", "sample.every"},
                                       {kRunning, "-t,--temperature", "sample.temperature"},
                                       {kEval, "-n,--n_trials", "fvd.trials"},
+                                      {kSample, "--label", "sample.label"},
                                   });
+  program.aliases = Continuation::with_flags(program.aliases);
   program.presets = {{"gpt_small", {"videogpt/published", kPresetKeys}},
                      {"gpt_large", {"videogpt/published_large", kPresetKeys}}};
   return program;
