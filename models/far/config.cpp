@@ -24,4 +24,21 @@ Config Config::settled() const {
   return c;
 }
 
+Config config_of(const StateDict& weights) {
+  Config c{.attention_head_dim = weights.at("transformer_blocks.0.attn.norm_q.weight").numel()};
+  require(c.attention_head_dim > 0, "these weights' attention heads have no channels");
+  c.num_attention_heads = weights.at("x_embedder.weight").size(0) / c.attention_head_dim;
+  c.axes_dims_rope = {c.attention_head_dim, 0, 0};
+  while (weights.contains(concat("transformer_blocks.", c.num_layers, ".norm1.linear.bias"))) ++c.num_layers;
+  if (weights.contains("context_embedder.weight")) c.type = Config::Type::plain_long;
+  for (const Config::Condition kind : {Config::Condition::label, Config::Condition::action}) {
+    const Tensor table =
+        weights.find(concat(kConditionNames[static_cast<int>(kind)], "_embedder.embedding_table.weight"));
+    if (!table.defined()) continue;
+    c.condition = kind;
+    c.num_classes = table.size(0) - 1;
+  }
+  return c;
+}
+
 }  // namespace kinema::far

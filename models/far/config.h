@@ -1,12 +1,12 @@
 #pragma once
 
-#include "kernels/common/dims.h"
+#include "engine/core/state_dict.h"
 
 namespace kinema::far {
 
 /// The keys of the authors' `init_cfg`, with their defaults.
 struct Config {
-  /// In the order of kTypeNames.
+  /// In the order of kTypeNames and kConditionNames.
   enum class Type { plain, b, m, l, xl, plain_long, b_long, m_long };
   enum class Condition { none, label, action };
 
@@ -32,5 +32,10 @@ struct Config {
 
 inline constexpr const char* kTypeNames[] = {"FAR",    "FAR_B",    "FAR_M",      "FAR_L",
                                              "FAR_XL", "FAR_Long", "FAR_B_Long", "FAR_M_Long"};
+inline constexpr const char* kConditionNames[] = {"none", "label", "action"};
+
+/// A network whose weights have these names, with their depth, heads and classes. Nothing shows its patch sizes, window
+/// and slope, nor its rotary split, which is left all to the frame.
+Config config_of(const StateDict& weights);
 
 }  // namespace kinema::far

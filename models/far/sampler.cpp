@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "engine/compiler/compiler.h"
 #include "engine/core/policy.h"
 #include "engine/core/precision.h"
 #include "engine/ops/index.h"
@@ -14,7 +15,6 @@ Sampler::Sampler(Network network, const SamplerOptions& options)
       options_(options),
       is_guided_(options.guidance_scale > 1 && network_.config().condition != Config::Condition::none),
       cache_(network_.config().num_layers),
-      compiled_(network_.device()),
       graphed_(network_.device()) {
   require(options.num_inference_steps > 0, "num_inference_steps must be positive, got ", options.num_inference_steps);
   const Tensor sigmas = from_vector(options.flow.sigmas(options.num_inference_steps), network_.device());
@@ -83,7 +83,7 @@ void Sampler::remember(int64_t first, int64_t end) {
   }
   const Network::Place place = place_of(latents[0].shape(), first, end - first);
   const Tensor clips = stack(latents, 1), given = stack(conditions, 1);
-  compiled_([&] {
+  compiler_for(network_.device())([&] {
     const Tensor times = full(given.shape(), kClean, DType::f32, given.device());
     network_.extend(cache_, place, clips, network_.modulation(times, given, place.is_long_term));
   });
@@ -104,12 +104,12 @@ void Sampler::catch_up() {
 /// Euler's method. What differs between the steps is copied into tensors of its own, so that all have one plan.
 Tensor Sampler::denoise(const Frame& start, const Network::Place& place) {
   const Dims steps{start.latents.size(0), times_.numel()};
-  const Tensor modulation =
-      compiled_([&] { return network_.modulation(times_.expand(steps), start.conditions.unsqueeze(1).expand(steps)); });
+  const Tensor modulation = compiler_for(network_.device())(
+      [&] { return network_.modulation(times_.expand(steps), start.conditions.unsqueeze(1).expand(steps)); });
   Tensor x = start.latents.unsqueeze(1);
   for (int64_t i = 0; i < times_.numel(); ++i) {
     const Tensor of_step = modulation.narrow(1, i, 1).clone(), stride = strides_[i].clone();
-    x = compiled_([&] {
+    x = compiler_for(network_.device())([&] {
       const Tensor velocity = network_.extend(cache_, place, x, of_step);
       if (!is_guided_) return x + stride * velocity;
       const Tensor halves = velocity.unflatten(0, {2, -1});

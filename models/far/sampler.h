@@ -1,6 +1,5 @@
 #pragma once
 
-#include "engine/compiler/compiler.h"
 #include "engine/core/graphed.h"
 #include "models/diffusion/flow.h"
 #include "models/far/network.h"
@@ -56,7 +55,6 @@ class Sampler {
   std::vector<Frame> frames_;
   int64_t long_term_ = 0, cached_ = 0;  ///< counts of frames
   std::vector<nn::KeyValueCache> cache_;
-  Compiler compiled_;
   Graphed graphed_;
 };
 

@@ -47,6 +47,8 @@ set_tests_properties(dcae_fvd_test dcae_learns PROPERTIES LABELS full)
 
 kinema_test(far_cases_test SOURCES far_cases_test.cpp LIBRARIES kinema_harness)
 kinema_test_on_each_device(far_cases_test)
+kinema_gpu_test(NAME far_cases_test.hopper GPU h100 COMMAND far_cases_test --gtest_filter=FarPrecision.*
+                ENVIRONMENT KINEMA_TEST_DEVICE=cuda)
 kinema_test(far_test SOURCES far_test.cpp LIBRARIES kinema_harness)
 add_test(NAME far_test COMMAND far_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 add_test(NAME far_learns COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/far-learns $<TARGET_FILE:kinema-far> WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})

@@ -1,5 +1,6 @@
 // On the test device: FAR's reference cases, and what its padding and its cache must not change.
 #include "engine/autograd/autograd.h"
+#include "engine/compiler/compiler.h"
 #include "engine/core/random.h"
 #include "engine/ops/ops.h"
 #include "models/far/loss.h"
@@ -22,8 +23,7 @@ INSTANTIATE_TEST_SUITE_P(, FarCase,
                          [](const auto& info) { return info.param; });
 
 /// None of its weights is zero.
-far::Network small_network(Config::Type type, double slope = 0) {
-  const nn::Weights weights({test_device()});
+far::Network small_network(const nn::Weights& weights, Config::Type type, double slope = 0) {
   far::Network network(weights.root(), {.type = type,
                                         .num_layers = 2,
                                         .num_attention_heads = 2,
@@ -37,6 +37,10 @@ far::Network small_network(Config::Type type, double slope = 0) {
                                         .num_classes = 3});
   for (const auto& [name, weight] : weights.state_dict()) weight.copy_(random_normal_with(0.2, name, weight.shape()));
   return network;
+}
+
+far::Network small_network(Config::Type type, double slope = 0) {
+  return small_network(nn::Weights({test_device()}), type, slope);
 }
 
 Tensor random_actions(const Dims& shape) { return (random_uniform("actions", shape) * 3).to(DType::i64); }
@@ -96,6 +100,26 @@ TEST(FarSampler, AFramesStepsAreOneGraphOnAGpu) {
   far::Sampler sampler(small_network(Config::Type::plain), {.num_inference_steps = 2, .guidance_scale = 2});
   for (int frame = 0; frame < 3; ++frame) sampler.generate(random_normal("noise", {1, 2, 2, 2}), random_actions({1}));
   EXPECT_EQ(sampler.has_replayed(), test_device() != Device::cpu());
+}
+
+// With enough tokens for Hopper's attention, some of them padding.
+TEST(FarPrecision, SixteenBitGradientsFollowFp32) {
+  const auto gradients = [](Precision precision, Device device) {
+    const RandomScope draws({.clock = from_vector<int64_t>({0, 0}, device), .supplied = {{"length", full({}, 0.6)}}});
+    const nn::Weights weights({device});
+    const far::Network network = small_network(weights, Config::Type::plain_long);
+    const far::Loss loss{.training_type = far::Loss::TrainingType::long_context, .length_buckets = 1};
+    const Tensor latents = random_normal("latents", {1, 7, 2, 8, 8}), actions = random_actions({1, 7});
+    const PrecisionScope scope(precision);
+    Compiler compiled(device);
+    compiled([&] { backward(loss(network, latents, actions).at("loss")); });
+    std::vector<Tensor> all;
+    for (const auto& [name, weight] : weights.trained()) {
+      if (name.find(".attn.") != std::string::npos) all.push_back(gradient_of(weight).flatten());
+    }
+    return cat(all, 0).to(Device::cpu());
+  };
+  EXPECT_LE(relative_error(gradients(Precision::bf16, test_device()), gradients(Precision::fp32, Device::cpu())), 0.03);
 }
 
 TEST(FarPrecision, SixteenBitsFollowFp32) {

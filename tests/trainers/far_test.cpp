@@ -99,6 +99,20 @@ TEST_F(Far, AnOptionFileIsEvaluatedWithTheWeightsThatItNames) {
   expect_refused("far eval @/theirs/test.yml --device cpu", "need a trained DC-AE");
 }
 
+TEST_F(Far, TrainsOnStoredLatentsAndValidatesOnVideos) {
+  run("dcae train configs/dcae/tiny.toml --out @/vae --device cpu --steps 2 data.resolution=8");
+  io::write_npy(folder / "video.npy", (arange(4 * 8 * 8 * 3) / 4).to(DType::u8).reshape({4, 8, 8, 3}));
+  run("dcae encode @/vae --device cpu --data @/video.npy --out @/latents.pt");
+  io::write_file_atomically(folder / "list.json", R"([{"video_path": "video.npy", "latent_path": "latents.pt"}])");
+  run("far train configs/far/tiny.toml --out @/run --vae @/vae --data @/list.json test_data.path=@/list.json "
+      "--device cpu --steps 4 --batch 1 data.resolution=8 data.n_frames=4 model.condition=none model.num_layers=1 "
+      "data.use_latent=true test_data.use_latent=false");
+  const Result videos = run("far eval @/run --device cpu --json");
+  const Result latents = run("far eval @/run --device cpu --json test_data.use_latent=true");
+  EXPECT_NEAR(videos["loss"], latents["loss"], 1e-4);
+  EXPECT_NE(videos["psnr"], latents["psnr"]);  // against the true frames, and against decoded ones
+}
+
 TEST_F(Far, CachedLatentsChangeNothing) {
   train_briefly();
   const std::string first = text_of(folder / "run/checkpoints/step-20/model.safetensors");
@@ -152,6 +166,17 @@ TEST_F(Far, EvalScoresBesideItsBaselines) {
   EXPECT_NE(once["shuffled_actions/psnr"], once["psnr"]);
   EXPECT_GT(twice["psnr"], once["psnr"]);
   EXPECT_EQ(twice["repeat_last/ssim"], once["repeat_last/ssim"]);
+}
+
+TEST_F(Far, AFoldersClassesAreItsLabels) {
+  run("dcae train configs/dcae/tiny.toml --out @/vae --device cpu --steps 2 data.resolution=8");
+  run("far train configs/far/tiny.toml --out @/run --vae @/vae --data @/vae/data --device cpu --steps 20 "
+      "data.resolution=8 "
+      "data.n_frames=4 model.num_layers=1 model.condition=label model.num_classes=4 schedule.warmup_steps=0");
+  const std::string flags = "--context 0 --frames 1 -n 2 sampling.guidance_scale=9 ";
+  const Tensor in_turn = sampled(flags), second = sampled(flags + "--label 1");
+  EXPECT_GT(relative_error(in_turn[0], second[0]), 0);
+  EXPECT_EQ(relative_error(in_turn[1], second[1]), 0);
 }
 
 TEST_F(Far, MistakesAreNamed) {

@@ -105,7 +105,7 @@ std::shared_ptr<data::Dataset> FrameSource::open_list(Split split) const {
   auto list = data::open_video_list({t.path, type_named(t.type), t.split == "training", t.n_frames, t.frame_interval,
                                      t.resolution, t.use_flip, t.num_sample, t.evaluation, t.width,
                                      static_cast<int64_t>(cache_gib_ * 0x1p30), loop_.disk_cache(),
-                                     data::skip_a_few(note_from_anywhere), note, use_latent});
+                                     data::skip_a_few(note_from_anywhere), note, gives_latents(split)});
   // One bad video is over 1% of a short list. That should end a run at its start, not at its first validation.
   for (int64_t index = 0; split == Split::test && index < std::min<int64_t>(list->size(), 100); ++index) {
     data::ItemRandom random;
@@ -136,13 +136,22 @@ std::shared_ptr<data::Dataset> FrameSource::open_folder(Split split) {
 
 std::shared_ptr<const data::Dataset> FrameSource::open(Split split) {
   if (generated && generate_ && train_.path.empty()) return generated(split, table(split).resolution, n_frames(split));
-  require(!use_latent || is_list(train_.path), "data.use_latent needs a JSON list as data.path");
+  require(!gives_latents(split) || is_list(train_.path), "data.use_latent needs a JSON list as data.path");
   if (!splits_.contains(split)) splits_.emplace(split, is_list(train_.path) ? open_list(split) : open_folder(split));
   return splits_.at(split);
 }
 
 bool FrameSource::resizes() const {
   return !is_list(train_.path) || type_named(train_.type) == data::VideoListOptions::Type::ucf101;
+}
+
+void FrameSource::allow_latents(Settings& s) {
+  s.add("data.use_latent", use_latent_, "the list's entries name stored latents, as latent_path");
+  s.add("test_data.use_latent", test_use_latent_, "the same for the list to validate on; auto: as in data");
+}
+
+bool FrameSource::gives_latents(Split split) const {
+  return split == Split::train ? use_latent_ : test_use_latent_.value_or(use_latent_);
 }
 
 bool FrameSource::crops_at_random() const {

@@ -25,7 +25,10 @@ class FrameSource {
   /// Whether training clips are cropped or mirrored at random, so that a frame seldom recurs.
   bool crops_at_random() const;
 
-  bool use_latent = false;  ///< lists give stored latents, in place of frames
+  /// Declares the keys by which a list gives stored latents, in place of frames.
+  void allow_latents(Settings& settings);
+  bool gives_latents(data::Split split) const;
+
   /// What data.generate makes up, if not files of gliding shapes.
   std::function<std::shared_ptr<data::Dataset>(data::Split, int64_t resolution, int64_t n_frames)> generated;
 
@@ -48,7 +51,8 @@ class FrameSource {
   Table train_{.type = "UCFDataset", .split = "training", .n_frames = 4, .frame_interval = 2, .resolution = 64};
   Table test_{.split = "validation"};
   data::VideoOptions folder_options_;
-  bool generate_ = false;
+  bool generate_ = false, use_latent_ = false;
+  std::optional<bool> test_use_latent_;
   double cache_gib_ = 2;
   std::filesystem::path folder_;
   std::map<data::Split, std::shared_ptr<const data::Dataset>> splits_;

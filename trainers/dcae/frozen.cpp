@@ -29,6 +29,7 @@ FrozenAutoencoder::FrozenAutoencoder(Recipe& recipe, FrameSource& frames) : reci
   s.add("vae.train_from", train_from_, "without vae.checkpoint, a configuration from which to train the DC-AE first");
   s.add("vae.cache_latents", caches_, "in training, encode each frame once; auto: unless clips are cropped at random");
   declare_dcae(s, config_, "vae");
+  frames.allow_latents(s);
 }
 
 Assignments FrozenAutoencoder::first_stage_settings() const {
@@ -36,7 +37,7 @@ Assignments FrozenAutoencoder::first_stage_settings() const {
   for (const Assignment& a : recipe_.settings.values()) {
     const bool is_data = a.key.starts_with("data.") || a.key.starts_with("test_data.");
     const bool is_own =
-        a.key.ends_with(".n_frames") || a.key.ends_with(".frame_interval") || a.key == "data.use_latent";
+        a.key.ends_with(".n_frames") || a.key.ends_with(".frame_interval") || a.key.ends_with(".use_latent");
     const bool passes = is_data ? !is_own : a.key.starts_with("machine.") || a.key == "train.seed";
     if (passes && recipe_.settings.is_set(a.key)) shared.push_back(a);
   }
@@ -45,7 +46,8 @@ Assignments FrozenAutoencoder::first_stage_settings() const {
 
 void FrozenAutoencoder::prepare_run(const Setup& setup) {
   if (!checkpoint_.empty() || train_from_.empty()) return;
-  require(!frames_.use_latent, "vae.train_from needs frames, and data.use_latent gives latents. Set vae.checkpoint");
+  require(!frames_.gives_latents(data::Split::train),
+          "vae.train_from needs frames, and data.use_latent gives latents. Set vae.checkpoint");
   DcaeRecipe first_stage;
   first_stage.frames->generated = frames_.generated;
   checkpoint_ = fs::absolute(setup.folder / "vae");
@@ -109,7 +111,10 @@ void FrozenAutoencoder::build(const Setup& setup) {
     recipe_.settings.apply({{"data.resolution", 8 * config_.compression(), "the published latents, which are 8x8"}});
   if (weights) make(setup.device, *weights);
   if (!setup.trains || setup.synthetic) return;
-  if (!frames_.use_latent || recipe_.loop.sample_every > 0) network();
+  const LoopConfig& loop = recipe_.loop;
+  const bool validates_frames = loop.validation_scores || !frames_.gives_latents(data::Split::test);
+  if (!frames_.gives_latents(data::Split::train) || loop.sample_every > 0 || (loop.eval_every > 0 && validates_frames))
+    network();  // now, and not hours into the run
 
   if ((setup.checkpoint == nullptr || setup.checkpoint->step == 0) && !is_scale_given && config_.scaling_factor == 1) {
     const auto clips = recipe_.dataset(data::Split::train);
@@ -118,7 +123,7 @@ void FrozenAutoencoder::build(const Setup& setup) {
     note(concat("vae.scaling_factor is ", scale, ", which gives the latents unit variance"));
     if (weights) make(setup.device, *weights);
   }
-  if (frames_.use_latent || !caches_.value_or(!frames_.crops_at_random())) return;
+  if (frames_.gives_latents(data::Split::train) || !caches_.value_or(!frames_.crops_at_random())) return;
   // The latents of one fixed frame show every setting, library and choice of kernel that changes a bit.
   const RandomScope draws(0, 0, setup.device);
   const Tensor probe = random_uniform("probe", {frames_.resolution(), frames_.width(), 3}).movedim(-1, 0);
@@ -132,7 +137,7 @@ std::vector<Prerequisite> FrozenAutoencoder::prerequisites() {
   return {{"the DC-AE",
            {by_hand(checkpoint_, "train it with kinema-dcae, and pass its run as --vae")},
            [this] { build({.device = Device::meta(), .synthetic = true}); },
-           /*optional=*/frames_.use_latent}};
+           /*optional=*/frames_.gives_latents(data::Split::train)}};
 }
 
 const dcae::Autoencoder& FrozenAutoencoder::network() const {
@@ -180,7 +185,7 @@ Tensor FrozenAutoencoder::encode_alone(const Tensor& frame) const {
 }
 
 StateDict FrozenAutoencoder::through_cache(const StateDict& batch) const {
-  if (!cache_) return batch;
+  if (!cache_ || batch.contains("latent")) return batch;
   const Tensor video = data::unpack_pixels(batch).at("video"), frames = video.flatten(0, 1);
   const int64_t side = config_.compression();
   const Tensor latents = empty({frames.size(0), config_.latent_channels, frames.size(2) / side, frames.size(3) / side});

@@ -21,27 +21,14 @@ const std::string kInit = "models.model_cfg.transformer.init_cfg.";
 Checkpoint read_weights(const fs::path& file) {
   const StateDict weights = io::read_weights(file);
   require(weights.contains("x_embedder.weight"), file, " is not a state dict of FAR: expected x_embedder.weight");
-  far::Config c{.attention_head_dim = weights.at("transformer_blocks.0.attn.norm_q.weight").numel()};
-  c.num_attention_heads = weights.at("x_embedder.weight").size(0) / c.attention_head_dim;
-  c.axes_dims_rope = {c.attention_head_dim, 0, 0};
-  while (weights.contains(concat("transformer_blocks.", c.num_layers, ".norm1.linear.bias"))) ++c.num_layers;
-  if (weights.contains("context_embedder.weight")) c.type = far::Config::Type::plain_long;
+  const far::Config c = far::config_of(weights);
   Checkpoint checkpoint{.source = file, .recipe = "far", .parts = {{"model", weights}, {"optimizer", {}}}};
-  const auto set = [&](const char* key, const io::Object& value) {
-    checkpoint.settings.push_back({concat("model.", key), value, file});
-  };
-  set("type", far::kTypeNames[static_cast<int>(c.type)]);
-  set("num_layers", c.num_layers);
-  set("num_attention_heads", c.num_attention_heads);
-  set("attention_head_dim", c.attention_head_dim);
-  for (const auto& [name, kind] :
-       {std::pair("label", far::Config::Condition::label), {"action", far::Config::Condition::action}}) {
-    const Tensor table = weights.find(concat(name, "_embedder.embedding_table.weight"));
-    if (!table.defined()) continue;
-    c.condition = kind;
-    set("condition", name);
-    set("num_classes", c.num_classes = table.size(0) - 1);
-  }
+  checkpoint.settings = {{"model.type", far::kTypeNames[static_cast<int>(c.type)], file},
+                         {"model.num_layers", c.num_layers, file},
+                         {"model.num_attention_heads", c.num_attention_heads, file},
+                         {"model.attention_head_dim", c.attention_head_dim, file},
+                         {"model.condition", far::kConditionNames[static_cast<int>(c.condition)], file},
+                         {"model.num_classes", c.num_classes, file}};
 
   const fs::path folder = fs::canonical(file).parent_path();
   if (file.filename() != "model.safetensors" || step_in_name(folder, "checkpoint-") < 0) return checkpoint;
@@ -61,6 +48,9 @@ Checkpoint read_tested(const fs::path& options) {
   const fs::path weights = named ? file.locate(*named) : run ? far_weights_in(file.locate(*run)) : fs::path();
   require(!weights.empty(), options, " names no weights: set pretrained_path, or path.pretrain_network to a run");
   Checkpoint checkpoint = read_weights(weights);
+  const bool rounds = file.take("mixed_precision") == io::Object("bf16");
+  for (const char* key : {"compat.bf16_positions", "compat.bf16_timesteps"})
+    checkpoint.settings.push_back({key, rounds, options});
   for (const Assignment& a : read_transformer_options(options)) checkpoint.settings.push_back(a);
   return checkpoint;
 }
@@ -90,8 +80,8 @@ Format transformer_format(const Recipe& recipe) {
 
 Assignments read_transformer_options(const fs::path& path) {
   OptionFile file(path);
-  for (const char* text :
-       {"loss.weighting_scheme=uniform", "loss.clean_context_ratio=0", "vae.scaling_factor=1", "eval.roll_out=true"})
+  for (const char* text : {"loss.weighting_scheme=uniform", "loss.clean_context_ratio=0", "vae.scaling_factor=1",
+                           "eval.roll_out=true", "test_data.use_latent=false"})
     file.settings.push_back(parse_override(text, "FAR's code"));
   for (const auto& [theirs, ours] : std::initializer_list<std::pair<std::string, const char*>>{
            {kInit + "type", "model.type"},
@@ -101,7 +91,7 @@ Assignments read_transformer_options(const fs::path& path) {
            {kInit + "config.condition_cfg.num_action_classes", "model.num_classes"},
            {kInit + "config.out_channels", "model.in_channels"},
            {"models.model_cfg.vae.from_config_pretrained", "vae.checkpoint"},
-           {"datasets.sample.use_latent", "data.use_latent"},
+           {"datasets.sample.use_latent", "test_data.use_latent"},
            {"datasets.train.use_latent", "data.use_latent"},
            {"val.sample_cfg.unroll_length", "sample.frames"},
            {"val.sample_cfg.sample_trajectory_per_video", "eval.tries"}})

@@ -1,7 +1,5 @@
 #include "trainers/far/recipe.h"
 
-#include <cmath>
-
 #include "data/generated_world.h"
 #include "engine/core/random.h"
 #include "engine/ops/ops.h"
@@ -41,7 +39,6 @@ FarRecipe::FarRecipe() : Recipe("far") {
   s.add_choice("model.condition", c.condition, {"none", "label", "action"}, "a class for each clip, or each frame");
   s.add("model.num_classes", c.num_classes, "how many labels or actions there are").at_least(0).below(1 << 24);
   s.add("model.pretrained", first_weights_, "a state dict, whose weights a new run starts from");
-  s.add("data.use_latent", frames.use_latent, "the lists' entries name stored latents, as latent_path");
   s.add("noise.num_train_timesteps", loss.flow.num_train_timesteps, "the noise levels of training").at_least(1);
   s.add("noise.shift", loss.flow.shift, "above 1, more of the noise levels are high").above(0);
   s.add("loss.clean_context_ratio", loss.clean_context_ratio, "the share of frames left clean").at_least(0).below(1);
@@ -73,10 +70,6 @@ void FarRecipe::build(const Setup& setup) {
   network_.emplace(model().root(), config_);
   if (setup.checkpoint == nullptr && !first_weights_.empty() && !setup.synthetic)
     model().load(open_checkpoint(first_weights_, Prefer::best).weights(), first_weights_.string());
-}
-
-const char* FarRecipe::condition_name() const {
-  return config_.condition == Condition::none ? "" : config_.condition == Condition::label ? "label" : "action";
 }
 
 StateDict FarRecipe::random_batch(int64_t size) const {
@@ -131,18 +124,9 @@ int64_t FarRecipe::generate_like(const StateDict& batch) {
 StateDict FarRecipe::with_chosen_conditions(StateDict clips, int64_t context, int64_t count) const {
   require(sample_label_ < 0 || config_.condition == Condition::label, "this network takes no --label");
   require(sample_actions_.empty() || config_.condition == Condition::action, "this network takes no --actions");
-  for (const double action : sample_actions_)
-    require(action == std::floor(action), "actions are whole numbers, got ", action);
   const int64_t size = clips.at("video").size(0);
   if (sample_label_ >= 0) clips.set("label", from_vector(std::vector(size, sample_label_)));
-  const Tensor actions = full({size, context + count}, static_cast<double>(config_.num_classes), DType::i64);
-  if (const Tensor own = clips.find("action"); own.defined()) {
-    const int64_t known = std::min(own.size(1), context + count);
-    actions.narrow(1, 0, known).copy_(own.narrow(1, 0, known));
-  }
-  for (int64_t i = 0; i < count && !sample_actions_.empty(); ++i)
-    actions.select(1, context + i).fill_(sample_actions_[i % sample_actions_.size()]);
-  clips.set("action", actions);
+  clips.set("action", chosen_actions(clips, sample_actions_, context, count, /*none=*/config_.num_classes));
   return clips;
 }
 

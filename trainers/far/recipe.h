@@ -40,7 +40,7 @@ class FarRecipe : public Recipe {
   far::Loss loss{.weighting = diffusion::Flow::Weighting::logit_normal, .clean_context_ratio = 0.1};
 
  private:
-  const char* condition_name() const;
+  const char* condition_name() const { return far::kConditionNames[static_cast<int>(config_.condition)]; }
   Tensor roll_out(const StateDict& clips, int64_t context, int64_t count, int64_t first_sample = 0) const;
   StateDict with_chosen_conditions(StateDict clips, int64_t context, int64_t count) const;
 

@@ -37,7 +37,6 @@ void replay_far(const Invocation& invocation) {
   recipe.settings.apply(
       {{"train.steps", c.steps},
        {"compat.window_loss", true},
-       {"data.use_latent", true},
        {"loss.clean_context_ratio", 0},
        {"schedule.shape", shape_of_far_schedule(c.take("schedule.lr_scheduler", "constant_with_warmup"))}});
   for (const char* shown : {"model.out_channels", "optimizer.optim_g.type", "sampling.context_length",
