@@ -96,6 +96,22 @@ class Changes(Simulated):
         self.assertGreater(launches[0], launches[1])
         self.assertEqual(*videos)
 
+    def test_a_gpu_samples_in_the_precision_of_the_run(self):
+        prior = self.train(PRIOR, "--steps 1 --precision bf16 model.out_features=64")
+        for more, in_16_bits in (("", True), ("--precision fp32", False)):
+            words = f"sample {prior} --device cuda --out {self.new_run().with_name('samples.gif')} {more}"
+            report = self.simulate([str(BUILD / "bin/kinema-videogpt"), *words.split()])
+            self.assertEqual("skinny_gemm" in json.dumps(report["kernels"]), in_16_bits)
+
+    def test_a_plan_is_one_launch_and_one_wait(self):
+        def counts(plans):
+            words = f"bench configs/vpp/tiny.toml --sampler --device cuda --precision bf16 --batch 1 --steps {plans}"
+            return self.simulate([str(BUILD / "bin/kinema-vpp"), *words.split()])
+
+        fewer, more = counts(2), counts(3)
+        self.assertEqual(more["graph_launches"] - fewer["graph_launches"], 1)
+        self.assertEqual(more["synchronisations"] - fewer["synchronisations"], 1 + 2)  # and the clock's two
+
 
 class Precisions(Simulated):
     def trained_in(self, run, more):

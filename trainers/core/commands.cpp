@@ -143,7 +143,7 @@ void run_eval(Recipe& recipe, const Invocation& invocation, const std::function<
 }
 
 void run_sample(Recipe& recipe, const Invocation& invocation) {
-  const Restored restored(recipe, invocation);
+  const Restored restored(recipe, invocation, Restored::kSampling);
   const fs::path beside = fs::is_directory(invocation.source / "checkpoints") ? invocation.source : "";
   const fs::path out = invocation.out.empty() ? beside / "samples" : invocation.out;
   without_training(recipe, restored.precision(), [&] {

@@ -12,6 +12,7 @@
 #include "trainers/core/profile.h"
 #include "trainers/core/provenance.h"
 #include "trainers/core/routes.h"
+#include "engine/core/policy.h"
 
 namespace kinema::trainers {
 namespace {
@@ -330,7 +331,7 @@ void Loop::sample(const StateDict& averages) {
                                           &log_->events(), step})));
   };
   with_weights(recipe_, averages,
-               [&] { without_training(recipe_, Precision::fp32, [&] { unless_signalled(write); }); });
+               [&] { without_training(recipe_, has_cpu_policy(device) ? Precision::fp32 : without_fp8(recipe_.loop.precision_on(device)), [&] { unless_signalled(write); }); });
   log_->events().flush();
 }
 

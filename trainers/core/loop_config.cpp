@@ -43,8 +43,8 @@ void LoopConfig::declare(Settings& s) {
       .at_least(0)
       .below(1e6);
   s.add_choice("train.precision", precision,
-               {"fp32", "tf32", "bf16", "fp16", "tf32_conv", "fp8", "fp8_all", "auto", "default", "pytorch"},
-               "auto is bf16 where that is faster; on a GPU, default is bf16 and pytorch is tf32_conv");
+               {"fp32", "tf32", "bf16", "fp16", "tf32_conv", "fp8", "fp8_all", "int8", "auto", "default", "pytorch"},
+               "int8 is not for training; auto is bf16 where that is faster; on a GPU, default is bf16 and pytorch is tf32_conv");
   s.add("train.seed", seed, "the random seed of the first weights, the order of the data, dropout and noise");
   s.add("train.max_skipped", max_skipped, "updates in a row that may be not finite before the run stops").at_least(1);
   s.add("train.use_wandb", use_wandb, "print the command that sends the logs to Weights & Biases");

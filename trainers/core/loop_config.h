@@ -32,7 +32,7 @@ struct AdaptConfig {
 /// defaults.
 struct LoopConfig : OptimizerConfig {
   /// The first are Precision's. The last two are for a new run, which stores what they meant on its device.
-  enum class PrecisionChoice { fp32, tf32, bf16, fp16, tf32_conv, fp8, fp8_all, automatic, by_default, pytorch };
+  enum class PrecisionChoice { fp32, tf32, bf16, fp16, tf32_conv, fp8, fp8_all, int8, automatic, by_default, pytorch };
   enum class Interval { epoch, step };
 
   std::string device = "auto";

@@ -5,12 +5,12 @@
 
 namespace kinema::trainers {
 
-/// Builds a recipe from the checkpoint that an invocation names. It runs in fp32 unless the user asks otherwise,
-/// whatever it was trained in.
+/// Builds a recipe from the checkpoint that an invocation names. Unless the user asks otherwise it runs in fp32, or
+/// samples on a GPU in the precision that it was trained in.
 class Restored {
  public:
-  /// The weights to load: the moving average where there is one and ema.use is set, or always the live ones.
-  enum Choice { kPreferred, kLive };
+  /// The weights are the moving average where there is one and ema.use is set, but always the live ones for kLive.
+  enum Choice { kPreferred, kLive, kSampling };
 
   Restored(Recipe& recipe, const Invocation& invocation, Choice choice = kPreferred);
 

@@ -4,6 +4,7 @@
 #include "engine/autograd/autograd.h"
 #include "engine/core/random.h"
 #include "engine/ops/index.h"
+#include "engine/compiler/compiler.h"
 
 namespace kinema::trainers {
 
@@ -22,7 +23,7 @@ void without_training(const Task& task, Precision precision, const std::function
   const PrecisionScope scope(precision);
   const RandomScope draws(task.loop.seed, kEvaluationStep, task.model().device());
   const auto evaluating = task.model().evaluating();
-  work();
+  task.loop.compile ? work() : Compiler(task.model().device(), {.is_on = false})(work);
 }
 
 Tensor in_groups(const Task& task, const StateDict& batch, int64_t size,

@@ -1,6 +1,5 @@
 #include "trainers/vpp/policy.h"
 
-#include "engine/core/random.h"
 #include "trainers/core/model.h"
 #include "trainers/vpp/recipe.h"
 
@@ -29,8 +28,7 @@ Tensor Policy::plan(const StateDict& observation, const std::vector<std::string>
   State& s = *state_;
   Tensor plans;
   without_training(s.model.recipe(), s.model.precision(), [&] {
-    const RandomScope fresh_noise(s.model->loop.seed, s.plans_made++, s.model.device());
-    plans = s.model->plan(observation, instructions).to(Device::cpu());
+    plans = s.model->plan_in_one_graph(s.model->batch_of(observation, instructions), s.plans_made++);
   });
   return plans;
 }

@@ -78,7 +78,7 @@ VppRecipe::VppRecipe()
   const auto plan_one = [this](const StateDict& in) {
     require(in.at("instruction").dtype() == DType::u8, "the instruction must be UTF-8 as u8, got ",
             in.at("instruction"));
-    return StateDict{{"actions", plan(in, {std::string(io::HostBytes(in.at("instruction")))})[0]}};
+    return StateDict{{"actions", plan_for_control(batch_of(in, {std::string(io::HostBytes(in.at("instruction")))}))[0]}};
   };
   functions["plan"] = {.inputs = {{"instruction", Function::Input::host}}, .run = plan_one, .takes_others = true};
   loop.ranked_by = "action_mse";
@@ -396,13 +396,32 @@ StateDict VppRecipe::forward(const StateDict& batch) const {
   return results;
 }
 
-Tensor VppRecipe::plan_for_control(const StateDict& batch) const {
+Tensor VppRecipe::unchecked_plan(const StateDict& batch) const {
   diffusion::Solver sampler = config->sampler;
   sampler.sigma_min = config->rollout_sigma_min;
-  return require_finite<NotFinite>(actions_.inverse(planner().plan(memory(batch), sampler)), "the plan");
+  return actions_.inverse(planner().plan(memory(batch), sampler));
 }
 
-Tensor VppRecipe::plan(const StateDict& observation, const std::vector<std::string>& instructions) {
+Tensor VppRecipe::plan_for_control(const StateDict& batch) const {
+  return require_finite<NotFinite>(unchecked_plan(batch), "the plan");
+}
+
+Tensor VppRecipe::plan_in_one_graph(StateDict batch, int64_t number) {
+  if (!graphed_) graphed_.emplace(model().device());
+  batch.set("clock", from_vector<int64_t>({loop.seed, number}, model().device()));
+  const auto plan = [&](const StateDict& in) {
+    const RandomScope draws({.clock = in.at("clock")});
+    return StateDict{{"actions", unchecked_plan(in)}};
+  };
+  return require_finite<NotFinite>(graphed_->compiled(plan, batch).at("actions").to(Device::cpu()), "the plan");
+}
+
+int64_t VppRecipe::generate_like(const StateDict& batch) {
+  load_frozen();
+  return plan_in_one_graph(batch, 0).select(2, 0).numel();
+}
+
+StateDict VppRecipe::batch_of(const StateDict& observation, const std::vector<std::string>& instructions) {
   const int64_t count = std::ssize(instructions), state_dim = config->planner.state_dim;
   require(count > 0, "a plan needs an instruction");
   check_settings();
@@ -424,7 +443,7 @@ Tensor VppRecipe::plan(const StateDict& observation, const std::vector<std::stri
     seen.set("state",
              require_finite(state.reshape({count, state_dim}).to(DType::f32), "the state").to(model().device()));
   }
-  return plan_for_control(seen);
+  return seen;
 }
 
 void VppRecipe::fit_baselines(const std::function<Recipe&()>& run) {

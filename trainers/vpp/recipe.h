@@ -5,6 +5,7 @@
 #include "models/vpp/normalizer.h"
 #include "models/vpp/planner.h"
 #include "trainers/core/program.h"
+#include "engine/core/graphed.h"
 
 namespace kinema::data {
 class CalvinSplit;
@@ -34,6 +35,7 @@ class VppRecipe : public Recipe {
   void fit_baselines(const std::function<Recipe&()>& run) override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
+  int64_t generate_like(const StateDict& batch) override;
   std::vector<Prerequisite> prerequisites() override;
 
   /// Makes the frozen networks, if that has not been done. `build` leaves it for later unless it must know their sizes
@@ -48,8 +50,10 @@ class VppRecipe : public Recipe {
   StateDict embed(const std::string& instruction) const;
   /// [batch, action_seq_len, action_dim], as closed-loop control plans them. The batch is as for `forward`.
   Tensor plan_for_control(const StateDict& batch) const;
-  /// The same from what vpp::Policy takes.
-  Tensor plan(const StateDict& observation, const std::vector<std::string>& instructions);
+  /// The same on the host, with noise of this number. On a GPU it is soon one graph, so the settings must not change.
+  Tensor plan_in_one_graph(StateDict batch, int64_t number);
+  /// From what vpp::Policy takes.
+  StateDict batch_of(const StateDict& observation, const std::vector<std::string>& instructions);
   int64_t multistep() const;
 
   const vpp::Planner& planner() const { return planner_.value(); }
@@ -61,6 +65,7 @@ class VppRecipe : public Recipe {
   std::function<data::Recording(data::Split)> recordings;
 
  private:
+  Tensor unchecked_plan(const StateDict& batch) const;
   void check_settings() const;
   std::filesystem::path data_root();
   /// It generates the task first, if that is the data.
@@ -82,8 +87,9 @@ class VppRecipe : public Recipe {
   std::string encoder_identity_;  ///< all that the VAE's results depend on
   std::shared_ptr<data::DiskCache> cache_;
   std::map<data::Split, std::shared_ptr<const Windows>> splits_;
+  std::optional<Graphed> graphed_;
   Tensor mean_action_;
-  std::map<std::string, StateDict> embedded_;  ///< the latest instructions that `plan` was given
+  std::map<std::string, StateDict> embedded_;  ///< the latest instructions that `batch_of` was given
 };
 
 /// The command line of kinema-vpp.
