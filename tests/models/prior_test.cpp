@@ -27,8 +27,8 @@ struct Model {
         prior(weights.root(), config, vqvae) {}
 };
 
-/// 2 x 4 x 4 codes of each of two books.
-const VqvaeConfig kCodes{.input_shape = {4, 8, 8},
+/// 2 x 4 x 6 codes of each of two books: enough that a GPU replays a graph.
+const VqvaeConfig kCodes{.input_shape = {4, 8, 12},
                          .num_hiddens = 8,
                          .num_residual_layers = 0,
                          .use_attn = false,

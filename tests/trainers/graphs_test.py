@@ -86,8 +86,11 @@ class Changes(Simulated):
         )
         self.assertIn("NVRTC was absent and is now off", resume(4, KINEMA_CUDA_JIT="off"))
 
+
+class Sampling(Simulated):
     def test_the_sampler_replays_its_decoding_step(self):
-        prior, videos, launches = self.train(PRIOR, "--steps 1"), [], []
+        larger = "--steps 1 data.resolution=32"  # for more than two runs of tokens
+        prior, videos, launches = self.train(PRIOR, f"{larger} --vqvae_ckpt {self.train(VQVAE, larger)}"), [], []
         for graphs in ("true", "false"):
             out = self.new_run().with_name("samples.gif")
             words = f"sample {prior} --device cuda --out {out} machine.graphs={graphs}"
@@ -97,7 +100,7 @@ class Changes(Simulated):
         self.assertEqual(*videos)
 
     def test_a_gpu_samples_in_the_precision_of_the_run(self):
-        prior = self.train(PRIOR, "--steps 1 --precision bf16 model.out_features=64")
+        prior = self.train(PRIOR, "--steps 1 --precision bf16 model.out_features=64 model.n_layer=1")
         for more, in_16_bits in (("", True), ("--precision fp32", False)):
             words = f"sample {prior} --device cuda --out {self.new_run().with_name('samples.gif')} {more}"
             report = self.simulate([str(BUILD / "bin/kinema-videogpt"), *words.split()])

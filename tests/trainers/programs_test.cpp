@@ -283,6 +283,7 @@ TEST_F(Programs, DescribeCountsTheMemoryOfTheDeviceThatIsNamed) {
 }
 
 TEST_F(Programs, BenchTimesTheSamplers) {
+  run("videogpt bench configs/videogpt/tiny.toml --sampler --steps 0 --precision int8 sample.top_k=3 sample.top_p=0.9");
   EXPECT_EQ(run("videogpt bench configs/videogpt/tiny.toml --sampler --steps 0 --batch 2 --json")["tokens"], 2 * 256);
   EXPECT_EQ(attempt("vqvae bench configs/vqvae/tiny.toml --sampler").status, 2);
 }
@@ -359,7 +360,9 @@ TEST_F(Programs, MistakesGetOneMessageAndStatus2) {
            {vqvae + "train.lr=1", "Did you mean optimizer.lr?"},
            {vqvae + "--steps many", "train.steps must be a whole number, got \"many\" (--steps)"},
            {vqvae + "train.batch_size=0", "must be at least 1"},
-           {vqvae + "--precision int8", "fp32, tf32, bf16, fp16, tf32_conv, fp8, fp8_all, auto, default or pytorch"},
+           {vqvae + "--precision int8", "int8 is for sample and eval"},
+           {vqvae + "--precision int4",
+            "fp32, tf32, bf16, fp16, tf32_conv, fp8, fp8_all, int8, auto, default or pytorch"},
            {vqvae + "model.downsample=3,2,2", "three powers of two"},
            {vqvae + "model.downsample=2,2", "a list of 3"},
            {vqvae + "data.n_frames=7", "multiples of downsample"},

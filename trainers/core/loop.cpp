@@ -12,7 +12,6 @@
 #include "trainers/core/profile.h"
 #include "trainers/core/provenance.h"
 #include "trainers/core/routes.h"
-#include "engine/core/policy.h"
 
 namespace kinema::trainers {
 namespace {
@@ -326,12 +325,12 @@ void Loop::announce(const std::optional<fs::path>& saved) {
 
 void Loop::sample(const StateDict& averages) {
   const int64_t step = stepper_.steps_done();
+  const Precision precision = recipe_.loop.sampling_precision_on(recipe_.model().device());
   const auto write = [&] {
     note(concat("wrote ", recipe_.sample({folder_ / "samples" / concat("step-", step), recipe_.validation_split(),
                                           &log_->events(), step})));
   };
-  with_weights(recipe_, averages,
-               [&] { without_training(recipe_, has_cpu_policy(device) ? Precision::fp32 : without_fp8(recipe_.loop.precision_on(device)), [&] { unless_signalled(write); }); });
+  with_weights(recipe_, averages, [&] { without_training(recipe_, precision, [&] { unless_signalled(write); }); });
   log_->events().flush();
 }
 

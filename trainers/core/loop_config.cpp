@@ -44,7 +44,8 @@ void LoopConfig::declare(Settings& s) {
       .below(1e6);
   s.add_choice("train.precision", precision,
                {"fp32", "tf32", "bf16", "fp16", "tf32_conv", "fp8", "fp8_all", "int8", "auto", "default", "pytorch"},
-               "int8 is not for training; auto is bf16 where that is faster; on a GPU, default is bf16 and pytorch is tf32_conv");
+               "int8 is not for training; auto is bf16 where that is faster; on a GPU, default is bf16 and pytorch is "
+               "tf32_conv");
   s.add("train.seed", seed, "the random seed of the first weights, the order of the data, dropout and noise");
   s.add("train.max_skipped", max_skipped, "updates in a row that may be not finite before the run stops").at_least(1);
   s.add("train.use_wandb", use_wandb, "print the command that sends the logs to Weights & Biases");
@@ -111,6 +112,10 @@ void LoopConfig::declare(Settings& s) {
 void LoopConfig::check() const {
   require(schedule.shape != optim::Schedule::Shape::constant || (schedule.decay_steps == 0 && schedule.floor == 0),
           "schedule.decay_steps and schedule.floor need a decay: set schedule.shape to linear or cosine");
+}
+
+Precision LoopConfig::sampling_precision_on(Device target) const {
+  return has_cpu_policy(target) ? current_precision() : without_fp8(precision_on(target));
 }
 
 Precision LoopConfig::precision_on(Device target) const {

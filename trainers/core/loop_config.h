@@ -92,6 +92,8 @@ struct LoopConfig : OptimizerConfig {
   int64_t last_step() const;
   data::DiskCache::Options disk_cache() const;
   Precision precision_on(Device target) const;
+  /// For sampling within other work: the run's on a GPU, and the current one on a CPU.
+  Precision sampling_precision_on(Device target) const;
   /// With its length settled.
   optim::Schedule full_schedule() const;
   /// What the learning rates are multiplied by in the update that follows `done` others.

@@ -82,7 +82,8 @@ Model::Model(std::unique_ptr<Recipe> recipe, const std::filesystem::path& source
     own.build({.device = open_device(own.loop), .folder = state_->scratch.emplace().path()});
     note(concat("built ", own.name, " from ", source, ", with the weights that a run would start from"));
   } else {
-    state_->restored.emplace(own, Invocation{.source = source, .settings = assignments_of(overrides)}, Restored::kSampling);
+    state_->restored.emplace(own, Invocation{.source = source, .settings = assignments_of(overrides)},
+                             Restored::kSampling);
   }
   set_training(false);
 }

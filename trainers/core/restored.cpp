@@ -1,9 +1,9 @@
 #include "trainers/core/restored.h"
 
+#include "engine/core/policy.h"
 #include "trainers/core/adaptation.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
-#include "engine/core/policy.h"
 
 namespace kinema::trainers {
 

@@ -61,7 +61,6 @@ Stepper::Stepper(const Task& task)
           ") must be a multiple of train.accumulate (", task.loop.accumulate, ") times the number of ranks (",
           group_.size(), ")");
   task.loop.check();
-  require(precision() != Precision::int8, "train.precision=int8 is for sample and eval. Train in bf16");
   add_learner("model", task.loop);
   for (const auto& [network, config] : task.other_optimizers) {
     if (task.networks.contains(network)) add_learner(network, config);

@@ -2,9 +2,9 @@
 
 #include "data/pixels.h"
 #include "engine/autograd/autograd.h"
+#include "engine/compiler/compiler.h"
 #include "engine/core/random.h"
 #include "engine/ops/index.h"
-#include "engine/compiler/compiler.h"
 
 namespace kinema::trainers {
 

@@ -94,6 +94,8 @@ void train(Recipe& recipe, const TrainRequest& request) {
   const double started = seconds_now();
   const SignalWatch signals;
   recipe.settings.apply(request.settings);
+  require(recipe.loop.precision != LoopConfig::PrecisionChoice::int8,
+          "train.precision=int8 is for sample and eval. Train in bf16");
   const Job job(recipe.loop);
 
   std::optional<RunFolder> claimed;

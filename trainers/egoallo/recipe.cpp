@@ -277,13 +277,12 @@ int64_t EgoAlloRecipe::generate_like(const StateDict& batch) {
 
 Tensor EgoAlloRecipe::generate(const Paths& paths, double floor_z) {
   const bool guides = config->guidance != EgoAlloConfig::Guidance::off;
-  const auto guide = [&](const Tensor& state, int iterations) {
-egoallo::guide(state, paths, body(), iterations);
-  };
+  const auto guide = [&](const Tensor& state, int iterations) { egoallo::guide(state, paths, body(), iterations); };
   egoallo::SamplerConfig sampler = config->sampler;
   sampler.floor_z = floor_z;
   const auto refine = [&](const Tensor& estimate) {
-    if (config->guidance_inner && guides) guide(require_finite<NotFinite>(estimate, "the sample"), egoallo::kInnerIterations);
+    if (config->guidance_inner && guides)
+      guide(require_finite<NotFinite>(estimate, "the sample"), egoallo::kInnerIterations);
   };
   Tensor state = egoallo::sample(denoiser(), paths, sampler, refine).to(Device::cpu());
   require_finite<NotFinite>(state, "the sample");

@@ -75,6 +75,10 @@ PriorRecipe::PriorRecipe() : VideoRecipe("videogpt") {
   declare_vqvae(s, "vqvae", vqvae_config_);
 
   s.add("sample.temperature", temperature_, "the logits are divided by this before a code is sampled").above(0);
+  s.add("sample.top_k", truncation_.top_k, "draw only from so many of the likeliest codes; 0: from all").at_least(0);
+  s.add("sample.top_p", truncation_.top_p,
+        "draw only from the fewest likeliest codes that have this share of the probability")
+      .above(0);
   s.add("sample.label", sample_label_, "the class to sample; -1: a mix").at_least(-1);
   s.add("fvd.trials", fvd_trials_, "how often FVD is measured, each time with other clips and random numbers")
       .at_least(1);
@@ -265,7 +269,7 @@ void PriorRecipe::require_takes(const std::string& condition) const {
 
 StateDict PriorRecipe::generate(int64_t count, const StateDict& given, bool keep_logits) const {
   const auto [codes, logits] =
-      prior_->sample(count, {given.find("video"), given.find("label")}, temperature_, keep_logits);
+      prior_->sample(count, {given.find("video"), given.find("label")}, temperature_, keep_logits, truncation_);
   require<NotFinite>(sum((codes < 0).to(DType::f32)).item() == 0, "the prior has diverged: its logits are not finite");
   StateDict results{{"encodings", codes}, {"samples", clamp(checked_clips(vqvae(), codes) + 0.5, 0, 1)}};
   if (keep_logits) results.set("logits", logits);
@@ -285,6 +289,7 @@ StateDict PriorRecipe::sample_given(StateDict given) const {
 
 Tensor PriorRecipe::generate_all(const StateDict& given) const {
   return in_groups(*this, given, kSamplingGroup, [&](const StateDict& group) {
+    const PrecisionScope scope(loop.sampling_precision_on(model().device()));
     return generate(group.begin()->second.size(0), group).at("samples");
   });
 }

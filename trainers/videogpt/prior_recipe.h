@@ -68,6 +68,7 @@ class PriorRecipe : public VideoRecipe {
   bool class_cond_ = false;
   int64_t n_classes_ = 0;
   double temperature_ = 1;
+  Truncation truncation_;
   int64_t sample_label_ = -1, fvd_trials_ = 10, baseline_epochs_ = 0;
 
   std::optional<videogpt::Vqvae> vqvae_;

@@ -115,6 +115,8 @@ Program videogpt_program() {
                                       {kConfigured, "--test_every", "eval.every"},
                                       {kConfigured, "--generate_every", "sample.every"},
                                       {kRunning, "-t,--temperature", "sample.temperature"},
+                                      {kRunning, "--top-k", "sample.top_k"},
+                                      {kRunning, "--top-p", "sample.top_p"},
                                       {kEval, "-n,--n_trials", "fvd.trials"},
                                       {kSample, "--label", "sample.label"},
                                   });

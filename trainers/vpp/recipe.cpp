@@ -78,7 +78,8 @@ VppRecipe::VppRecipe()
   const auto plan_one = [this](const StateDict& in) {
     require(in.at("instruction").dtype() == DType::u8, "the instruction must be UTF-8 as u8, got ",
             in.at("instruction"));
-    return StateDict{{"actions", plan_for_control(batch_of(in, {std::string(io::HostBytes(in.at("instruction")))}))[0]}};
+    return StateDict{
+        {"actions", plan_for_control(batch_of(in, {std::string(io::HostBytes(in.at("instruction")))}))[0]}};
   };
   functions["plan"] = {.inputs = {{"instruction", Function::Input::host}}, .run = plan_one, .takes_others = true};
   loop.ranked_by = "action_mse";

@@ -1,11 +1,11 @@
 // Video Prediction Policy's second stage: the planner learns from a frozen video model's features.
 #pragma once
 
+#include "engine/core/graphed.h"
 #include "models/vpp/foresight.h"
 #include "models/vpp/normalizer.h"
 #include "models/vpp/planner.h"
 #include "trainers/core/program.h"
-#include "engine/core/graphed.h"
 
 namespace kinema::data {
 class CalvinSplit;
