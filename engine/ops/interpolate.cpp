@@ -5,6 +5,7 @@
 #include "engine/ops/math.h"
 #include "engine/ops/order.h"
 #include "engine/ops/pointwise.h"
+#include "engine/ops/reduce.h"
 #include "engine/ops/shuffle.h"
 #include "engine/ops/wide.h"
 
@@ -15,10 +16,22 @@ bool suits_image_kernels(const Tensor& x) {
   return x.rank() == 4 && x.numel() > 0 && (x.dtype() == DType::f32 || is_half(x.dtype()));
 }
 
-/// Keys' kernel, with PyTorch's -0.75.
-Tensor cubic_weight(const Tensor& distance) {
+/// Keys' kernel, up to a distance of 2. PyTorch's `a` is -0.75, and Pillow's -0.5.
+Tensor cubic_weight(const Tensor& distance, double a = -0.75) {
   const Tensor d = abs(distance);
-  return where(d <= 1, (1.25 * d - 2.25) * d * d + 1, ((-0.75 * d + 3.75) * d - 6) * d + 3);
+  return where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a);
+}
+
+/// By a matrix, since a window may have any width.
+Tensor antialiased_axis(const Tensor& x, int axis, int64_t length, double step, const ResizeOptions& options) {
+  const auto last = static_cast<double>(x.size(axis) - 1);
+  if (options.align_corners) step = length > 1 ? last / static_cast<double>(length - 1) : 0;
+  const auto centres = [&](int64_t count) { return iota(count, x.device()).to(DType::f64) + 0.5; };
+  const Tensor distances = abs(centres(x.size(axis)).unsqueeze(1) - centres(length) * step) / std::max(step, 1.0);
+  const Tensor weights =
+      options.mode == Interpolation::linear ? 1 - clamp(distances, 0, 1) : cubic_weight(clamp(distances, 0, 2), -0.5);
+  const PrecisionScope exact(Precision::fp32);
+  return matmul(x.movedim(axis, -1), (weights / sum(weights, {0})).to(x.dtype())).movedim(-1, axis);
 }
 
 Tensor resized_axis(const Tensor& x, int axis, int64_t length, double step, const ResizeOptions& options) {
@@ -82,14 +95,16 @@ Tensor interpolate(const Tensor& x, const Dims& sizes, const ResizeOptions& opti
   }
   const std::vector<double>& steps = options.steps.empty() ? ratios : options.steps;
   const bool blends = options.mode == Interpolation::linear || options.mode == Interpolation::cubic;
-  if (steps == ratios && suits_image_kernels(x)) {
+  const bool filters = blends && options.antialias;
+  if (steps == ratios && !filters && suits_image_kernels(x)) {
     if (!blends && ratios == std::vector{0.5, 0.5}) return upsample_nearest(x);
     if (options.mode == Interpolation::linear && !options.align_corners)
       return resize_bilinear(wide_real(x), sizes[0], sizes[1]).to(x.dtype());
   }
   // With the channels last, whole pixels move at a time.
   Tensor y = (blends ? wide_real(x) : x).movedim(1, -1);
-  for (int i = sizes.size() - 1; i >= 0; --i) y = resized_axis(y, i + 1, sizes[i], steps[i], options);
+  for (int i = sizes.size() - 1; i >= 0; --i)
+    y = (filters ? antialiased_axis : resized_axis)(y, i + 1, sizes[i], steps[i], options);
   return y.movedim(-1, 1).to(x.dtype());
 }
 

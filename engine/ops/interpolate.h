@@ -12,9 +12,10 @@ struct ResizeOptions {
   Interpolation mode = Interpolation::nearest;
   bool align_corners = false;
   std::vector<double> steps;  ///< between outputs, in inputs; the ratios of the sizes unless given
+  bool antialias = false;     ///< a linear or cubic filter widens as the axis shrinks, as Pillow's does
 };
 
-/// Resizes every axis after the channels, with no antialiasing.
+/// Resizes every axis after the channels.
 Tensor interpolate(const Tensor& x, const Dims& sizes, const ResizeOptions& options = {});
 
 struct GridOptions {

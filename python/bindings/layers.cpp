@@ -76,8 +76,8 @@ void bind_images(nb::module_& m) {
       .value("linear", Interpolation::linear)
       .value("cubic", Interpolation::cubic);
   const auto resize = [](const Tensor& x, const Dims& sizes, Interpolation mode, bool align_corners,
-                         const std::vector<double>& steps) {
-    return interpolate(x, sizes, {mode, align_corners, steps});
+                         const std::vector<double>& steps, bool antialias) {
+    return interpolate(x, sizes, {mode, align_corners, steps, antialias});
   };
   m.def("interpolate", resize, kUnlocked);
   const auto sample = [](const Tensor& x, const Tensor& grid, Interpolation mode, Border border, bool align_corners) {

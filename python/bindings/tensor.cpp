@@ -56,11 +56,15 @@ struct Handle {
 
 /// kinema.Tensor, which derives from Handle's class.
 nb::handle tensor_class;
+/// kinema.Size, which derives from tuple.
+nb::handle size_class;
 
 using Tuple = nb::typed<nb::tuple, int, nb::ellipsis>;
 
 Tuple tuple_of(const Dims& values) {
-  auto tuple = nb::steal<nb::tuple>(PyTuple_New(values.size()));
+  auto tuple =
+      nb::steal<nb::tuple>(PyType_GenericAlloc(reinterpret_cast<PyTypeObject*>(size_class.ptr()), values.size()));
+  if (!tuple.is_valid()) throw nb::python_error();
   for (int i = 0; i < values.size(); ++i) PyTuple_SET_ITEM(tuple.ptr(), i, PyLong_FromLongLong(values[i]));
   return tuple;
 }
@@ -114,8 +118,8 @@ void bind_class(nb::module_& m) {
       .def("_is_contiguous", [](const Handle& self) { return self.tensor.is_contiguous(); })
       .def("data_ptr", [](const Handle& self) { return reinterpret_cast<uintptr_t>(self.tensor.raw_data()); });
 
-  m.def(
-      "set_tensor_class", [](nb::handle derived) { tensor_class = derived.inc_ref(); }, "derived"_a);
+  m.def("set_classes",
+        [](nb::handle tensor, nb::handle size) { tensor_class = tensor.inc_ref(), size_class = size.inc_ref(); });
   m.def("replace", [](Handle& handle, const Tensor& tensor) { handle.tensor = tensor, handle.resting = nullptr; });
   m.def("overwrite", overwrite);
   m.def("shares_memory", [](const Tensor& a, const Tensor& b) { return a.storage() == b.storage(); });

@@ -13,6 +13,7 @@ from . import (
     _shapes,
     amp,
     autograd,
+    compiler,
     cuda,
     data,
     fx,
@@ -47,7 +48,7 @@ from ._indexing import *
 from ._pointwise import *
 from ._pointwise import where
 from ._products import *
-from ._products import cdist, einsum
+from ._products import cdist, einsum, tensordot
 from ._random import *
 from ._recipe import Recipe, run_trainer
 from ._reductions import *
@@ -55,7 +56,7 @@ from ._reductions import bucketize, searchsorted, std_mean, var_mean
 from ._scopes import autocast, enable_grad, inference_mode, is_autocast_enabled, no_grad, precision, set_grad_enabled
 from ._shapes import *
 from ._shapes import broadcast_shapes, broadcast_tensors, cat, hstack, meshgrid, stack, vstack
-from ._tensor import Tensor, is_tensor
+from ._tensor import BoolTensor, FloatTensor, IntTensor, LongTensor, Size, Tensor, is_tensor
 from ._types import device, finfo, get_default_dtype, iinfo
 
 __version__: str = _engine.version
@@ -64,12 +65,12 @@ float32, bfloat16, float16, float64 = DType.float32, DType.bfloat16, DType.float
 int64, int32, uint8, bool = DType.int64, DType.int32, DType.uint8, DType.bool
 float, half, double, long, int = float32, float16, float64, int64, int32
 contiguous_format, channels_last, preserve_format = "contiguous", "channels_last", "preserve"
-dtype, Size, concat, concatenate = DType, tuple, cat, cat
+dtype, concat, concatenate, newaxis = DType, cat, cat, None
 numel, is_floating_point = Tensor.nelement, Tensor.is_floating_point
 
 __all__ = [
     "amp", "autograd", "cuda", "fx", "jit", "linalg", "models", "nn", "optim", "utils", "data", "geometry", "metrics",
-    "Recipe", "run_trainer",
+    "Recipe", "run_trainer", "compiler", "tensordot", "newaxis", "FloatTensor", "LongTensor", "IntTensor", "BoolTensor",
     "DType", "dtype", "device", "Size", "Error", "InputError", "OutOfMemoryError", "Tensor", "e", "inf", "nan", "pi",
     "float32", "bfloat16", "float16", "float64", "int64", "int32", "uint8", "bool", "float", "half", "double", "long",
     "int", "finfo", "iinfo", "get_default_dtype", "contiguous_format", "channels_last", "preserve_format",

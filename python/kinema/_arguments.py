@@ -11,6 +11,8 @@ Sizes = Ints | Sequence[Ints]  # as the engine takes them
 
 HALF = (DType.bfloat16, DType.float16)
 FLOATING = (*HALF, DType.float32, DType.float64)
+# Python's own types stand for these.
+PYTHON_TYPES: dict[Any, DType] = {bool: DType.bool, int: DType.int64, float: DType.float64}
 
 
 def require(holds: bool, message: str) -> None:

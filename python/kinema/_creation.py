@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING
 
 from . import _engine
-from ._arguments import FLOATING, Ints, require
+from ._arguments import FLOATING, PYTHON_TYPES, Ints, require
 from ._engine import DType
 
 if TYPE_CHECKING:
@@ -14,14 +14,16 @@ if TYPE_CHECKING:
 
 __all__ = [
     "empty", "zeros", "ones", "full", "empty_like", "zeros_like", "ones_like", "full_like", "arange", "linspace",
-    "logspace", "eye",
+    "logspace", "eye", "tril_indices", "triu_indices",
 ]  # fmt: skip
 
 
 def empty(
     *sizes: Ints, size: Ints = (), dtype: DType | None = None, device: str | None = None, requires_grad: bool = False
 ) -> Tensor:
-    made = _engine.empty(sizes or size, DType.float32 if dtype is None else dtype, device or "cpu")
+    made = _engine.empty(
+        sizes or size, DType.float32 if dtype is None else PYTHON_TYPES.get(dtype, dtype), device or "cpu"
+    )
     return made.requires_grad_() if requires_grad else made
 
 
@@ -30,7 +32,7 @@ def full(
 ) -> Tensor:
     if dtype is None:
         dtype = {bool: DType.bool, int: DType.int64}.get(type(fill_value), DType.float32)
-    return _filled(_engine.empty(size, dtype, device or "cpu"), fill_value, requires_grad)
+    return _filled(_engine.empty(size, PYTHON_TYPES.get(dtype, dtype), device or "cpu"), fill_value, requires_grad)
 
 
 def _filled(x: Tensor, value: float, requires_grad: bool) -> Tensor:
@@ -88,7 +90,10 @@ def arange(
     *,
     dtype: DType | None = None,
     device: str | None = None,
+    requires_grad: bool = False,
 ) -> Tensor:
+    if requires_grad:
+        return arange(start, end, step, dtype=dtype, device=device).requires_grad_()
     if end is None:
         start, end = 0, start
     if end is None:
@@ -124,3 +129,11 @@ def eye(
 ) -> Tensor:
     matrix = _engine.eye(n, n if m is None else m, device or "cpu", 0)
     return matrix.to(dtype or DType.float32).requires_grad_(requires_grad)
+
+
+def tril_indices(row: int, col: int, offset: int = 0, *, device: str | None = None) -> Tensor:
+    return ones(row, col, dtype=DType.bool, device=device).tril(offset).nonzero().T  # type: ignore[no-any-return]
+
+
+def triu_indices(row: int, col: int, offset: int = 0, *, device: str | None = None) -> Tensor:
+    return ones(row, col, dtype=DType.bool, device=device).triu(offset).nonzero().T  # type: ignore[no-any-return]

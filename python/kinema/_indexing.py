@@ -21,7 +21,7 @@ Index: TypeAlias = "Term | tuple[Term, ...]"
 
 __all__ = [
     "index_select", "index_add", "index_copy", "index_fill", "gather", "take_along_dim", "scatter", "scatter_add",
-    "masked_select", "nonzero", "unique",
+    "masked_select", "nonzero", "unique", "take", "index_put", "masked_scatter", "argwhere",
 ]  # fmt: skip
 
 _PLAIN, _WHOLE = (int, slice, EllipsisType, type(None)), slice(None)
@@ -107,6 +107,26 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     return places.unbind(1) if as_tuple else places
 
 
+def argwhere(input: Tensor) -> Any:
+    return nonzero(input)
+
+
+def take(input: Tensor, index: Tensor) -> Tensor:
+    return read(input.flatten(), as_int64(index))
+
+
+def index_put(input: Tensor, indices: Sequence[Term], values: Tensor, accumulate: bool = False) -> Tensor:
+    places = read(_engine.arange(input.numel(), input.device).reshape(input.shape), tuple(indices))
+    put = _engine.scatter_add if accumulate else _engine.scatter
+    return put(input.flatten(), 0, places.flatten(), values.expand(places.shape).flatten()).reshape(input.shape)
+
+
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    shape = np.broadcast_shapes(input.shape, mask.shape)
+    chosen = mask.expand(shape)
+    return index_put(input.expand(shape), [chosen], source.flatten().narrow(0, 0, int(chosen.sum())))
+
+
 def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False) -> Any:
     """Of all elements, in rising order."""
     values, order = input.detach().flatten().sort()
@@ -148,9 +168,8 @@ def write(x: Tensor, index: Index, value: Operand) -> None:
         view.copy_(value)
         return
     del view
-    positions = read(_engine.arange(x.numel(), x.device).reshape(x.shape), index)
     values = value.to(x) if isinstance(value, TensorBase) else x.new_full((), value)
-    x.copy_(_engine.scatter(x.flatten(), 0, positions.flatten(), values.expand(positions.shape).flatten()).view_as(x))
+    x.copy_(index_put(x, index if isinstance(index, tuple) else (index,), values))
 
 
 def _view(x: Tensor, index: Index) -> tuple[Tensor, dict[int, Tensor]]:

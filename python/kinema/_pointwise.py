@@ -25,7 +25,7 @@ __all__ = [
     "round", "frac", "lerp", "addcmul", "addcdiv", "eq", "ne", "lt", "le", "gt", "ge", "isfinite", "isnan", "isinf",
     "isclose", "maximum", "minimum", "clamp", "clip", "clamp_min", "clamp_max", "masked_fill", "nan_to_num",
     "logical_not", "logical_and", "logical_or", "logical_xor", "bitwise_not", "bitwise_and", "bitwise_or",
-    "bitwise_xor", "arccos", "arcsin", "arctan", "arctan2",
+    "bitwise_xor", "arccos", "arcsin", "arctan", "arctan2", "multiply", "divide", "subtract",
 ]  # fmt: skip
 
 
@@ -107,6 +107,9 @@ def div(input: Tensor, other: Operand, *, rounding_mode: str | None = None) -> T
     ways = {None: true_divide, "floor": floor_divide, "trunc": _trunc_divide}
     require(rounding_mode in ways, f"div: rounding_mode is None, 'floor' or 'trunc', got {rounding_mode!r}")
     return ways[rounding_mode](input, other)
+
+
+multiply, divide, subtract = mul, div, sub
 
 
 def pow(input: Operand, exponent: Operand) -> Tensor:

@@ -62,6 +62,15 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     )
 
 
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    first, second = (range(-dims, 0), range(dims)) if isinstance(dims, int) else dims
+    left, right = "abcdefgh"[: a.ndim], list("ABCDEFGH"[: b.ndim])
+    for i, j in zip(first, second, strict=True):
+        right[j] = left[i]
+    kept = [label for label in (*left, *right) if (label in left) != (label in right)]
+    return einsum(f"{left},{''.join(right)}->{''.join(kept)}", a, b)
+
+
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """Along the first axis of size 3, unless one is given."""
     return _engine.cross(input, other, input.shape.index(3) if dim is None and 3 in input.shape else dim or 0)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import builtins
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _engine
 from ._arguments import FLOATING, Ints, distinct_axes, ints, require
 from ._engine import DType, TensorBase
+from ._exchange import as_tensor
 from ._pointwise import isclose, maximum, minimum
 
 if TYPE_CHECKING:
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "sum", "mean", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "any", "all", "count_nonzero", "var",
     "std", "norm", "median", "logsumexp", "softmax", "log_softmax", "cumsum", "cumprod", "diff", "sort", "argsort",
-    "topk", "equal", "allclose",
+    "topk", "equal", "allclose", "quantile", "nansum", "nanmean",
 ]  # fmt: skip
 
 
@@ -28,6 +30,10 @@ class Picked(NamedTuple):
 
 def _as(x: Tensor, dtype: DType | None) -> Tensor:
     return x if dtype is None else _engine.to_dtype(x, dtype)
+
+
+def _renamed(dim: Any, keepdim: bool, axis: Any = None, keepdims: bool = False) -> tuple[Any, bool]:
+    return dim if axis is None else axis, keepdim or keepdims
 
 
 def _over_axes(op: Callable[[Tensor, int, bool], Tensor], x: Tensor, dim: Ints | None, keepdim: bool) -> Tensor:
@@ -78,11 +84,13 @@ def amin(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tenso
     return _engine.amin(input, dim, keepdim)
 
 
-def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False, **numpy_names: Any) -> Tensor:
+    dim, keepdim = _renamed(dim, keepdim, **numpy_names)
     return _over_axes(_engine.argmax, input, dim, keepdim)
 
 
-def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, **numpy_names: Any) -> Tensor:
+    dim, keepdim = _renamed(dim, keepdim, **numpy_names)
     return _over_axes(_engine.argmin, input, dim, keepdim)
 
 
@@ -91,14 +99,16 @@ def _at(x: Tensor, dim: int, index: Tensor, keepdim: bool = True) -> Picked:
     return Picked(values, index) if keepdim else Picked(values.squeeze(dim), index.squeeze(dim))
 
 
-def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, **numpy_names: Any) -> Any:
     """Of all elements, of two tensors, or along an axis, with the positions."""
+    dim, keepdim = _renamed(dim, keepdim, **numpy_names)
     if isinstance(dim, TensorBase):
         return maximum(input, dim)
     return amax(input) if dim is None else _at(input, dim, argmax(input, dim, True), keepdim)
 
 
-def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
+def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, **numpy_names: Any) -> Any:
+    dim, keepdim = _renamed(dim, keepdim, **numpy_names)
     if isinstance(dim, TensorBase):
         return minimum(input, dim)
     return amin(input) if dim is None else _at(input, dim, argmin(input, dim, True), keepdim)
@@ -129,7 +139,9 @@ def _spread(op: Callable[[Tensor, list[int], float, bool], Tensor]) -> Callable[
         keepdim: bool = False,
         *,
         correction: float | None = None,
+        **numpy_names: Any,
     ) -> Tensor:
+        dim, keepdim = _renamed(dim, keepdim, **numpy_names)
         if isinstance(dim, bool):
             return function(input, None, dim, keepdim)
         return op(input, ints(dim), float(unbiased if correction is None else correction), keepdim)
@@ -215,6 +227,27 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         if input.dtype in FLOATING:
             order = _engine.where(input.gather(dim, last).isnan(), last, order)
     return _at(input, dim, order, keepdim)
+
+
+def quantile(input: Tensor, q: Any, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """By linear interpolation. A vector of shares makes a first axis."""
+    shares = as_tensor(q, input.dtype, input.device)
+    require(input.numel() > 0 and input.dtype in FLOATING, "quantile takes floats, and at least one")
+    rows = sort(input.flatten() if dim is None else input.movedim(dim, -1)).values
+    places = shares.flatten() * (rows.size(-1) - 1)
+    found = rows[..., places.floor().long()].lerp(rows[..., places.ceil().long()], places.frac())
+    found = found.masked_fill(rows[..., -1:].isnan(), math.nan).movedim(-1, 0)
+    if keepdim:
+        found = found.reshape(-1, *[1] * input.ndim) if dim is None else found.unsqueeze(dim % input.ndim + 1)
+    return found if shares.ndim else found[0]
+
+
+def nansum(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
+    return sum(input.masked_fill(input.isnan(), 0), dim, keepdim)
+
+
+def nanmean(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
+    return nansum(input, dim, keepdim) / sum(~input.isnan(), dim, keepdim)
 
 
 def searchsorted(sorted_sequence: Tensor, input: Tensor, *, right: bool = False, side: str | None = None) -> Tensor:

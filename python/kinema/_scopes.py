@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, TypeVar, cast, overload
 
 from . import _engine
 from ._engine import DType
@@ -50,9 +50,13 @@ class _recording:
         return cast(Function, scoped)
 
 
-def no_grad() -> _recording:
+@overload
+def no_grad() -> _recording: ...
+@overload
+def no_grad(function: Function) -> Function: ...
+def no_grad(function: Any = None) -> Any:
     """Ops are not recorded."""
-    return _recording(False)
+    return _recording(False) if function is None else _recording(False)(function)
 
 
 def enable_grad() -> _recording:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "reshape", "flatten", "ravel", "unflatten", "squeeze", "unsqueeze", "permute", "transpose", "swapaxes", "t",
     "movedim", "moveaxis", "broadcast_to", "narrow", "select", "split", "chunk", "unbind", "diagonal", "clone", "flip",
-    "roll", "rot90", "tile", "repeat_interleave", "tril", "triu", "diag", "diag_embed",
+    "roll", "rot90", "tile", "repeat_interleave", "tril", "triu", "diag", "diag_embed", "tensor_split",
 ]  # fmt: skip
 
 
@@ -102,8 +102,10 @@ def select(input: Tensor, dim: int, index: int) -> Tensor:
     return _engine.select(input, dim, index)
 
 
-def split(tensor: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
-    total = tensor.shape[dim]
+def split(
+    tensor: Tensor, split_size: int | Sequence[int] = 0, dim: int = 0, *, split_size_or_sections: Any = None
+) -> tuple[Tensor, ...]:
+    total, split_size = tensor.shape[dim], split_size_or_sections or split_size
     if isinstance(split_size, int):
         require(split_size > 0 or split_size == total, f"split: the size must be positive, got {split_size}")
         split_size = [min(split_size, total - start) for start in range(0, total or 1, split_size or 1)]
@@ -115,6 +117,14 @@ def split(tensor: Tensor, split_size: int | Sequence[int], dim: int = 0) -> tupl
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     require(chunks > 0, f"chunk: the number of parts must be positive, got {chunks}")
     return split(input, -(-input.shape[dim] // chunks) or [0] * chunks, dim)
+
+
+def tensor_split(input: Tensor, indices_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:
+    cuts, x = indices_or_sections, input.movedim(dim, 0)
+    if isinstance(cuts, int):
+        require(cuts > 0, f"tensor_split: the number of parts must be positive, got {cuts}")
+        cuts = [i * (len(x) // cuts) + min(i, len(x) % cuts) for i in range(1, cuts)]
+    return tuple(x[start:end].movedim(0, dim) for start, end in itertools.pairwise([0, *ints(cuts), len(x)]))
 
 
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import builtins
+import math
 import numbers
 import operator
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ import numpy.typing as npt
 
 from . import _creation, _engine, _exchange, _in_place, _indexing, _pointwise, _products, _random, _reductions, _shapes
 from ._absent import absent
-from ._arguments import FLOATING, Ints, like, require
+from ._arguments import FLOATING, PYTHON_TYPES, Ints, like, require
 from ._engine import DType
 from ._hooks import Hooks, RemovableHandle
 from ._in_place import arithmetic, in_place
@@ -72,6 +73,8 @@ class Tensor(_engine.TensorBase):
 
     def dim(self) -> builtins.int:
         return self.ndim
+
+    ndimension = dim
 
     def nelement(self) -> builtins.int:
         return self.numel()
@@ -235,12 +238,12 @@ class Tensor(_engine.TensorBase):
         memory_format: str | None = None,
     ) -> Tensor:
         """To a device, a type, both, or another tensor's."""
-        if isinstance(device, DType):
+        if isinstance(device, DType | type):
             device, dtype = None, device
         elif isinstance(device, Tensor):
             dtype, device = device.dtype, device.device
         x = self if device is None else _engine.to_device(self, device_named(device))
-        x = x if dtype is None else _engine.to_dtype(x, dtype)
+        x = x if dtype is None else _engine.to_dtype(x, PYTHON_TYPES.get(dtype, dtype))
         x = x if memory_format is None else x.contiguous(memory_format)
         return x.clone() if copy else x
 
@@ -277,9 +280,9 @@ class Tensor(_engine.TensorBase):
 
     # Ops that are only methods
 
-    def view(self, *shape: Ints) -> Tensor:
+    def view(self, *shape: Ints, size: Ints = ()) -> Tensor:
         """Layouts here are not always PyTorch's, so it may have to copy. A write in place then still reaches this."""
-        result = _engine.reshape(self, shape)
+        result = _engine.reshape(self, shape or size)
         if _engine.shares_memory(result, self):
             return result
         copied = _CopiedView(result)
@@ -342,6 +345,13 @@ class Tensor(_engine.TensorBase):
     ) -> Tensor:
         return self.copy_(_random.randn(self.shape, generator=generator, device=self.device) * std + mean)
 
+    def random_(self, *bounds: builtins.int) -> Tensor:
+        return self.copy_(_random.randint_like(self, *bounds))
+
+    def fill_diagonal_(self, fill_value: builtins.float) -> Tensor:
+        self.diagonal().fill_(fill_value)
+        return self
+
     def exponential_(self, lambd: builtins.float = 1, *, generator: _random.Generator | None = None) -> Tensor:
         return self.copy_(
             (-(2**-25) - _random.rand(self.shape, generator=generator, device=self.device) * (1 - 2**-23)).log1p()
@@ -370,8 +380,20 @@ class Tensor(_engine.TensorBase):
     def __contains__(self, value: Operand) -> builtins.bool:
         return bool((self == value).any())
 
-    def type(self, dtype: DType) -> Tensor:
-        return _engine.to_dtype(self, dtype)
+    def __pos__(self) -> Tensor:
+        return self
+
+    def __lshift__(self, bits: Any) -> Tensor:
+        return _pointwise.mul(self, 2**bits)
+
+    def __rlshift__(self, number: Any) -> Tensor:
+        return _pointwise.mul(number, 2**self)
+
+    def __rshift__(self, bits: Any) -> Tensor:
+        return _pointwise.floor_divide(self, 2**bits)
+
+    def type(self, dtype: Any) -> Tensor:
+        return self.to(getattr(dtype, "dtype", dtype))
 
     # kinema.exp(x) is x.exp(). These come last, since some hide Python's own names.
 
@@ -422,6 +444,10 @@ class Tensor(_engine.TensorBase):
     outer, addmm, baddbmm, cross = _products.outer, _products.addmm, _products.baddbmm, _products.cross
     trace, inverse, det = _products.trace, _products.inverse, _products.det
 
+    quantile, nansum, nanmean = _reductions.quantile, _reductions.nansum, _reductions.nanmean
+    multiply, divide, subtract, tensor_split = mul, div, sub, _shapes.tensor_split
+    take, index_put, masked_scatter = _indexing.take, _indexing.index_put, _indexing.masked_scatter
+    argwhere, index_put_, masked_scatter_ = _indexing.argwhere, in_place(index_put), in_place(masked_scatter)
     bernoulli, multinomial, reshape_as = _random.bernoulli, _random.multinomial, view_as
 
     add_, sub_, mul_, div_, pow_ = (
@@ -463,7 +489,27 @@ class _CopiedView(Tensor):
     pass
 
 
-_engine.set_tensor_class(Tensor)
+class Size(tuple[int, ...]):
+    __slots__ = ()
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+
+def _typed(name: str, dtype: DType) -> Any:
+    """One of PyTorch's older constructors, which annotations name too."""
+
+    def make(cls: type, *data: Any) -> Tensor:
+        is_sizes = all(isinstance(size, int) for size in data)
+        return _creation.empty(*data or (0,), dtype=dtype) if is_sizes else _exchange.tensor(data[0], dtype)
+
+    return type(name, (), {"dtype": dtype, "__new__": make})
+
+
+FloatTensor, LongTensor = _typed("FloatTensor", DType.float32), _typed("LongTensor", DType.int64)
+IntTensor, BoolTensor = _typed("IntTensor", DType.int32), _typed("BoolTensor", DType.bool)
+
+_engine.set_classes(Tensor, Size)
 
 _OPERANDS: tuple[type[Any], ...] = (Tensor, int, float, numbers.Real, np.bool_)
 

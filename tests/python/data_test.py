@@ -35,6 +35,11 @@ class Data(Test):
         self.assertEqual(len({tuple(noise) for noise in first["noise"] + second["noise"]}), 20)
         next(iter(data.Loader(Noisy(), 1, num_workers=3)))  # its workers are still busy as it ends
 
+    def test_pytorchs_loader_gives_items_their_own_form(self):
+        pairs = kinema.utils.data.TensorDataset(kinema.arange(3), kinema.ones(3, 2))
+        batches = [[part.tolist() for part in batch] for batch in kinema.utils.data.DataLoader(pairs, 2)]
+        self.assertEqual(batches, [[[0, 1], [[1, 1], [1, 1]]], [[2], [[1, 1]]]])
+
     def test_an_items_error_reaches_the_caller(self):
         with self.refused("must be a dict"):
             list(data.Loader([(1, 2)]))

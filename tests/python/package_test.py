@@ -11,7 +11,7 @@ from pathlib import Path
 import kinema
 
 STUB = Path("python/kinema/_engine.pyi")
-PUBLIC = r"kinema(?!\.jit|\.fx|\.nn\.modules)(\.[a-z]\w*)*"
+PUBLIC = r"kinema(?!\.jit|\.fx|\.compiler|\.nn\.modules)(\.[a-z]\w*)*"
 
 
 def declarations(stub):

@@ -25,6 +25,10 @@ LAYERS = [
         "Linear(8, 8)",
         "einops.reduce(einops.repeat(m(x), 'b n (h d) -> b r h n d', r=3, h=2), 'b r h n d -> (h r) b', 'max')",
     ),
+    ("utils.weight_norm(nn.Conv1d(6, 4, 3))", "m(x)"),
+    ("utils.spectral_norm(nn.Conv1d(6, 4, 3))", "(m(x), m(x))"),
+    ("Sequential(nn.Unfold(3, padding=1), nn.Linear(48, 12), nn.Fold((6, 8), 3, 1, 1, 2))", "m(x)"),
+    ("Linear(8, 8)", "(m(x).quantile(lib.tensor([0.2, 1]), 1, True), *x.tensor_split(4, 1), x.nanmean(0))"),
     ("Linear(8, 6)", "lib.linalg.solve(m(x) + 4 * lib.eye(6), x)"),
 ]
 SCHEDULES = [

@@ -70,6 +70,9 @@ class _List(_Container):
 
     __iadd__ = extend
 
+    def __add__(self, other: Iterable[Any]) -> _List:
+        return self._of([*self, *other])
+
 
 class _Dict(_Container):
     def __init__(self, items: Mapping[str, Any] | Iterable[tuple[str, Any]] | None = None) -> None:

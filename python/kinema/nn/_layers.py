@@ -47,6 +47,12 @@ class Embedding(Module):
         self.weight = Parameter(empty(num_embeddings, embedding_dim, **factory))
         self.reset_parameters()
 
+    @classmethod
+    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None) -> "Embedding":
+        table = cls(len(embeddings), embeddings.size(1), padding_idx)
+        table.weight = Parameter(embeddings, not freeze)
+        return table
+
     def reset_parameters(self) -> None:
         init.normal_(self.weight)
         if self.padding_idx is not None:
@@ -142,8 +148,10 @@ class _ConvTranspose(_ConvNd):
         groups: int = 1,
         bias: bool = True,
         dilation: Ints = 1,
+        padding_mode: str = "zeros",
         **factory: Any,
     ) -> None:
+        require(padding_mode == "zeros", f"a transposed convolution pads only with zeros, got {padding_mode!r}")
         self._keep((in_channels, out_channels), kernel_size, stride, dilation, groups)
         self.padding = self._per_axis("padding", padding, 0)
         self.output_padding = self._per_axis("output_padding", output_padding, 0)

@@ -49,6 +49,19 @@ def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints =
     return x.movedim((-2, -1), (-4, -3)).flatten(-5, -3).flatten(-2)
 
 
+def fold(
+    input: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
+) -> Tensor:
+    """The adjoint of `unfold`: overlapping patches add up."""
+    height, width = per_axis("output_size", output_size, 2, 1)
+    numbers = _engine.arange(height * width, input.device).reshape(1, height, width) + 1  # the padding gets 0
+    places = unfold(numbers, kernel_size, dilation, padding, stride)
+    require(input.ndim in (2, 3) and input.size(-1) == places.size(1), f"fold: expected {places.size(1)} patches")
+    patches = input.unflatten(-2, (-1, len(places))).flatten(-2)
+    sums = patches.new_zeros(*patches.shape[:-1], height * width + 1).index_add(-1, places.flatten(), patches)
+    return sums[..., 1:].unflatten(-1, (height, width))
+
+
 def interpolate(
     input: Tensor,
     size: Ints | None = None,
@@ -63,7 +76,7 @@ def interpolate(
     way, axes = _MODES[mode]
     require(len(old) == axes or (old != () and not axes), f"interpolate: {mode!r} does not fit {input.shape}")
     require(axes > 0 or align_corners is None, f"interpolate: {mode!r} has no corners to align")
-    require(not antialias, "interpolate has no antialias. The mode 'area' averages as it shrinks")
+    require(not antialias or axes == 2, f"interpolate: antialias is for 'bilinear' and 'bicubic', got {mode!r}")
     require((size is None) != (scale_factor is None), "interpolate: give either size or scale_factor")
     factors: list[float] = []
     if scale_factor is not None:
@@ -75,7 +88,7 @@ def interpolate(
     if mode == "area":
         return _engine.adaptive_avg_pool(input, new)
     steps = [] if recompute_scale_factor else [1 / factor for factor in factors]
-    return _engine.interpolate(input, new, way, bool(align_corners), steps)
+    return _engine.interpolate(input, new, way, bool(align_corners), steps, antialias)
 
 
 def grid_sample(

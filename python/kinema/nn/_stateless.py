@@ -15,10 +15,10 @@ __all__ = [
     "Hardsigmoid", "Hardswish", "Sigmoid", "Tanh", "Softmax", "LogSoftmax", "MaxPool1d", "MaxPool2d", "MaxPool3d",
     "AvgPool1d", "AvgPool2d", "AvgPool3d", "AdaptiveAvgPool1d", "AdaptiveAvgPool2d", "AdaptiveAvgPool3d",
     "AdaptiveMaxPool1d", "AdaptiveMaxPool2d", "AdaptiveMaxPool3d", "Upsample", "PixelShuffle", "PixelUnshuffle",
-    "Unfold", "MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss", "BCELoss", "BCEWithLogitsLoss", "KLDivLoss", "NLLLoss",
-    "CrossEntropyLoss", "CosineSimilarity", "ZeroPad1d", "ZeroPad2d", "ZeroPad3d", "ConstantPad1d", "ConstantPad2d",
-    "ConstantPad3d", "ReflectionPad1d", "ReflectionPad2d", "ReflectionPad3d", "ReplicationPad1d", "ReplicationPad2d",
-    "ReplicationPad3d",
+    "Unfold", "Fold", "MSELoss", "L1Loss", "SmoothL1Loss", "HuberLoss", "BCELoss", "BCEWithLogitsLoss", "KLDivLoss",
+    "NLLLoss", "CrossEntropyLoss", "CosineSimilarity", "ZeroPad1d", "ZeroPad2d", "ZeroPad3d", "ConstantPad1d",
+    "ConstantPad2d", "ConstantPad3d", "ReflectionPad1d", "ReflectionPad2d", "ReflectionPad3d", "ReplicationPad1d",
+    "ReplicationPad2d", "ReplicationPad3d",
 ]  # fmt: skip
 
 
@@ -36,6 +36,8 @@ class _Function(Module):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         options = self._signature.bind(*args, **kwargs)
         options.apply_defaults()
+        if options.arguments.get("stride", 1) is None:
+            options.arguments["stride"] = options.arguments["kernel_size"]
         self._options = tuple(options.arguments)
         vars(self).update(options.arguments)
         for name, value in options.arguments.items():
@@ -139,6 +141,7 @@ class Upsample(_Function, function=F.interpolate): ...
 class PixelShuffle(_Function, function=F.pixel_shuffle): ...
 class PixelUnshuffle(_Function, function=F.pixel_unshuffle): ...
 class Unfold(_Function, function=F.unfold): ...
+class Fold(_Function, function=F.fold): ...
 class MSELoss(_Function, function=F.mse_loss, inputs=2): ...
 class L1Loss(_Function, function=F.l1_loss, inputs=2): ...
 class SmoothL1Loss(_Function, function=F.smooth_l1_loss, inputs=2): ...

@@ -44,7 +44,7 @@ from ._losses import (
     nll_loss,
     smooth_l1_loss,
 )
-from ._resampling import affine_grid, grid_sample, interpolate, pad, pixel_shuffle, pixel_unshuffle, unfold
+from ._resampling import affine_grid, fold, grid_sample, interpolate, pad, pixel_shuffle, pixel_unshuffle, unfold
 
 __all__ = [
     "relu", "relu6", "leaky_relu", "prelu", "elu", "selu", "celu", "gelu", "silu", "mish", "glu", "softplus",
@@ -52,7 +52,7 @@ __all__ = [
     "dropout", "dropout1d", "dropout2d", "dropout3d", "linear", "embedding", "one_hot", "gumbel_softmax", "conv1d",
     "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d", "max_pool1d", "max_pool2d",
     "max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d", "adaptive_avg_pool1d", "adaptive_avg_pool2d",
-    "adaptive_avg_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d", "pad", "unfold",
+    "adaptive_avg_pool3d", "adaptive_max_pool1d", "adaptive_max_pool2d", "adaptive_max_pool3d", "pad", "fold", "unfold",
     "interpolate", "grid_sample", "affine_grid", "pixel_shuffle", "pixel_unshuffle", "scaled_dot_product_attention",
     "layer_norm", "rms_norm", "group_norm", "batch_norm", "instance_norm", "normalize", "cosine_similarity",
     "pairwise_distance", "mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "binary_cross_entropy",

@@ -1,5 +1,5 @@
 from .._absent import explaining
-from . import checkpoint
+from . import checkpoint, data
 
-__all__ = ["checkpoint"]
+__all__ = ["checkpoint", "data"]
 __getattr__ = explaining(__name__, __all__)

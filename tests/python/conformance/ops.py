@@ -101,6 +101,8 @@ OPS = [
         "view view_as reshape_as expand_as broadcast_to ravel t unbind diagonal unfold flip roll rot90 repeat tile"
     ),
     *methods("repeat_interleave tril triu diag diag_embed trace outer cross new_zeros new_ones new_full"),
+    *methods("nansum take index_put masked_scatter argwhere"),
+    *functions("tensordot", FLOATS),
     *functions("hstack vstack broadcast_tensors eye full_like"),
     Op("meshgrid.variadic_tensors", kinema.meshgrid),
     Op("mT", lambda input: input.mT),
@@ -114,7 +116,6 @@ OPS = [
     *layers(
         "interpolate.nearest-exact interpolate.linear interpolate.trilinear interpolate.bicubic",
         FLOATS,
-        lacks=("antialias",),
     ),
     *layers("interpolate.area grid_sample normalize cosine_similarity pairwise_distance", FLOATS),
     *layers("l1_loss smooth_l1_loss huber_loss kl_div nll_loss", FLOATS, is_loss=True),
@@ -135,7 +136,7 @@ OPS = [
     Op("nn.functional.conv3d", F.conv3d, FUSED, tolerance=(5e-6, 5e-5)),  # the tightest of several
     *layers("conv1d conv2d conv_transpose1d conv_transpose2d conv_transpose3d", FUSED),
     *layers("max_pool1d max_pool2d max_pool3d", FUSED),
-    *layers("interpolate.nearest interpolate.bilinear", FLOATS, lacks=("antialias",)),
+    *layers("interpolate.nearest interpolate.bilinear", FLOATS),
     *layers("pixel_shuffle pixel_unshuffle", ALL),
     Op(
         "nn.functional.scaled_dot_product_attention",
