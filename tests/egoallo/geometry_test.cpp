@@ -3,6 +3,7 @@
 
 #include "data/motion/generated_walks.h"
 #include "engine/core/random.h"
+#include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "models/egoallo/guidance.h"
 #include "models/geometry/fit.h"
@@ -94,6 +95,29 @@ TEST_F(Guided, TheSolutionIsAMinimumOfTheCost) {
     return steepest;
   };
   EXPECT_LT(steepest_slope(problem.solve(egoallo::kPostIterations)), 1e-3 * steepest_slope(problem.predicted()));
+}
+
+TEST_F(Guided, ALongPathIsSolvedInPiecesAsItWouldBeWhole) {
+  // There and back, again and again.
+  std::vector<int64_t> frames;
+  std::vector<Pose> path{cpf[0]};
+  for (int64_t t = 0; t < 1000; ++t) {
+    frames.push_back(std::abs((t + kFrames - 1) % (2 * kFrames - 2) - (kFrames - 1)));
+    path.push_back(cpf[frames.back()]);
+  }
+  const Tensor state = index_select(shaken, 0, from_vector(frames));
+  const egoallo::Sequence predicted(state);
+  const auto whole =
+      egoallo::Guidance(predicted, std::span(path).subspan(1), generic_body().skeleton(predicted.mean_betas()))
+          .solve(egoallo::kInnerIterations);
+  egoallo::guide(state.unsqueeze(0), {path}, generic_body(), egoallo::kInnerIterations);
+  const egoallo::Sequence guided(state);
+  double worst = 0;
+  for (size_t t = 0; t < whole.size(); ++t) {
+    for (int j = 0; j < egoallo::kBodyRotations; ++j)
+      worst = std::max(worst, norm(to_axis_angle(inverse(whole[t][j]) * guided.rotations[t][j])));
+  }
+  EXPECT_LT(worst, 1e-3);
 }
 
 TEST_F(Guided, FeetSlideLessAndTheBodyComesCloserToTheTruth) {
