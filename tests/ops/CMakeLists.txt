@@ -4,7 +4,7 @@ add_library(kinema_op_cases STATIC op_case.cpp ${cases})
 target_link_libraries(kinema_op_cases PUBLIC kinema::engine)
 target_compile_options(kinema_op_cases PRIVATE -O0)
 
-kinema_test(ops_test SOURCES ops_test.cpp judge.cpp judge_test.cpp nan_test.cpp LIBRARIES kinema_op_cases kinema_test_support)
+kinema_test(ops_test SOURCES ops_test.cpp judge.cpp judge_test.cpp line_test.cpp nan_test.cpp LIBRARIES kinema_op_cases kinema_test_support)
 kinema_test_on_each_device(ops_test)
 
 kinema_test(crowding_test SOURCES crowding_test.cpp LIBRARIES kinema::kernels)
