@@ -11,7 +11,7 @@
 namespace kinema::genmo {
 namespace {
 
-/// The denoiser under one sequence's conditions. With guidance it also runs without the text and the sound, in the
+/// The denoiser under a batch's conditions. With guidance it also runs without the text and the sound, in the
 /// same batch; where there is none of them, the two would agree.
 class Guided {
  public:
@@ -37,6 +37,7 @@ class Guided {
     conditions_ = network.embed(given);
 
     if (const StateDict many = inputs.under("multi_text_data/"); !many.empty()) {
+      require(length_.size(0) == 1, "texts on windows are for one sequence, got ", length_.size(0));
       texts_ = texts_on_windows(many.at("text_embed").to(DType::f32), many.at("window_start"), many.at("window_end"),
                                 conditions_.size(1));
     } else if (inputs.contains("text_embed")) {
@@ -44,7 +45,7 @@ class Guided {
     }
     const bool generates = !texts_.empty() || amax(mask("has_music_mask") + mask("has_audio_mask")).item() > 0;
     if (texts_.empty())
-      texts_ = {{zeros({1, model.max_text_len, model.encoded_text_dim}, DType::f32, length_.device())}};
+      texts_ = {{zeros({length_.size(0), model.max_text_len, model.encoded_text_dim}, DType::f32, length_.device())}};
     if (generates && !model.regression_only && config.sampling.use_cfg_sampler_for_gen) {
       for (const char* name : {"has/encoded_music", "has/encoded_audio"}) given.set(name, zeros_like(given.at(name)));
       conditions_ = cat({conditions_, network.embed(given)}, 0);
@@ -55,16 +56,18 @@ class Guided {
   }
 
   Prediction operator()(const Tensor& noisy, int64_t timestep) {
-    const int64_t passes = length_.size(0);
+    const int64_t batch = noisy.size(0), rows = length_.size(0);
     const auto guide = [&](const Tensor& x) {
-      return passes == 1 ? x : diffusion::classifier_free_guidance(x[0], x[1], strength_).unsqueeze(0);
+      if (rows == batch) return x;
+      return diffusion::classifier_free_guidance(x.narrow(0, 0, batch), x.narrow(0, batch, batch), strength_);
     };
     const auto denoise = [&](const StateDict& in) {
-      const Prediction all = denoiser_(in.at("noisy").expand(noisy.shape().with(0, passes)), in.at("timesteps"),
-                                       conditions_, length_, texts_);
+      const Tensor& x = in.at("noisy");
+      const Prediction all =
+          denoiser_(rows == batch ? x : cat({x, x}, 0), in.at("timesteps"), conditions_, length_, texts_);
       return StateDict{{"motion", guide(all.motion)}, {"camera", guide(all.camera)}, {"contacts", guide(all.contacts)}};
     };
-    const Tensor timesteps = full({passes}, static_cast<double>(timestep), DType::i64, noisy.device());
+    const Tensor timesteps = full({rows}, static_cast<double>(timestep), DType::i64, noisy.device());
     const StateDict out = graphed_.compiled(denoise, {{"noisy", noisy}, {"timesteps", timesteps}});
     return {out.at("motion"), out.at("camera"), out.at("contacts")};
   }
@@ -77,11 +80,21 @@ class Guided {
   Graphed graphed_{length_.device()};
 };
 
-/// The names of its random numbers start with `pass`.
+Tensor halfway(const Tensor& a, const Tensor& b) {
+  std::vector<Quat> means = rotations_in(a);
+  for (size_t i = 0; const Quat& other : rotations_in(b)) {
+    means[i] = to_quaternion(geometry::nearest_rotation(to_matrix(means[i]) + to_matrix(other)));
+    ++i;
+  }
+  return axis_angles_of(means, a.size(0));
+}
+
+}  // namespace
+
 Prediction predict(const Config& config, const Network& network, const StateDict& inputs, const std::string& pass) {
   const NoGrad no_grad;
   Guided denoise(config, network, inputs);
-  const Dims shape{1, inputs.at("kp2d").size(1), kChannels};
+  const Dims shape{inputs.at("kp2d").size(0), inputs.at("kp2d").size(1), kChannels};
   if (config.model.regression_only)
     return denoise(zeros(shape, DType::f32, inputs.at("kp2d").device()), kTimesteps - 1);
 
@@ -95,21 +108,10 @@ Prediction predict(const Config& config, const Network& network, const StateDict
   return denoise(ddim(schedule, motion, random_normal(pass + "noise", shape), timesteps), timesteps.back());
 }
 
-Tensor halfway(const Tensor& a, const Tensor& b) {
-  std::vector<Quat> means = rotations_in(a);
-  for (size_t i = 0; const Quat& other : rotations_in(b)) {
-    means[i] = to_quaternion(geometry::nearest_rotation(to_matrix(means[i]) + to_matrix(other)));
-    ++i;
-  }
-  return axis_angles_of(means, a.size(0));
-}
-
-}  // namespace
-
 Estimate estimate(const Config& config, const Network& network, const geometry::BodyModel& body,
                   const StateDict& inputs) {
   const Codec codec(config.compat, inputs.at("kp2d").device());
-  const Prediction prediction = predict(config, network, inputs, "");
+  const Prediction prediction = predict(config, network, inputs);
   const Decoded motion = codec.decode(prediction.motion[0]);
   const Tensor translation = Lens(inputs.at("K_fullimg")).translation(prediction.camera, Box::of(inputs.at("bbx_xys")));
   BodyParams seen{motion.global_orient, motion.body_pose, motion.betas, translation[0].to(Device::cpu())};

@@ -17,4 +17,8 @@ struct Estimate {
 Estimate estimate(const Config& config, const Network& network, const geometry::BodyModel& body,
                   const StateDict& inputs);
 
+/// The network's part of `estimate`: one pass of diffusion, with guidance. It takes a batch of any size, unless there
+/// is multi_text_data/.... The names of its random numbers start with `pass`.
+Prediction predict(const Config& config, const Network& network, const StateDict& inputs, const std::string& pass = "");
+
 }  // namespace kinema::genmo

@@ -285,7 +285,13 @@ TEST_F(Programs, DescribeCountsTheMemoryOfTheDeviceThatIsNamed) {
 TEST_F(Programs, BenchTimesTheSamplers) {
   run("videogpt bench configs/videogpt/tiny.toml --sampler --steps 0 --precision int8 sample.top_k=3 sample.top_p=0.9");
   EXPECT_EQ(run("videogpt bench configs/videogpt/tiny.toml --sampler --steps 0 --batch 2 --json")["tokens"], 2 * 256);
-  EXPECT_EQ(attempt("vqvae bench configs/vqvae/tiny.toml --sampler").status, 2);
+  for (const std::string model : {"vqvae", "dcae", "genmo"}) {
+    const std::string command =
+        concat(model, " bench configs/", model, "/tiny.toml --sampler --steps 0 --json --batch ");
+    const double one = run(command + "1")["tokens"];
+    EXPECT_GT(one, 0) << model;
+    EXPECT_EQ(run(command + "3")["tokens"], 3 * one) << model;
+  }
 }
 
 TEST_F(Programs, DivergenceStopsTheRunWithFiniteWeights) {

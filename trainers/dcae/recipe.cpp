@@ -206,6 +206,11 @@ Tensor DcaeRecipe::reconstruct(const Tensor& video) const {
   return ((images + 1) / 2).reshape(video.shape());
 }
 
+int64_t DcaeRecipe::generate_like(const StateDict& batch) {
+  const Tensor video = require_finite<NotFinite>(reconstruct(batch.at("video")), "the reconstruction");
+  return video.size(0) * video.size(1);
+}
+
 StateDict DcaeRecipe::forward(const StateDict& batch) const {
   const Tensor &video = batch.at("video"), reconstruction = reconstruct(video);
   StateDict results{{"loss", 2 * mean(abs(reconstruction - video))}};  // as rec_loss, which is in [-1, 1]

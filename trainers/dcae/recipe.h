@@ -25,6 +25,7 @@ class DcaeRecipe : public Recipe {
   StateDict forward(const StateDict& batch) const override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
+  int64_t generate_like(const StateDict& batch) override;
 
   std::vector<Prerequisite> prerequisites() override;
 

@@ -193,6 +193,11 @@ StateDict GenmoRecipe::random_batch(int64_t size) const {
   return batch;
 }
 
+int64_t GenmoRecipe::generate_like(const StateDict& batch) {
+  const Tensor motion = require_finite<NotFinite>(predict(*options, *network_, batch).motion, "the sample");
+  return motion.size(0) * motion.size(1);
+}
+
 Estimate GenmoRecipe::estimate(const StateDict& inputs) const {
   Estimate result = genmo::estimate(*options, *network_, bodies_->skeletons(), inputs.to(model().device()));
   require_finite<NotFinite>(result.in_world.named(), "the sample");

@@ -29,6 +29,7 @@ class GenmoRecipe : public Recipe {
   void fit_baselines(const std::function<Recipe&()>& run) override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
+  int64_t generate_like(const StateDict& batch) override;
 
   std::vector<Prerequisite> prerequisites() override;
 

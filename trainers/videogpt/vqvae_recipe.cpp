@@ -108,6 +108,12 @@ Tensor VqvaeRecipe::reconstruct(const StateDict& clips) const {
                    [&](const StateDict& group) { return decode(encode(group.at("video"))) + 0.5; });
 }
 
+int64_t VqvaeRecipe::generate_like(const StateDict& batch) {
+  const Tensor codes = encode(batch.at("video"));
+  decode(codes);
+  return codes.numel();
+}
+
 Metrics VqvaeRecipe::score(data::Split split) {
   if (!wants_fvd()) return {};
   const StateDict clips = pick_clips(split, fvd_count(split), loop.seed);

@@ -26,6 +26,7 @@ class VqvaeRecipe : public VideoRecipe {
   Metrics figures_of(const StateDict& means) const override;
   Metrics score(data::Split split) override;
   std::filesystem::path sample(const SampleRequest& request) override;
+  int64_t generate_like(const StateDict& batch) override;
 
   const videogpt::Vqvae& vqvae() const { return *vqvae_; }
   /// Of clips as long as data.n_frames. Convolutions would run on any length, but have learnt where a clip ends.
