@@ -50,7 +50,13 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("--steps", type=positive, help="to time after the warm-up; by default 2 to 5, by model, and 10 on a GPU")
     add("--rounds", type=positive, default=1, metavar="N", help="of steps and sampling; each side's fastest counts")
     add("--batch", type=positive, metavar="N", help="of the steps; by default 1 or 8, and the published one on a GPU")
-    add("--sample-batch", type=positive, default=1, metavar="N")
+    add(
+        "--sample-batch",
+        nargs="+",
+        type=positive,
+        metavar="N",
+        help="by default 1, and 4 or on a GPU the published one",
+    )
     add("--filter", nargs="+", metavar="TEXT", help="only the kernels whose name holds one of these")
     add("--shape", nargs="+", metavar="NAME", help="kernels at shapes of your own, as kinema-bench takes them")
     add("--time-limit", type=positive, default=600, metavar="SECONDS", help="for each measurement")

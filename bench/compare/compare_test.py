@@ -105,6 +105,23 @@ class Driver(unittest.TestCase):
         self.assertIn("cannot start", kept["step/dcae/fp32/kinema"]["failure"])
         self.assertRegex((self.folder / "report.md").read_text(), r"\| vqvae \| fp32 \| 1 \| \d")
 
+    def test_samplers_are_timed_at_two_batches(self):
+        self.assertEqual(self.bench("--models", "vqvae", "--parts", "sampling"), 0)
+        results = Results.load(self.folder / "results.json")
+        for batch in (1, 4):
+            self.assertEqual(results.figures("sampling/vqvae/fp32", batch, "kinema")["batch_size"], batch)
+            self.assertRegex(markdown(results), rf"\| vqvae \| fp32 \| {batch} \| \d")
+
+    def test_results_of_version_1_keep_their_samplers(self):
+        sides = {"kinema": {"seconds_per_step": 2, "batch_size": 32.0, "tokens": 100}, "eager": {"seconds_per_step": 1}}
+        old = {f"sampling/egoallo/bf16/{side}": figures for side, figures in sides.items()} | {"cases/vpp": {}}
+        path = self.folder / "results.json"
+        path.write_text(json.dumps({"version": 1, "setting": {}, "measurements": old}))
+        Results.load(path).save(path)
+        self.assertIn("cases/vpp", Results.load(path).measurements)
+        row = "| egoallo | bf16 | 32 | 2 | 1 | – | 50 | 100 | 0.50× **missed** | 1.00× |"
+        self.assertIn(row, markdown(Results.load(path)))
+
     def test_the_fastest_round_counts_and_a_failure_ends_the_rounds(self):
         program, times = self.folder / "kinema-vqvae", self.folder / "times"
         script = f"""read t < {times}; sed -i 1d {times}; echo '{{"seconds_per_step":' $t }}; [ $t != 0 ]"""

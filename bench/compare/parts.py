@@ -24,7 +24,8 @@ ROOT = Path(__file__).resolve().parents[2]
 ALLOCATOR = ctypes.util.find_library("tcmalloc_minimal")
 SCALING_BATCHES = (1, 4, 10)
 CURVE_STEPS, CURVE_WINDOW = 200, 20
-GPU_STEPS = 10
+GPU_STEPS, GPU_SAMPLER_CALLS = 10, 5
+CPU_SAMPLE_BATCH = 4  # a published batch would take up to hours
 # A compiled step that takes this many times the eager one will not count, so it is timed only once.
 HOPELESS = 1.1
 
@@ -43,7 +44,7 @@ class Model:
     data: str  # the kind of its real data, in FILES
     for_real_data: Sequence[str] = ()  # settings with which it needs no other file; {root} is the repository
     published: str = "published"
-    sampler_calls: int | None = None  # to time after a warm-up, if it has a sampler; 0: the first call is timed
+    sampler_calls: int | None = None  # to time on a CPU after a warm-up, if it has a sampler; 0: the first is timed
     for_sampler: Sequence[str] = ()
 
 
@@ -52,7 +53,6 @@ CHECKS = {
     for file in sorted(ROOT.glob("trainers/*/*_checks.json"))
 }
 MODELS = {name: Model(**tables["benchmark"]) for name, tables in CHECKS.items() if "benchmark" in tables}
-SAMPLERS = {name: (m.sampler_calls, m.for_sampler) for name, m in MODELS.items() if m.sampler_calls is not None}
 
 
 def find_data(folders: list[Path], model: str) -> Path | None:
@@ -191,10 +191,15 @@ class Bench:
                     )
 
     def sampling(self) -> None:
-        for model, (calls, overrides) in SAMPLERS.items():
-            if model in self.options.models:
-                settings = [*self.settings(model, self.precision, self.options.sample_batch), *overrides]
-                self.both_sides(f"sampling/{model}/{self.precision}", model, settings, "--sampler", "--steps", calls)
+        on_gpu = self.options.device != "cpu"
+        for name in self.options.models:
+            model = MODELS[name]
+            if model.sampler_calls is None:
+                continue
+            flags = ["--sampler", "--steps", GPU_SAMPLER_CALLS if on_gpu else model.sampler_calls]
+            for batch in self.options.sample_batch or (1, model.gpu_batch if on_gpu else CPU_SAMPLE_BATCH):
+                settings = [*self.settings(name, self.precision, batch), *model.for_sampler]
+                self.both_sides(f"sampling/{name}/{self.precision}/{batch}", name, settings, *flags)
 
     def scaling(self) -> None:
         for model in self.options.models:

@@ -38,7 +38,7 @@ GPU_SPEED = Target(1.2, 1.2, "{:.2f}×")
 GEMM_SHARE = {"bf16": Target(0.65, 0.8, "{:.0%}"), "fp32": Target(0.75, 0.9, "{:.0%}")}
 MEMORY = Target(0.6, 0.4, "{:.2f}×", lower_is_better=True)
 START = Target(3, 1, "{:.1f} s", lower_is_better=True)
-SAMPLING = Target(3, 10, "{:.2f}×")
+SAMPLING, TOKEN_SAMPLING = Target(1, 1, "{:.2f}×"), Target(3, 10, "{:.2f}×")
 COPY_SHARE = Target(0.7, 0.9, "{:.0%}")
 CACHED_CLIPS, FILLING = Target(1000, 1000, "{:.0f}"), Target(0.8, 0.8, "{:.2f}×")
 SECOND_START = Target(0.5, 0.5, "{:.2f} s", lower_is_better=True)
@@ -108,15 +108,19 @@ class Contest:
         return [failure.partition(":")[0] or shown(v) for v, failure in zip(values, self.failures, strict=True)]
 
 
+def contest(results: Results, key: str, gemm_rate: float = math.nan) -> Contest:
+    """The key is PART/MODEL/PRECISION, and what else comes before the side."""
+    keys, failures = [f"{key}/{side}" for side in SIDES], results.failures()
+    (_, model, precision, *_), (ours, *peers) = key.split("/"), map(results.figures, keys)
+    return Contest(model, precision, ours, peers, [failures.get(each, "") for each in keys], gemm_rate)
+
+
 def contests(results: Results, part: str) -> Iterator[Contest]:
-    failures = results.failures()
     for precision in ("bf16", "fp32"):
         rate = best_gemm_rate([results.figures(part, model, precision, "kinema") for model in results.under(part)])
         for model in results.under(part):
             if precision in results.under(part, model):
-                keys = [f"{part}/{model}/{precision}/{side}" for side in SIDES]
-                ours, *peers = map(results.figures, keys)
-                yield Contest(model, precision, ours, peers, [failures.get(key, "") for key in keys], rate)
+                yield contest(results, f"{part}/{model}/{precision}", rate)
 
 
 def peak_memory(figures: Figures) -> float:
@@ -197,18 +201,16 @@ def memory_table(results: Results) -> str:
 
 def sampling_table(results: Results) -> str:
     rows = []
-    for c in contests(results, "sampling"):
+    for key in dict.fromkeys(key.rpartition("/")[0] for key in results.measurements if key.startswith("sampling/")):
+        c, batch = contest(results, key), key.rpartition("/")[2]
         rates = [
             shown(get(c.ours, "tokens") / seconds, "{:.0f}") for seconds in (c.seconds()[0], least(*c.seconds()[1:]))
         ]
-        verdict = (
-            [SAMPLING(c.speed_up()), str(SAMPLING)]
-            if c.model == "videogpt"
-            else [shown(c.speed_up(), SAMPLING.form), ""]
-        )
-        rows.append([c.model, c.precision, shown(get(c.ours, "batch_size")), *c.cells(c.seconds()), *rates, *verdict])
+        target = TOKEN_SAMPLING if c.model == "videogpt" else SAMPLING
+        rows.append([c.model, c.precision, batch, *c.cells(c.seconds()), *rates, target(c.speed_up()), str(target)])
     header = ["model", "precision", "batch", "Kinema, s", "eager, s", "compiled, s", "Kinema, tokens/s", "PyTorch"]
-    return table("Sampling", [*header, "speed-up", "bar, goal"], rows, "EgoAllo's tokens are frames.")
+    note = "Tokens are codes for the VQ-VAE and VideoGPT, actions for VPP, and otherwise frames."
+    return table("Sampling", [*header, "speed-up", "bar, goal"], rows, note)
 
 
 def data_table(results: Results) -> str:

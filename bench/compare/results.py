@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-VERSION = 1
+VERSION = 2
 Figures = dict[str, Any]
 
 
@@ -57,6 +57,17 @@ def output_of(command: Sequence[object], limit: float, log: Path, environment: M
     raise Failure(f"failed: {last[0][:200]}")
 
 
+def with_sample_batches(measurements: dict[str, Figures]) -> dict[str, Figures]:
+    """Version 1 timed each sampler at one batch, which only Kinema's figures gave."""
+
+    def renamed(key: str) -> str:
+        contest, _, side = key.rpartition("/")
+        batch = int(measurements.get(f"{contest}/kinema", {}).get("batch_size", 1))
+        return f"{contest}/{batch}/{side}" if key.startswith("sampling/") else key
+
+    return {renamed(key): figures for key, figures in measurements.items()}
+
+
 @dataclass
 class Results:
     """Figures by a key such as "step/vqvae/bf16/kinema". A measurement that failed has only "failure"."""
@@ -86,8 +97,10 @@ class Results:
     def load(path: Path) -> "Results":
         try:
             stored = json.loads(path.read_text())
+            if stored["version"] == 1:
+                return Results(stored["setting"], with_sample_batches(stored["measurements"]))
             if stored["version"] == VERSION:
                 return Results(stored["setting"], stored["measurements"])
-        except (ValueError, LookupError, TypeError):
+        except (ValueError, LookupError, TypeError, AttributeError):
             pass
-        raise Failure(f"{path} is not a benchmark's results of version {VERSION}; give another --out")
+        raise Failure(f"{path} is not a benchmark's results of version {VERSION} or earlier; give another --out")

@@ -10,12 +10,13 @@ from torch import nn
 
 from . import dcae, egoallo, far, videogpt, vqvae
 from .genmo.body import Body
-from .genmo.network import Denoiser
+from .genmo.network import Denoiser, windows_of
 from .genmo.recipe import GenmoRecipe
+from .genmo.sampler import GenmoSampler
 from .layers import Policy
-from .recipe import Config, Draws, Recipe, Stepper, Tensors, read_config, under
+from .recipe import Config, Draws, Recipe, Sampler, Stepper, Tensors, read_config, under
 from .vpp import text, video_model
-from .vpp.recipe import VppRecipe
+from .vpp.recipe import VppRecipe, VppSampler
 
 FOLDER = Path(__file__).resolve().parents[2] / "tests/cases"
 TOLERANCE = {"output": 1e-4, "grad": 3e-4, "final": 1e-2}
@@ -69,6 +70,11 @@ class Case:
             self.load(network, f"{name}.")
         return recipe
 
+    def sampler(self, sampler: Sampler) -> Sampler:
+        if self.compiled:
+            sampler.compile()
+        return sampler
+
     def train(
         self,
         recipe: Recipe,
@@ -108,7 +114,8 @@ def replay_vqvae(case: Case) -> Tensors:
     if case.task == "decode":
         return outputs({"video": model.decode(codebook.vectors(case.batch()["encodings"]))})
     if case.task == "forward":
-        return outputs(recipe.forward(case.batch(), case.draws()))
+        given = case.batch(), case.draws()  # the losses check the step's codes and clips
+        return outputs(recipe.forward(*given) | case.sampler(vqvae.VqvaeSampler(recipe))(*given))
     codebook.needs_init = case.config.codebook.need_init
     return case.train(recipe, extras=lambda: {"embeddings": codebook.embeddings, "N": codebook.N})
 
@@ -122,9 +129,7 @@ def replay_videogpt(case: Case) -> Tensors:
         return case.train(recipe, lambda step: (1 + math.cos(math.pi * step / c.schedule.total_iters)) / 2)
     if case.task == "forward":
         return outputs(recipe.forward(case.batch(), case.draws()))
-    sampler = videogpt.PriorSampler(recipe, c.data.batch_size)
-    if case.compiled:
-        sampler.compile()
+    sampler = case.sampler(videogpt.PriorSampler(recipe, c.data.batch_size))
     return outputs(sampler(case.batch(), case.draws()))
 
 
@@ -144,9 +149,7 @@ def replay_egoallo(case: Case) -> Tensors:
     shape = (c.sample.num_samples, len(path) - 1, sum(recipe.model.parts.values()))
     pool, offsets = case.random["0/noise_pool"], case.random["0/noise_offsets"].tolist()
     noise = {str(i): pool[offset : offset + math.prod(shape)].view(shape) for i, offset in enumerate(offsets)}
-    sampler = egoallo.EgoAlloSampler(recipe, c.sample.num_samples)
-    if case.compiled:
-        sampler.compile()
+    sampler = case.sampler(egoallo.EgoAlloSampler(recipe, c.sample.num_samples))
     return outputs(sampler({"T_world_cpf": path[None]}, Draws(case.device, noise)))
 
 
@@ -158,18 +161,31 @@ def replay_dcae(case: Case) -> Tensors:
         return outputs({"lpips": distance}) | {"grad/reconstruction": torch.autograd.grad(distance, image)[0]}
     if case.task == "forward":
         c.loss = Config(perceptual_weight=0)
-        model = case.recipe(dcae.DcaeRecipe, "model.").model.eval()
-        latent = model.encoder(batch["image"])
-        return outputs(
-            {"latent": latent, "reconstruction": model.decoder(latent), "decoded": model.decoder(batch["latent"])}
-        )
+        recipe = case.recipe(dcae.DcaeRecipe, "model.")
+        results = case.sampler(dcae.DcaeSampler(recipe))(batch, case.draws())
+        return outputs(results | {"decoded": recipe.model.decoder(batch["latent"])})
     recipe = case.recipe(dcae.DcaeRecipe, "model.")
     got = case.train(recipe, prefix="model.", extras=lambda: {"lr_d": torch.tensor(c.optimizer.optim_d.lr)})
     return got | named("final/ema.", dict(recipe.model.named_buffers()))
 
 
+def replay_genmo_sampler(case: Case) -> Tensors:
+    """As far as the network's prediction: the bodies that are made of it are not timed."""
+    bodies = ("output/0/incam/", "output/0/global/")
+    case.expected = {name: tensor for name, tensor in case.expected.items() if not name.startswith(bodies)}
+    case.config.sampling.keypoint_threshold = 0.5
+    recipe, given = case.recipe(GenmoRecipe), under(case.random, "0/")
+    assert isinstance(recipe, GenmoRecipe)
+    given |= {f"step_noise/{i}": noise for i, noise in enumerate(given.get("step_noise", []))}
+    sampler = GenmoSampler(recipe, recipe.observer)
+    results = case.sampler(sampler)(case.batch(), Draws(case.device, given))
+    return outputs(results | {"timesteps": torch.tensor(sampler.timesteps)})
+
+
 def replay_genmo(case: Case) -> Tensors:
     c = case.config
+    if case.task == "sample":
+        return replay_genmo_sampler(case)
     if case.task == "train":
         recipe = case.recipe(GenmoRecipe)
         assert isinstance(recipe, GenmoRecipe)
@@ -179,11 +195,8 @@ def replay_genmo(case: Case) -> Tensors:
     got: Tensors = {}
     for step in range(case.steps):
         batch = case.batch(step)
-        texts, frames = under(batch, "multi_text_data/"), torch.arange(batch["xt"].shape[1], device=case.device)
-        given = [batch.get("encoded_text")]
-        if texts:
-            start, end = ((texts[f"window_{name}"] * len(frames)).round()[:, None] for name in ("start", "end"))
-            given = [texts["text_embed"], ((frames >= start) & (frames < end))[..., None]]
+        texts, frames = under(batch, "multi_text_data/"), batch["xt"].shape[1]
+        given = [texts["text_embed"], windows_of(texts, frames)] if texts else [batch.get("encoded_text")]
         got |= outputs(denoiser(batch["xt"], batch["t"], batch["f_cond"], batch["length"], *given), step)
     return got
 
@@ -207,9 +220,7 @@ def replay_far(case: Case) -> Tensors:
             )
 
         return case.train(recipe, rate, "model.")
-    sampler = far.FarSampler(recipe, 0)
-    if case.compiled:
-        sampler.compile()
+    sampler = case.sampler(far.FarSampler(recipe, 0))
     return outputs(sampler(batch | {"latent": case.random["0/noise"]}, case.draws()))
 
 
@@ -235,7 +246,33 @@ def replay_vpp_frozen(case: Case) -> Tensors:
     return outputs({"features": unet(batch["latent"], case.random["0/latent_noise"], batch["context"])})
 
 
+def replay_vpp_sampler(case: Case) -> Tensors:
+    c = case.config
+    c.loss = Config(sigma_data=0.5)
+    recipe = case.recipe(VppRecipe)
+    assert isinstance(recipe, VppRecipe)
+    got: Tensors = {}
+    if case.task == "sample":
+        for step, sigma_min in enumerate(c.sampling.sigma_min):
+            sampler = VppSampler(recipe, sigma_min)
+            results = case.sampler(sampler)(case.batch(), case.draws(step))
+            error = nn.functional.mse_loss(results["actions"], case.batch()["actions"])
+            got |= outputs(results | {"sigmas": torch.tensor(sampler.sigmas), "validation_loss": error}, step)
+        return got
+    plan = case.sampler(VppSampler(recipe, c.sampling.sigma_min))
+    actions: list[torch.Tensor] = []
+    for step in range(case.steps):
+        batch = case.batch(step)
+        if batch["reset"] or not actions:
+            planned = plan(batch | text.embed(c, case.weights, batch), case.draws(step))["actions"]
+            actions = list(planned[0, : c.sampling.multistep])
+        got |= outputs({"action": actions.pop(0)}, step)
+    return got
+
+
 def replay_vpp(case: Case) -> Tensors:
+    if case.task in ("sample", "rollout"):
+        return replay_vpp_sampler(case)
     if case.task != "train":
         with torch.no_grad():
             return replay_vpp_frozen(case)
@@ -245,14 +282,14 @@ def replay_vpp(case: Case) -> Tensors:
     return case.train(case.recipe(VppRecipe), lambda step: tri_stage(case.config, step))
 
 
-# Every case of what is timed. Left out are metrics, data, the other samplers, VideoGPT's sibling and DC-AE's GAN.
+# Every case of what is timed. Left out are metrics, data, VPP's other solvers, VideoGPT's sibling and DC-AE's GAN.
 CASES: dict[str, tuple[Callable[[Case], Tensors], list[str]]] = {
     "vqvae": (replay_vqvae, ["videogpt/vqvae_*", "videogpt/decode"]),
     "videogpt": (replay_videogpt, ["videogpt/train*", "videogpt/forward*", "videogpt/sample*"]),
     "egoallo": (replay_egoallo, ["egoallo/train*", "egoallo/forward*", "egoallo/sample*"]),
     "dcae": (replay_dcae, ["dcae/train", "dcae/forward*", "dcae/lpips"]),
-    "genmo": (replay_genmo, ["genmo/train*", "genmo/forward"]),
-    "vpp": (replay_vpp, ["vpp/train*", "vpp/text", "vpp/vae", "vpp/features"]),
+    "genmo": (replay_genmo, ["genmo/train*", "genmo/forward", "genmo/sample*"]),
+    "vpp": (replay_vpp, ["vpp/train*", "vpp/text", "vpp/vae", "vpp/features", "vpp/sample", "vpp/rollout"]),
     "far": (replay_far, ["far/train", "far/forward_class", "far/forward_uncond", "far/sample"]),
 }
 

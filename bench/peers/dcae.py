@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .layers import group
-from .recipe import Config, Draws, Recipe, Tensors
+from .recipe import Config, Draws, OneGraphSampler, Recipe, Sampler, Tensors
 
 ACTIVATIONS = {"relu": nn.ReLU, "silu": nn.SiLU, "gelu": nn.GELU, "mish": nn.Mish}
 
@@ -211,3 +211,13 @@ class DcaeRecipe(Recipe):
         for name, lpips in self.frozen.items():
             terms[name] = self.config.loss.perceptual_weight * lpips(images, reconstruction)
         return terms | {"loss": sum(terms.values()), "latent": latent, "reconstruction": reconstruction}
+
+    def sampler(self, size: int) -> tuple[Sampler, Tensors]:
+        return DcaeSampler(self), {"image": 2 * self.random_batch(size)["video"].flatten(0, 1) - 1}
+
+
+class DcaeSampler(OneGraphSampler):
+    def generate(self, batch: Tensors, draws: Draws) -> Tensors:
+        with self.recipe.autocast():
+            latent = self.recipe.model.encoder(batch["image"].contiguous(memory_format=torch.channels_last))
+            return {"latent": latent, "reconstruction": self.recipe.model.decoder(latent)}

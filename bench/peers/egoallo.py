@@ -206,6 +206,10 @@ class EgoAlloRecipe(Recipe):
         loss = sum(getattr(c.loss.loss_weights, name) * term for name, term in terms.items())
         return {"loss": loss, "x_0_packed_pred": prediction} | {f"loss_term/{name}": v for name, v in terms.items()}
 
+    def sampler(self, size: int) -> tuple[Sampler, Tensors]:
+        path = self.random_batch(size)["T_world_cpf"]
+        return EgoAlloSampler(self, size), {"T_world_cpf": torch.cat([path[:, :1], path], 1)}
+
 
 class EgoAlloSampler(Sampler):
     """The authors' sampler without guidance. A path has one pose more than there are frames."""

@@ -179,15 +179,16 @@ class FarRecipe(Recipe):
         errors = (prediction - (noise - data)).square().mean((2, 3, 4)) * counts
         return {"loss": (errors.sum(1) / (counts.sum(1) + 1e-9)).mean(), "prediction": prediction}
 
+    def sampler(self, size: int) -> tuple[Sampler, Tensors]:
+        return FarSampler(self, self.config.metrics.context_length), self.random_batch(size)
+
 
 class FarSampler(Sampler):
     """Keys are cached after their turn, guidance is one batch, and each step's modulation is made once a clip."""
 
     def __init__(self, recipe: FarRecipe, context: int) -> None:
-        self.recipe, self.model, self.context = recipe, recipe.model.eval(), context
-        for layer in self.model.modules():
-            if isinstance(layer, nn.Linear):
-                layer.to(recipe.dtype)
+        recipe.for_inference()
+        self.recipe, self.model, self.context = recipe, recipe.model, context
         c = recipe.config
         lowest = float(recipe.shifted(torch.tensor(1 / c.noise.num_train_timesteps)))
         self.sigmas = F.pad(recipe.shifted(torch.linspace(1, lowest, c.sampling.num_inference_steps)), (0, 1))

@@ -110,6 +110,16 @@ class Recipe(ABC):
     def forward(self, batch: Tensors, draws: Draws) -> Tensors:
         """Its "loss" is what training lowers."""
 
+    @abstractmethod
+    def sampler(self, size: int) -> tuple["Sampler", Tensors]:
+        """For timing, with a random batch of that size for it."""
+
+    def for_inference(self) -> None:
+        """Rounds the trained matrices and filters once, which autocast would do at each call."""
+        for layer in self.model.requires_grad_(False).eval().modules():
+            if isinstance(layer, nn.Linear | nn.modules.conv._ConvNd):
+                layer.to(self.dtype)
+
     def freeze(self, name: str, make: Callable[[], nn.Module], dtype: torch.dtype) -> nn.Module:
         with default_dtype(dtype):
             self.frozen[name] = make().requires_grad_(False).eval()
@@ -143,6 +153,30 @@ class Sampler(ABC):
 
     @abstractmethod
     def __call__(self, batch: Tensors, draws: Draws) -> Tensors: ...
+
+
+class OneGraphSampler(Sampler):
+    """One whose whole call is compiled: into one CUDA graph, or on a CPU with its weights folded and packed."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        recipe.for_inference()
+        self.recipe, self.run = recipe, self.generate
+
+    @abstractmethod
+    def generate(self, batch: Tensors, draws: Draws) -> Tensors: ...
+
+    def compile(self) -> None:
+        option = "triton.cudagraphs" if self.recipe.device.type == "cuda" else "freezing"
+        self.run = torch.compile(self.generate, dynamic=False, options={option: True})
+
+    def warm_up(self, batch: Tensors, draws: Draws) -> None:
+        for _ in range(3 if self.recipe.device.type == "cuda" else 1):  # until the graph is recorded
+            self(batch, draws)
+
+    @torch.no_grad()
+    def __call__(self, batch: Tensors, draws: Draws) -> Tensors:
+        torch.compiler.cudagraph_mark_step_begin()
+        return self.run(batch, draws)
 
 
 class Stepper:

@@ -11,12 +11,12 @@ from pathlib import Path
 import torch
 
 from .dcae import DcaeRecipe
-from .egoallo import EgoAlloRecipe, EgoAlloSampler
-from .far import FarRecipe, FarSampler
+from .egoallo import EgoAlloRecipe
+from .far import FarRecipe
 from .genmo.recipe import GenmoRecipe
 from .layers import Policy
-from .recipe import Draws, Recipe, Sampler, Stepper
-from .videogpt import PriorRecipe, PriorSampler
+from .recipe import Draws, Recipe, Stepper
+from .videogpt import PriorRecipe
 from .vpp.recipe import VppRecipe
 from .vqvae import VqvaeRecipe
 
@@ -107,18 +107,7 @@ def time_steps(recipe: Recipe, compiled: bool, steps: int, give_up_above: float)
 
 
 def time_sampler(recipe: Recipe, compiled: bool, steps: int) -> dict[str, float]:
-    size, draws = recipe.config.train.batch_size, Draws(recipe.device)
-    batch = recipe.random_batch(size)
-    sampler: Sampler
-    if isinstance(recipe, PriorRecipe):
-        sampler = PriorSampler(recipe, size)
-    elif isinstance(recipe, EgoAlloRecipe):
-        sampler, path = EgoAlloSampler(recipe, size), batch["T_world_cpf"]
-        batch = {"T_world_cpf": torch.cat([path[:, :1], path], 1)}
-    elif isinstance(recipe, FarRecipe):
-        sampler = FarSampler(recipe, recipe.config.metrics.context_length)
-    else:
-        raise ValueError("only videogpt, egoallo and far have a sampler to time")
+    (sampler, batch), draws = recipe.sampler(recipe.config.train.batch_size), Draws(recipe.device)
     if compiled:
         sampler.compile()
     with on_all_cores():

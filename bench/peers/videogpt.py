@@ -255,6 +255,9 @@ class PriorRecipe(VideoRecipe):
             loss = F.cross_entropy(logits.flatten(0, -2).float(), codes.flatten())
         return {"loss": loss, "encodings": codes, "logits": logits}
 
+    def sampler(self, size: int) -> tuple[Sampler, Tensors]:
+        return PriorSampler(self, size), self.random_batch(size)
+
 
 class CachedLayer(nn.Module):
     """A layer for one token at a time. The blocks that the current block sees are gathered once, into a window."""

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .layers import attend_along, group
-from .recipe import Config, Draws, Recipe, Tensors
+from .recipe import Config, Draws, OneGraphSampler, Recipe, Sampler, Tensors
 
 
 class Conv(nn.Module):
@@ -245,3 +245,14 @@ class VqvaeRecipe(VideoRecipe):
         with self.autocast():
             results: Tensors = self.model(batch["video"], draws)
         return results
+
+    def sampler(self, size: int) -> tuple[Sampler, Tensors]:
+        return VqvaeSampler(self), self.random_batch(size)
+
+
+class VqvaeSampler(OneGraphSampler):
+    def generate(self, batch: Tensors, draws: Draws) -> Tensors:
+        model = self.recipe.model
+        with self.recipe.autocast():
+            codes = model.encode(batch["video"])
+            return {"encodings": codes, "reconstruction": model.decode(model.codebook.vectors(codes))}

@@ -11,6 +11,7 @@ from ..recipe import Config, Tensors
 from .statistics import constant
 
 CHANNELS, KEYPOINTS = 151, 17
+Memory = tuple[Tensor, Tensor]  # a text's keys and values
 
 
 class Mlp(nn.Sequential):
@@ -62,13 +63,22 @@ class TextBlock(nn.Module):
         self.mlp = Mlp(d, int(d * c.mlp_ratio), d, c.dropout, "tanh")
         self.gate_cross_attn, self.gate_mlp = nn.Parameter(torch.zeros(1, 1, d)), nn.Parameter(torch.zeros(1, 1, d))
 
-    def forward(self, h: Tensor, text: Tensor, covers: Tensor | None) -> Tensor:
-        """With `covers` [texts, frames, 1], one clip has several texts."""
+    def maps(self) -> list[tuple[Tensor, Tensor]]:
+        """The weights and biases of queries, keys and values."""
         attn = self.cross_attn
-        maps = zip(rounded(attn.in_proj_weight).chunk(3), attn.in_proj_bias.chunk(3), strict=True)
-        q, k, v = (F.linear(x, *parameters) for x, parameters in zip((self.norm2(h), text, text), maps, strict=True))
-        read = attn.out_proj(attend(q.expand(len(k), -1, -1), k, v, self.heads, dropout=self.dropout * self.training))
-        h = h.addcmul(self.gate_cross_attn, read if covers is None else (read * covers).sum(0, keepdim=True))
+        return list(zip(rounded(attn.in_proj_weight).chunk(3), attn.in_proj_bias.chunk(3), strict=True))
+
+    def forward(self, h: Tensor, text: Tensor | Memory, covers: Tensor | None) -> Tensor:
+        """With `covers` [texts, frames, 1], each clip has that many texts in a row."""
+        query, *others = self.maps()
+        q = F.linear(self.norm2(h), *query)
+        k, v = text if isinstance(text, tuple) else (F.linear(text, *parameters) for parameters in others)
+        if covers is not None:
+            q = q.repeat_interleave(len(covers), 0)
+        read = self.cross_attn.out_proj(attend(q, k, v, self.heads, dropout=self.dropout * self.training))
+        if covers is not None:
+            read = (read.unflatten(0, (len(h), -1)) * covers).sum(1)
+        h = h.addcmul(self.gate_cross_attn, read)
         return h.addcmul(self.gate_mlp, self.mlp(self.norm3(h)))
 
 
@@ -92,8 +102,26 @@ class Denoiser(nn.Module):
             torch.stack([constant("CropCameraMean"), constant("CropCameraDeviation")]), persistent=False
         )
 
+    def tokens(self, text: Tensor) -> Tensor:
+        text = self.embed_text(text)
+        if not self.c.use_text_pos_enc:
+            return text
+        return text + sinusoids(torch.arange(text.shape[1], device=text.device), self.c.latent_dim).to(text.dtype)
+
+    def memories(self, text: Tensor) -> dict[str, Memory]:
+        """What `forward` takes in the place of a text that it reads many times."""
+        tokens = self.tokens(text)
+        maps = {name: block.maps() for name, block in self.text_encoder_layers.items()}
+        return {name: (F.linear(tokens, *k), F.linear(tokens, *v)) for name, (_, k, v) in maps.items()}
+
     def forward(
-        self, x: Tensor, t: Tensor, cond: Tensor, length: Tensor, text: Tensor | None, covers: Tensor | None = None
+        self,
+        x: Tensor,
+        t: Tensor,
+        cond: Tensor,
+        length: Tensor,
+        text: Tensor | dict[str, Memory] | None,
+        covers: Tensor | None = None,
     ) -> Tensors:
         c, frames = self.c, torch.arange(x.shape[1], device=x.device)
         valid = frames < length[:, None]
@@ -103,14 +131,11 @@ class Denoiser(nn.Module):
             mask = mask & (frames >= first) & (frames < (frames + c.max_len // 2).clamp(min=c.max_len)[:, None])
         step = self.embed_timestep.time_embed(sinusoids(t, c.latent_dim))[:, None]
         h = self.add_cond_linear(torch.cat([cond + step, x], -1)).float()
-        if text is not None:
-            text = self.embed_text(text)
-            if c.use_text_pos_enc:
-                text = text + sinusoids(torch.arange(text.shape[1], device=x.device), c.latent_dim).to(text.dtype)
+        read = dict.fromkeys(self.text_encoder_layers, self.tokens(text)) if isinstance(text, Tensor) else text or {}
         rates = frequencies(c.latent_dim // c.num_heads // 2, x.device)
         for i, block in enumerate(self.blocks):
             if str(i) in self.text_encoder_layers:
-                h = self.text_encoder_layers[str(i)](h, text, covers)
+                h = self.text_encoder_layers[str(i)](h, read[str(i)], covers)
             h = block(h, mask, rates)
 
         h = rounded(h)
@@ -125,6 +150,13 @@ class Denoiser(nn.Module):
             "static_conf_logits": self.static_conf_head(h).float(),
             "pred_context": h,
         }
+
+
+def windows_of(texts: Tensors, frames: int) -> Tensor:
+    """The `covers` of "multi_text_data"."""
+    start, end = ((texts[f"window_{name}"] * frames).round()[:, None] for name in ("start", "end"))
+    frame = torch.arange(frames, device=start.device)
+    return ((frame >= start) & (frame < end))[..., None]
 
 
 class Network(nn.Module):
@@ -159,7 +191,7 @@ class Network(nn.Module):
             self.audio_encoder = nn.Sequential(*(AudioBlock(*stage, c.dropout) for stage in stages))
         self.pipeline = group(denoiser3d=group(denoiser=Denoiser(c)))
 
-    def forward(self, inputs: Tensors) -> Tensors:
+    def embed(self, inputs: Tensors) -> Tensor:
         joints = torch.where(inputs["seen"][..., None], self.learned_pos_linear(inputs["obs"]), self.learned_pos_params)
         cond = self.embed_noisyobs(joints.flatten(2)).float()
         for condition, name in self.embedders.items():
@@ -169,6 +201,9 @@ class Network(nn.Module):
             if condition in self.cond_exists_embedder:
                 feature = self.cond_exists_embedder[condition](torch.cat([feature, flag], -1))
             cond = cond + feature
-        denoiser = self.pipeline.denoiser3d.denoiser
+        return cond
+
+    def forward(self, inputs: Tensors) -> Tensors:
+        denoiser, cond = self.pipeline.denoiser3d.denoiser, self.embed(inputs)
         results: Tensors = denoiser(inputs["x"], inputs["t"], cond, inputs["length"], inputs.get("text"))
         return results

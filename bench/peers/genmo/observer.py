@@ -73,6 +73,18 @@ class Observer(nn.Module):
         hidden |= (self.spans("body_mask_cfg", length, frames, draws)[..., None] & chosen[:, :, None]).any(1)
         return hidden.float() @ self.hides > 0
 
+    def describe(self, batch: Tensors, box: Tensor, pixels: Tensor, visible: Tensor) -> Tensors:
+        """The keypoints, the box and the camera's turns, as the network takes them."""
+        offsets, side = pixels - box[..., None, :2], box[..., None, 2:]
+        lens, turn = batch["K_fullimg"], batch["cam_angvel"]
+        return {
+            "box": box,
+            "obs": torch.where(visible[..., None], 2 * offsets / side.clamp(min=0.01), 0),
+            "seen": visible & (offsets.abs() <= side / 2).all(-1),
+            "f_cliffcam": torch.cat([box[..., :2] - lens[..., :2, 2], box[..., 2:]], -1) / lens[..., 0, :1],
+            "f_cam_angvel": (turn - self.turn[0]) / self.turn[1] if self.config.model.normalize_cam_angvel else turn,
+        }
+
     def forward(self, batch: Tensors, truth: Points, mode: str, draws: Draws) -> Tensors:
         c, model, valid = self.config.condition_mask, self.config.model, batch["mask/valid"]
         clips, frames = len(valid), torch.arange(valid.shape[1], device=valid.device)
@@ -90,7 +102,6 @@ class Observer(nn.Module):
         visible = torch.where(detected, batch["kp2d"][..., 2] > 0.5, noisy[..., 2] >= 0.3)
         visible &= batch["mask/has_2d_mask"][..., None] & ~self.hidden(batch["length"], frames, draws)
         shown = visible.sum(-1) > 3
-        offsets, side = pixels - box[..., None, :2], box[..., None, 2:]
 
         has_image, has_keypoints = batch["mask/has_img_mask"] & shown, shown
         generates = batch["has_text"][:, None] | batch["mask/has_audio_mask"] | batch["mask/has_music_mask"]
@@ -105,14 +116,7 @@ class Observer(nn.Module):
             "f_imgseq": has_image,
             "f_cam_angvel": batch["mask/has_cam_mask"] & ~(generates & chance("mask_cam_u", c.mask_cam_prob)),
         }
-        turn = batch["cam_angvel"]
-        inputs = {
-            "box": box,
-            "obs": torch.where(visible[..., None], 2 * offsets / side.clamp(min=0.01), 0),
-            "seen": visible & (offsets.abs() <= side / 2).all(-1),
-            "f_cliffcam": torch.cat([box[..., :2] - lens[..., :2, 2], box[..., 2:]], -1) / lens[..., 0, :1],
-            "f_cam_angvel": (turn - self.turn[0]) / self.turn[1] if model.normalize_cam_angvel else turn,
-        }
+        inputs = self.describe(batch, box, pixels, visible)
         for sound, lost in (("music", c.music_mask_prob), ("audio", c.audio_mask_prob)):
             if f"encoded_{sound}" in model.in_attr:
                 flags[f"encoded_{sound}"] = batch[f"mask/has_{sound}_mask"] & ~chance(f"{sound}_u", lost)

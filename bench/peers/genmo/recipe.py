@@ -5,10 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..layers import apply, cosine_signal_shares
-from ..recipe import Draws, Recipe, Tensors, under
+from ..recipe import Draws, Recipe, Sampler, Tensors, under
 from .body import Body, Points, from_6d, from_axis_angle, to_6d
 from .network import CHANNELS, KEYPOINTS, Block, Network, TextBlock
 from .observer import Observer, project
+from .sampler import GenmoSampler
 from .statistics import constant
 
 CONTACT_JOINTS = [7, 10, 8, 11, 20, 21]
@@ -168,3 +169,11 @@ class GenmoRecipe(Recipe):
             own |= self.losses(batch, targets, truth, inputs[i]["box"], own)
             results |= {f"{mode}/{name}": tensor for name, tensor in own.items()}
         return results | {"loss": sum(results[f"{mode}/loss"] for mode in modes)}
+
+    def sampler(self, size: int) -> tuple[Sampler, Tensors]:
+        batch = self.random_batch(size)
+        for name in ("img", "audio", "music"):
+            batch[f"mask/has_{name}_mask"].fill_(False)
+        if not self.config.model.encode_text:
+            del batch["text_embed"]
+        return GenmoSampler(self, self.observer), batch

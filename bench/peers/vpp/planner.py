@@ -7,6 +7,8 @@ from ..layers import Dropout, attend, attend_along, group, rounded
 from ..recipe import Config
 from .video_model import FRAMES
 
+Memory = tuple[Tensor, Tensor]  # keys and values
+
 
 def two_layers(inputs: int, width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
@@ -60,10 +62,12 @@ class Attention(nn.Module):
         self.query, self.key, self.value = nn.Linear(e, e), nn.Linear(e, e), nn.Linear(e, e)
         self.c_proj, self.dropout = nn.Linear(e, e, bias=False), Dropout(c.resid_pdrop)
 
-    def forward(self, x: Tensor, memory: Tensor | None = None) -> Tensor:
+    def memory(self, x: Tensor) -> Memory:
+        return self.key(x), self.value(x)
+
+    def forward(self, x: Tensor, memory: Memory | None = None) -> Tensor:
         x = rounded(x)
-        memory = x if memory is None else memory
-        q, k, v, dropout = self.query(x), self.key(memory), self.value(memory), self.attn_pdrop * self.training
+        q, (k, v), dropout = self.query(x), memory or self.memory(x), self.attn_pdrop * self.training
         return self.dropout(self.c_proj(attend(q, k, v, self.heads, causal=self.causal, dropout=dropout)))
 
 
@@ -87,8 +91,8 @@ class DecoderBlock(EncoderBlock):
         self.ln3, self.cross_att = nn.LayerNorm(c.embed_dim), Attention(c, c.causal_cross_attention)
         self.adaLN_zero = group(modulation=nn.Sequential(nn.SiLU(), nn.Linear(c.embed_dim, 6 * c.embed_dim)))
 
-    def denoise(self, x: Tensor, level: Tensor, memory: Tensor) -> Tensor:
-        shift1, scale1, gate1, shift2, scale2, gate2 = self.adaLN_zero.modulation(level).chunk(6, -1)
+    def denoise(self, x: Tensor, modulation: Tensor, memory: Memory) -> Tensor:
+        shift1, scale1, gate1, shift2, scale2, gate2 = modulation.chunk(6, -1)
         x = x + gate1 * self.attn(shift1 + scale1 * self.ln_1(x))
         x = x + self.cross_att(self.ln3(x), memory)
         return x + gate2 * self.mlp(shift2 + scale2 * self.ln_2(x))
@@ -108,10 +112,21 @@ class ActionTransformer(nn.Module):
             blocks=nn.ModuleList(DecoderBlock(c) for _ in range(c.n_dec_layers)), ln=nn.LayerNorm(e, bias=False)
         )
 
-    def forward(self, state: Tensor, goal: Tensor, actions: Tensor, sigma: Tensor) -> Tensor:
-        memory = self.encoder.ln(self.encoder.blocks(torch.cat([self.lang_emb(goal), self.tok_emb(state)], 1)))
-        angles = sigma.log() / 4 * 10000 ** -torch.linspace(0, 1, memory.shape[-1] // 2, device=sigma.device)
-        level, x = self.sigma_emb(torch.cat([angles.sin(), angles.cos()], -1)), self.action_emb(actions)
-        for block in self.decoder.blocks:
-            x = block.denoise(x, level, memory)
+    def memories(self, state: Tensor, goal: Tensor) -> list[Memory]:
+        seen = self.encoder.ln(self.encoder.blocks(torch.cat([self.lang_emb(goal), self.tok_emb(state)], 1)))
+        return [block.cross_att.memory(seen) for block in self.decoder.blocks]
+
+    def modulations(self, sigma: Tensor) -> list[Tensor]:
+        rates = 10000 ** -torch.linspace(0, 1, self.action_emb.out_features // 2, device=sigma.device)
+        angles = sigma.log() / 4 * rates
+        level = self.sigma_emb(torch.cat([angles.sin(), angles.cos()], -1))
+        return [block.adaLN_zero.modulation(level) for block in self.decoder.blocks]
+
+    def denoise(self, actions: Tensor, modulations: list[Tensor], memories: list[Memory]) -> Tensor:
+        x = self.action_emb(actions)
+        for block, modulation, memory in zip(self.decoder.blocks, modulations, memories, strict=True):
+            x = block.denoise(x, modulation, memory)
         return self.action_pred(self.decoder.ln(x)).float()
+
+    def forward(self, state: Tensor, goal: Tensor, actions: Tensor, sigma: Tensor) -> Tensor:
+        return self.denoise(actions, self.modulations(sigma), self.memories(state, goal))

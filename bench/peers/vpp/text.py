@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..layers import SigmoidGelu, attend
+from ..layers import SigmoidGelu, attend, frequencies
 from ..recipe import Config, Tensors, under
 
 OPENAI_NAMES = {
@@ -42,6 +42,10 @@ def embed(config: Config, weights: Tensors, batch: Tensors) -> Tensors:
     """The video model's "context", and the planner's "goal"."""
     c, own = config.text_encoder, under(weights, "TVP_encoder.text_encoder.text_model.")
     context = tower(own, batch["input_ids"], batch["attention_mask"] > 0, c.num_hidden_layers, c.num_attention_heads)
+    if getattr(config.model, "use_position_encoding", False):
+        length, width = context.shape[1:]
+        angles = torch.arange(length, device=context.device)[:, None] * frequencies(width // 2, context.device)
+        context = context + torch.cat([angles.sin(), angles.cos()], -1)
 
     c, own, ids = config.language_goal, {}, batch["goal_ids"]
     for name, weight in under(weights, "language_goal.clip_rn50.").items():
