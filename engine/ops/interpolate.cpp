@@ -1,8 +1,10 @@
 #include "engine/ops/interpolate.h"
 
+#include "engine/core/launch.h"
 #include "engine/ops/conv.h"
 #include "engine/ops/index.h"
 #include "engine/ops/math.h"
+#include "engine/ops/one_pass.h"
 #include "engine/ops/order.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
@@ -54,6 +56,15 @@ Tensor resized_axis(const Tensor& x, int axis, int64_t length, double step, cons
   return y;
 }
 
+/// What `resized_axis` does, for any mode but the cubic one.
+ImageFilter filter_for(int64_t from, int64_t to, double step, const ResizeOptions& options) {
+  using Kind = ImageFilter::Kind;
+  if (options.mode != Interpolation::linear)
+    return {Kind::nearest, step, options.mode == Interpolation::nearest ? 0 : 0.5};
+  if (!options.align_corners) return {Kind::linear, step, (step - 1) / 2};
+  return {Kind::linear, static_cast<double>(from - 1) / static_cast<double>(std::max<int64_t>(to - 1, 1))};
+}
+
 /// A position along an axis, folded or clamped into it unless the border is zeros.
 Tensor brought_inside(Tensor position, int64_t length, const GridOptions& options) {
   const auto last = static_cast<double>(length - 1);
@@ -96,6 +107,11 @@ Tensor interpolate(const Tensor& x, const Dims& sizes, const ResizeOptions& opti
   const std::vector<double>& steps = options.steps.empty() ? ratios : options.steps;
   const bool blends = options.mode == Interpolation::linear || options.mode == Interpolation::cubic;
   const bool filters = blends && options.antialias;
+  if (has_one_pass_over_images(x) && !filters && options.mode != Interpolation::cubic) {
+    return filter_images(
+        "interpolate", x, sizes,
+        {filter_for(x.size(2), sizes[0], steps[0], options), filter_for(x.size(3), sizes[1], steps[1], options)});
+  }
   if (steps == ratios && !filters && suits_image_kernels(x)) {
     if (!blends && ratios == std::vector{0.5, 0.5}) return upsample_nearest(x);
     if (options.mode == Interpolation::linear && !options.align_corners)
@@ -115,6 +131,17 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridOptions& optio
           "grid_sample: expected x [batch, channels, ...] and a grid [batch, ..., axes], got ", x, " and ", grid);
   const Tensor table = wide_real(x).movedim(1, -1).flatten(1, axes).contiguous(),
                points = wide_real(grid).flatten(1, axes);
+  const auto as_images = [&](const Tensor& y) {
+    return y.reshape(grid.shape().with(-1, x.size(1))).movedim(-1, 1).to(real_type(x.dtype()));
+  };
+
+  if (has_one_pass(table) && has_one_pass(points) && axes == 2 && options.mode == Interpolation::linear &&
+      options.border == Border::constant && !table.requires_grad() && !points.requires_grad()) {
+    const Tensor out = empty(points.shape().with(-1, x.size(1)), DType::f32, x.device()), dense = points.contiguous();
+    launch(x.device(), kernels::SampleImages{out, table.viewed_as({x.size(0), x.size(2), x.size(3), x.size(1)}), dense,
+                                             options.align_corners});
+    return as_images(out);
+  }
 
   std::vector<Tap> corners{{zeros({}, DType::i64, x.device()), ones({}, table.dtype(), x.device())}};
   for (int i = 0; i < axes; ++i) {
@@ -132,7 +159,7 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridOptions& optio
     const Tensor term = gather_rows(table, corner.place) * corner.weight.unsqueeze(-1);
     y = y.defined() ? y + term : term;
   }
-  return y.reshape(grid.shape().with(-1, x.size(1))).movedim(-1, 1).to(real_type(x.dtype()));
+  return as_images(y);
 }
 
 Tensor channels_to_pixels(const Tensor& x, int64_t factor) {

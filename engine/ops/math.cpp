@@ -6,6 +6,7 @@
 #include "engine/core/launch.h"
 #include "engine/core/layout.h"
 #include "engine/core/map.h"
+#include "engine/ops/one_pass.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/wide.h"
 #include "kernels/special/special.h"
@@ -14,10 +15,13 @@ namespace kinema {
 namespace {
 
 using F = kernels::Special::Function;
+using Formula = kernels::Formula::Function;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-/// Of tensors of one wide type. Not recorded.
-Tensor special(const char* op, F function, const Tensor& a, const Tensor& b = {}) {
+/// Launches a contract of flat views, on tensors of one wide type. Not recorded.
+template <class Call, class... Others>
+Tensor on_elements(const char* op, typename Call::Function function, const Tensor& a, const Tensor& b,
+                   const Others&... others) {
   const Dims shape = b.defined() ? broadcast_shapes(op, a.shape(), b.shape()) : a.shape();
   const Tensor first = a.detach().expand(shape);
   Tensor out = empty_like(first);
@@ -27,8 +31,20 @@ Tensor special(const char* op, F function, const Tensor& a, const Tensor& b = {}
     return dense.as_strided({out.numel()}, {1}, dense.offset());
   };
   const Tensor second = !b.defined() ? b : b.numel() == 1 ? b.detach().reshape({}).expand({out.numel()}) : flat(b);
-  launch(common_device(op, {a, b}), kernels::Special{function, flat(out), flat(first), second});
+  launch(common_device(op, {a, b}), Call{function, flat(out), flat(first), second, others...});
   return out;
+}
+
+Tensor special(const char* op, F function, const Tensor& a, const Tensor& b = {}) {
+  return on_elements<kernels::Special>(op, function, a, b);
+}
+
+/// For tensors that have one pass.
+Tensor formula(const char* op, Formula function, const Tensor& a, const Tensor& b = {},
+               const std::array<double, 3>& numbers = {}) {
+  const std::array narrow{static_cast<float>(numbers[0]), static_cast<float>(numbers[1]),
+                          static_cast<float>(numbers[2])};
+  return on_elements<kernels::Formula>(op, function, a, b, narrow);
 }
 
 /// `value` is unrecorded, and `slope` is the derivative at x. Both see f32 or f64.
@@ -77,6 +93,7 @@ Tensor truncated_quotient(const Tensor& a, const Tensor& b) {
 }
 
 Tensor floored_quotient(const Tensor& a, const Tensor& b) {
+  if (has_one_pass(a)) return formula("floor_divide", Formula::floor_divide, a, b);
   const Tensor rest = special("floor_divide", F::fmod, a, b), excess = has_other_sign(rest, b).to(a.dtype());
   if (!is_floating(a.dtype())) return truncated_quotient(a, b) - excess;
   return where(equal(b, 0), a / b, round((a - rest) / b - excess));  // a / b may round up to a whole number
@@ -99,7 +116,9 @@ Tensor extreme(const char* op, const Operand& first, const Operand& second, bool
   const Tensor a = pair.a.detach(), b = pair.b.detach();
   const auto loses = [largest](const Tensor& x, const Tensor& y) { return largest ? x < y : y < x; };
   Tensor y;
-  if (is_floating(a.dtype())) {
+  if (has_one_pass(a) && a.shape() == b.shape()) {
+    y = formula(op, largest ? Formula::maximum : Formula::minimum, a, b);
+  } else if (is_floating(a.dtype())) {
     y = largest ? map<fn::Clamp>(op, a, b, kInfinity) : map<fn::Clamp>(op, a, -kInfinity, b);
     if (second.tensor.defined() || std::isnan(second.number)) y = where(equal(b, b), y, b);
   } else {
@@ -129,7 +148,8 @@ Tensor bitwise(const char* op, F function, const Operand& a, const Operand& b) {
 
 Tensor rsqrt(const Tensor& x) {
   return with_slope(
-      "rsqrt", x, [](const Tensor& x) { return 1 / sqrt(x); }, [](const Tensor& x) { return -0.5 / (x * sqrt(x)); });
+      "rsqrt", x, [](const Tensor& x) { return has_one_pass(x) ? formula("rsqrt", Formula::rsqrt, x) : 1 / sqrt(x); },
+      [](const Tensor& x) { return -0.5 / (x * sqrt(x)); });
 }
 
 Tensor power(const Operand& base, const Operand& exponent) {
@@ -240,11 +260,18 @@ Tensor atanh(const Tensor& x) {
   return elementary("atanh", F::atanh, x, [](const Tensor& x) { return 1 / ((1 - x) * (1 + x)); });
 }
 
-Tensor sign(const Tensor& x) { return stepwise("sign", map_as<fn::Subtract>("sign", x.dtype(), x > 0, x < 0), x); }
+Tensor sign(const Tensor& x) {
+  if (has_one_pass(x)) return stepwise("sign", formula("sign", Formula::sign, x), x);
+  return stepwise("sign", map_as<fn::Subtract>("sign", x.dtype(), x > 0, x < 0), x);
+}
 
-Tensor ceil(const Tensor& x) { return is_floating(x.dtype()) ? stepwise("ceil", -floor(-x.detach()), x) : x.clone(); }
+Tensor ceil(const Tensor& x) {
+  if (has_one_pass(x)) return stepwise("ceil", formula("ceil", Formula::ceil, x), x);
+  return is_floating(x.dtype()) ? stepwise("ceil", -floor(-x.detach()), x) : x.clone();
+}
 
 Tensor trunc(const Tensor& x) {
+  if (has_one_pass(x)) return stepwise("trunc", formula("trunc", Formula::trunc, x), x);
   const Tensor value = x.detach();
   return is_floating(x.dtype()) ? stepwise("trunc", where(value < 0, ceil(value), floor(value)), x) : x.clone();
 }
@@ -274,6 +301,8 @@ Tensor fmod(const Operand& a, const Operand& b) {
 
 Tensor remainder(const Operand& a, const Operand& b) {
   const Pair pair("remainder", a, b);
+  if (has_one_pass(pair.a))
+    return record_rest("remainder", formula("remainder", Formula::remainder, pair.a, pair.b), pair, floored_quotient);
   const Tensor divisor = pair.b.detach(), rest = special("remainder", F::fmod, pair.a, divisor);
   return record_rest("remainder", where(has_other_sign(rest, divisor), rest + divisor, rest), pair, floored_quotient);
 }
@@ -295,6 +324,7 @@ Tensor softplus(const Tensor& x, double beta, double threshold) {
   return with_slope(
       "softplus", x,
       [=](const Tensor& x) {
+        if (has_one_pass(x)) return formula("softplus", Formula::softplus, x, {}, {beta, threshold});
         const Tensor z = x * beta;
         return where(z > threshold, x, log1p(exp(clamp(z, -kInfinity, threshold))) / beta);
       },
@@ -305,6 +335,7 @@ Tensor elu(const Tensor& x, double alpha, double scale, double input_scale) {
   return with_slope(
       "elu", x,
       [=](const Tensor& x) {
+        if (has_one_pass(x)) return formula("elu", Formula::elu, x, {}, {alpha, scale, input_scale});
         return where(x > 0, x * scale, expm1(clamp(x, -kInfinity, 0) * input_scale) * (alpha * scale));
       },
       [=](const Tensor& x) { return where(x > 0, scale, exp(x * input_scale) * (alpha * scale * input_scale)); });
@@ -324,7 +355,10 @@ Tensor hardsigmoid(const Tensor& x) {
 
 Tensor hardswish(const Tensor& x) {
   return with_slope(
-      "hardswish", x, [](const Tensor& x) { return x * hardsigmoid(x); },
+      "hardswish", x,
+      [](const Tensor& x) {
+        return has_one_pass(x) ? formula("hardswish", Formula::hardswish, x) : x * hardsigmoid(x);
+      },
       [](const Tensor& x) { return where(x <= -3, 0, where(x >= 3, 1, x / 3 + 0.5)); });
 }
 

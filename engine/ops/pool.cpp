@@ -7,6 +7,7 @@
 #include "engine/ops/conv.h"
 #include "engine/ops/index.h"
 #include "engine/ops/math.h"
+#include "engine/ops/one_pass.h"
 #include "engine/ops/order.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/rearrange.h"
@@ -125,6 +126,13 @@ Tensor avg_pool(const Tensor& x, const Pooling& pooling, bool counts_padding, in
   const std::vector<Sweep> sweeps = sweeps_of("avg_pool", x, pooling);
   require(is_floating(x.dtype()) && pooling.dilation.product() == 1, "avg_pool: expected floats and no dilation, got ",
           x, " and ", pooling.dilation);
+  if (has_one_pass_over_images(x) && divisor == 0) {
+    const auto box = [&](const Sweep& s) {
+      return ImageFilter{ImageFilter::Kind::box, static_cast<double>(s.stride), static_cast<double>(-s.before),
+                         s.kernel, counts_padding ? s.before : 0};
+    };
+    return filter_images("avg_pool", x, list_of(sweeps, &Sweep::count), {box(sweeps[0]), box(sweeps[1])});
+  }
   Tensor sums = padded(wide_real(x), sweeps, 0);
   Tensor sizes = full({}, static_cast<double>(divisor != 0 ? divisor : 1), sums.dtype(), x.device());
   for (const Sweep& s : sweeps) {

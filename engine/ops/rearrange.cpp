@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "engine/autograd/record.h"
+#include "engine/core/launch.h"
 #include "engine/core/layout.h"
 #include "engine/ops/gather.h"
 #include "engine/ops/index.h"
+#include "engine/ops/one_pass.h"
 #include "engine/ops/order.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/wide.h"
@@ -24,6 +26,11 @@ Tensor reversed(const Tensor& x, int axis) {
   const Dims order = memory_order(x.shape(), x.strides());
   const Tensor dense = x.permute(order);
   const Dims lines = lines_along(dense, static_cast<int>(inverse_permutation(order)[axis]));
+  if (has_one_pass(x) && lines[2] == 1) {
+    const Tensor out = empty(dense.shape(), x.dtype(), x.device()), rows = dense.contiguous();
+    launch(x.device(), kernels::ReverseRows{out.viewed_as(lines.slice(0, 2)), rows.viewed_as(lines.slice(0, 2))});
+    return out.permute(inverse_permutation(order));
+  }
   const Tensor backwards = lines[1] - 1 - iota(lines[1], x.device());
   constexpr int64_t kWideRow = 8;
   const Tensor moved = lines[2] >= kWideRow ? index_select(dense.reshape(lines), 1, backwards)
@@ -62,6 +69,13 @@ Tensor margin(const Tensor& x, int axis, int64_t width, bool is_first, Border bo
 
 Tensor triangle(const char* op, const Tensor& x, int64_t diagonal, bool is_lower) {
   require(x.rank() >= 2, op, ": expected matrices, got ", x);
+  if (x.device().kind == Device::Kind::cpu && x.numel() > 0) {
+    const Dims matrices{x.numel() / (x.size(-2) * x.size(-1)), x.size(-2), x.size(-1)};
+    const Tensor out = empty(x.shape(), x.dtype(), x.device()), dense = x.detach().contiguous();
+    launch(x.device(), kernels::Triangle{out.viewed_as(matrices), dense.viewed_as(matrices),
+                                         std::clamp(diagonal, -x.size(-2), x.size(-1)), is_lower});
+    return record(op, out, {x}, {}, [=](Backward& b) { b.give(0, triangle(op, b.upstream(), diagonal, is_lower)); });
+  }
   const DType exact = x.size(-1) + x.size(-2) < 1 << 24 ? DType::f32 : DType::i64;  // floats compare in vectors
   const Tensor columns = iota(x.size(-1), x.device()).to(exact);
   const Tensor edge = (iota(x.size(-2), x.device()).unsqueeze(1) + diagonal).to(exact);

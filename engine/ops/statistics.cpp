@@ -3,8 +3,10 @@
 #include <cmath>
 
 #include "engine/autograd/record.h"
+#include "engine/core/launch.h"
 #include "engine/core/layout.h"
 #include "engine/ops/math.h"
+#include "engine/ops/one_pass.h"
 #include "engine/ops/order.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/rearrange.h"
@@ -41,6 +43,12 @@ Tensor wide_norm(const Tensor& x, double p, const Dims& axes, bool keepdim) {
   return root(sum(power(abs(x), p), axes, keepdim), p);
 }
 
+Tensor wide_log_softmax(const Tensor& x, int axis) {
+  if (has_one_pass_along(x, axis)) return softmax_of_rows(x, /*is_log=*/true);
+  const Tensor shifted = x.numel() > 0 ? x - amax(x, {axis}, true) : x;
+  return shifted - log(sum(exp(shifted), {axis}, true));
+}
+
 }  // namespace
 
 Tensor variance(const Tensor& x, const Dims& axes, double correction, bool keepdim) {
@@ -67,15 +75,19 @@ Tensor cosine_similarity(const Tensor& a, const Tensor& b, int axis, double epsi
 }
 
 Tensor prod(const Tensor& x, int axis, bool keepdim) {
+  if (has_one_pass_along(x, axis) && !x.requires_grad()) {  // the gradient needs the running products
+    const int64_t count = x.numel() / x.size(-1);
+    const Tensor out = empty(x.shape().with(-1, 1), x.dtype(), x.device());
+    launch(x.device(), kernels::RowProducts{out.viewed_as({count}), x.viewed_as({count, x.size(-1)})});
+    return keepdim ? out : out.squeeze(-1);
+  }
   const Tensor rows = at_least_1d(x).movedim(axis, -1);
   const Tensor last = cumprod(rows.size(-1) > 0 ? rows : pad(rows, {1}, {0}, Border::constant, 1), -1).select(-1, -1);
   return (keepdim && x.rank() > 0 ? last.unsqueeze(x.wrap(axis)) : last).clone();
 }
 
 Tensor log_softmax(const Tensor& x, int axis) {
-  const Tensor wide = wide_real(x.detach());
-  const Tensor shifted = x.numel() > 0 ? wide - amax(wide, {axis}, true) : wide;
-  const Tensor y = shifted - log(sum(exp(shifted), {axis}, true));
+  const Tensor y = wide_log_softmax(wide_real(x.detach()), axis);
   return record("log_softmax", y.to(real_type(x.dtype())), {x}, {y}, [axis](Backward& b) {
     const Tensor g = wide_real(b.upstream());
     b.give(0, g - exp(b.saved(0)) * sum(g, {axis}, true));

@@ -6,6 +6,7 @@
 #include "engine/ops/algebra.h"
 #include "engine/ops/draws.h"
 #include "engine/ops/gather.h"
+#include "engine/ops/one_pass.h"
 #include "engine/ops/order.h"
 #include "engine/ops/rearrange.h"
 #include "engine/ops/statistics.h"
@@ -30,7 +31,7 @@ void bind_reductions(nb::module_& m) {
   const Table<Tensor(const Tensor&, int, bool)> over_one{{"argmax", argmax}, {"argmin", argmin}, {"prod", prod}};
   for (const auto& [name, op] : over_one) m.def(name, op, kUnlocked);
   m.def("logsumexp", fused(logsumexp), kUnlocked);
-  m.def("softmax", fused(softmax), kUnlocked);
+  m.def("softmax", fused(softmax_in_one_pass), kUnlocked);
   m.def("log_softmax", fused(log_softmax), kUnlocked);
   m.def("variance", variance, kUnlocked);
   m.def("deviation", deviation, kUnlocked);

@@ -22,7 +22,7 @@ def require(holds: bool, message: str) -> None:
 
 def ints(values: Ints | None) -> list[int]:
     if isinstance(values, tuple | list | Sequence):
-        return [operator.index(value) for value in values]
+        return list(map(operator.index, values))
     return [] if values is None else [operator.index(values)]
 
 
@@ -35,10 +35,8 @@ def per_axis(name: str, values: Ints, axes: int, least: int) -> list[int]:
     if type(values) is int and values >= least:
         return [values] * axes
     given = ints(values)
-    require(
-        len(given) in (1, axes) and min(given) >= least,
-        f"{name} must be one number or {axes}, each at least {least}, got {values}",
-    )
+    if len(given) not in (1, axes) or min(given) < least:
+        raise InputError(f"{name} must be one number or {axes}, each at least {least}, got {values}")
     return given * (axes // len(given))
 
 

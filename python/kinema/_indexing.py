@@ -141,6 +141,12 @@ def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, ret
 def read(x: Tensor, index: Index) -> Tensor:
     if type(index) is int and x.ndim and -x.shape[0] <= index < x.shape[0]:
         return _engine.select(x, 0, index)
+    if isinstance(index, TensorBase) and x.ndim and index.device == x.device:
+        if index.dtype == DType.int64:
+            return _engine.index_select(x, 0, _from_front(index, x.shape[0]))
+        if index.dtype == DType.bool and index.ndim and index.shape == x.shape[: index.ndim]:
+            places = _exchange.shared(np.flatnonzero(index.cpu().numpy()))
+            return _engine.index_select(x.flatten(0, index.ndim - 1), 0, places.to(x.device))
     view, picks = _view(x, index)
     if not picks:
         return view

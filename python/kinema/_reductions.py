@@ -120,7 +120,8 @@ def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
 
 def _truth(x: Tensor, counted: Tensor, dim: Ints | None, keepdim: bool, wanted: bool) -> Tensor:
     counts = counted if dim == () else sum(counted, dim, keepdim)
-    return (counts > 0 if wanted else counts == 0).to(DType.uint8 if x.dtype == DType.uint8 else DType.bool)
+    truth = counts > 0 if wanted else counts == 0
+    return truth.to(DType.uint8) if x.dtype == DType.uint8 else truth
 
 
 def any(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:

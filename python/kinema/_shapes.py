@@ -116,7 +116,10 @@ def split(
 
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     require(chunks > 0, f"chunk: the number of parts must be positive, got {chunks}")
-    return split(input, -(-input.shape[dim] // chunks) or [0] * chunks, dim)
+    total = input.shape[dim]
+    size = -(-total // chunks)
+    starts = range(0, total, size) if size else [0] * chunks
+    return tuple([_engine.narrow(input, dim, start, min(size, total - start)) for start in starts])
 
 
 def tensor_split(input: Tensor, indices_or_sections: Ints, dim: int = 0) -> tuple[Tensor, ...]:

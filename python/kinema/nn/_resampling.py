@@ -72,16 +72,19 @@ def interpolate(
     antialias: bool = False,
 ) -> Tensor:
     old = input.shape[2:]
-    require(mode in _MODES, f"interpolate: the mode is one of {', '.join(_MODES)}, got {mode!r}")
+    if mode not in _MODES:
+        require(False, f"interpolate: the mode is one of {', '.join(_MODES)}, got {mode!r}")
     way, axes = _MODES[mode]
-    require(len(old) == axes or (old != () and not axes), f"interpolate: {mode!r} does not fit {input.shape}")
+    if not old or axes not in (0, len(old)):
+        require(False, f"interpolate: {mode!r} does not fit {input.shape}")
     require(axes > 0 or align_corners is None, f"interpolate: {mode!r} has no corners to align")
     require(not antialias or axes == 2, f"interpolate: antialias is for 'bilinear' and 'bicubic', got {mode!r}")
     require((size is None) != (scale_factor is None), "interpolate: give either size or scale_factor")
     factors: list[float] = []
     if scale_factor is not None:
         factors = list(scale_factor) if isinstance(scale_factor, Sequence) else [scale_factor] * len(old)
-        require(len(factors) == len(old), f"interpolate: scale_factor {scale_factor} does not fit {input.shape}")
+        if len(factors) != len(old):
+            require(False, f"interpolate: scale_factor {scale_factor} does not fit {input.shape}")
     if size is None:
         size = [math.floor(length * factor) for length, factor in zip(old, factors, strict=True)]
     new = per_axis("size", size, len(old), 1)

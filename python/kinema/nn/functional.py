@@ -123,7 +123,10 @@ def _row_norm(x: Tensor, shape: Ints, weight: Tensor | None, bias: Tensor | None
     row = tuple(ints(shape))
     if not row or x.shape[-len(row) :] != row:
         require(False, f"normalized_shape {row} is not the end of {x.shape}")
-    return _engine.layer_norm(x.flatten(-len(row)), *_affine(x, row, weight, bias), eps, centres).reshape(x.shape)
+    gain, shift = _affine(x, row, weight, bias)
+    if len(row) == 1:
+        return _engine.layer_norm(x, gain, shift, eps, centres)
+    return _engine.layer_norm(x.flatten(-len(row)), gain, shift, eps, centres).reshape(x.shape)
 
 
 def layer_norm(
