@@ -1,4 +1,4 @@
-// Every op.
+// The ops that the shipped models are made of. <kinema/ops.h> has the rest.
 #pragma once
 
 #include "engine/ops/attention.h"

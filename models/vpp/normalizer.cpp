@@ -1,5 +1,7 @@
 #include "models/vpp/normalizer.h"
 
+#include <cmath>
+
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
 
@@ -9,6 +11,15 @@ Statistics Statistics::of(const Tensor& rows) {
   const Tensor x = rows.to(DType::f64), centre = kinema::mean(x, {0});
   const Tensor spread = sqrt(kinema::mean(pow(x - centre, 2), {0}));
   return {centre.to_vector<double>(), where(spread > 1e-6 * abs(centre), spread, 1).to_vector<double>()};
+}
+
+bool Statistics::suit(const Statistics& data) const {
+  if (mean.empty() || mean.size() != data.mean.size() || deviation.size() != mean.size()) return false;
+  double squares = 0;
+  for (size_t i = 0; i < mean.size(); ++i)
+    squares += std::pow(std::hypot(data.mean[i] - mean[i], data.deviation[i]) / deviation[i], 2);
+  const double size = std::sqrt(squares / static_cast<double>(mean.size()));
+  return size > 1.0 / 3 && size < 3;
 }
 
 Normalizer::Normalizer(const Statistics& statistics, double spread, Device device) {

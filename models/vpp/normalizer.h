@@ -12,6 +12,9 @@ struct Statistics {
   /// Of [count, width]. A component that never changes gets a deviation of 1.
   static Statistics of(const Tensor& rows);
 
+  /// Whether data with those statistics is within a factor of 3 of unit size, once it is standardised by these.
+  bool suit(const Statistics& data) const;
+
   std::vector<double> mean, deviation;
 };
 

@@ -93,6 +93,7 @@ class Freezing(Adapting):
         for more, message in (
             ("adapt.freeze=encodre", "'encodre' matches no weight"),
             ("adapt.freeze=*", "no parameter to train"),
+            ("adapt.lora=*", "needs trained ones"),
             ("adapt.lora=codebook", "matches no linear layer"),
             ("optimizer.groups=encoder", "expected GLOB:key=value"),
             ("optimizer.groups=encoder:eps=1", "lr, weight_decay or method"),
@@ -186,7 +187,7 @@ class Optimizers(Adapting):
 class Gpu(Simulated):
     def test_muon_and_adapters_are_inside_the_graph(self):
         more = f"{LORA} optimizer.method=muon adapt.train=fc_in optimizer.groups=*.lora_A:method=sgd ema.decay=0.5 "
-        more += "--steps 4 eval.every=0 train.batch_size=2 vqvae.cache_codes=false"
+        more += f"--init {self.first_run(PRIOR)} --steps 4 eval.every=0 train.batch_size=2 vqvae.cache_codes=false"
         replayed, report = self.train_on_gpu(PRIOR, more)
         self.assertEqual(report["graph_launches"], 2)
         self.assert_identical(replayed, self.train_on_gpu(PRIOR, more + " machine.graphs=false")[0])

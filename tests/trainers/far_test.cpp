@@ -59,6 +59,15 @@ TEST_F(Far, StoredLatentsAreReadAsTheAuthorsReadThem) {
   }
 }
 
+TEST_F(Far, AnExportHasAWholeAverageAndNamesTheScale) {
+  run(concat("far train ", kSample / "tiny.yml", " --device cpu data.resolution=8 --init ", kSample / "checkpoint-4",
+             " --out @/run --steps 1 adapt.freeze=transformer_blocks.0 vae.scaling_factor=0.5"));
+  const auto said = run("far export @/run --out @/theirs");
+  EXPECT_THAT(said.out + said.errors, HasSubstr("vae.scaling_factor=0.5"));
+  const auto count = [&](const char* file) { return io::read_weights(folder / "theirs/checkpoint-1" / file).size(); };
+  EXPECT_EQ(count("ema.pth"), count("model.safetensors"));
+}
+
 TEST_F(Far, TheAuthorsCheckpointResumesAndIsWrittenBack) {
   const std::string train = concat("far train ", kSample / "tiny.yml", " --device cpu data.resolution=8 --from ");
   EXPECT_THAT(run(concat(train, kSample / "checkpoint-4", " --out @/run --steps 6")).out,

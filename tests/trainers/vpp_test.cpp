@@ -7,6 +7,7 @@
 #include "engine/io/weights.h"
 #include "engine/nn/tokenwise.h"
 #include "engine/ops/ops.h"
+#include "models/vpp/normalizer.h"
 #include "tests/support/expect.h"
 #include "tests/trainers/harness.h"
 #include "trainers/vpp/authors_files.h"
@@ -139,6 +140,14 @@ TEST_F(Vpp, APolicyFollowsEachPlanAndSurvivesExport) {
   EXPECT_REFUSED(policy.step(zeros({3, 5, 5}), dark, "push"), "rgb_static: expected an image for each of 1");
 }
 
+TEST(VppStatistics, SuitDataOfAboutTheirOwnSize) {
+  const vpp::Statistics trained{{100, 0}, {10, 1}};
+  EXPECT_TRUE(trained.suit({{105, 0.5}, {6, 1}}));
+  EXPECT_FALSE(trained.suit({{0, 0}, {10, 1}}));
+  EXPECT_FALSE(trained.suit({{100, 0}, {1, 0.1}}));
+  EXPECT_FALSE(trained.suit({{100}, {10}}));
+}
+
 TEST_F(Vpp, APolicyMovesToAnotherRobot) {
   const std::string train = prepare() + "sampling.multistep=2 ";
   run(train + "--out @/calvin-run --steps 1");
@@ -167,6 +176,9 @@ TEST_F(Vpp, APolicyMovesToAnotherRobot) {
   EXPECT_GT(run("vpp eval @/raw --json --device cpu")["loss"], 1000);
   EXPECT_LT(run("vpp eval @/run --json --device cpu")["loss"], 3);
   run("vpp export @/run --out @/policy.safetensors");
+  run(train + "--out @/slow --steps 1 ema.decay=0.99");
+  run("vpp train --init @/slow --out @/short --steps 1 --device cpu");
+  EXPECT_THAT(text_of(folder / "short/config.toml"), HasSubstr("\ndecay = 0.5")) << "its average is of its own length";
 
   const auto load = [&](const char* name) { return vpp::Policy(folder / name, {"machine.device=cpu"}); };
   StateDict seen{{"state", zeros({2, 3})}};

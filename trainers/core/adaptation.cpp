@@ -36,6 +36,10 @@ int64_t count_numbers(const StateDict& tensors) {
 
 }  // namespace
 
+bool starts_pretrained(const Settings& settings) {
+  return settings.has("model.pretrained") && settings.value("model.pretrained") != io::Object("");
+}
+
 void adapt(const Task& task) {
   const AdaptConfig& config = task.loop.adapt;
   const nn::Weights& model = task.model();

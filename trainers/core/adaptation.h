@@ -24,4 +24,7 @@ void merge_adapters(Checkpoint& checkpoint);
 std::map<std::string, optim::Group> parameter_groups(const OptimizerConfig& config, const std::string& table,
                                                      const StateDict& parameters);
 
+/// Whether the recipe has the setting `model.pretrained`, and it names a file.
+bool starts_pretrained(const Settings& settings);
+
 }  // namespace kinema::trainers

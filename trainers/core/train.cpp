@@ -143,6 +143,8 @@ void train(Recipe& recipe, const TrainRequest& request) {
     differences.insert(differences.end(), misfits.begin(), misfits.end());
   } else {
     start ? adapt_and_resume(recipe, *start) : adapt(recipe);
+    require(start || recipe.loop.adapt.lora.empty() || starts_pretrained(recipe.settings),
+            "adapt.lora freezes the weights, so it needs trained ones: give --init");
   }
   Loop loop(recipe, folder, start ? &*start : nullptr);
   start.reset();  // its files are mapped, and will be pruned

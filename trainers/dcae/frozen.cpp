@@ -10,6 +10,7 @@
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/reduce.h"
+#include "trainers/core/adaptation.h"
 #include "trainers/core/continuation.h"
 #include "trainers/core/job.h"
 #include "trainers/core/log.h"
@@ -116,7 +117,9 @@ void FrozenAutoencoder::build(const Setup& setup) {
   if (!frames_.gives_latents(data::Split::train) || loop.sample_every > 0 || (loop.eval_every > 0 && validates_frames))
     network();  // now, and not hours into the run
 
-  if ((setup.checkpoint == nullptr || setup.checkpoint->step == 0) && !is_scale_given && config_.scaling_factor == 1) {
+  // Weights that are trained already expect the scale that they had.
+  if (setup.checkpoint == nullptr && !starts_pretrained(recipe_.settings) && !is_scale_given &&
+      config_.scaling_factor == 1) {
     const auto clips = recipe_.dataset(data::Split::train);
     const std::string scale = on_first_rank("measuring the latents", [&] { return concat(measure_scale(*clips)); });
     recipe_.settings.apply({{"vae.scaling_factor", scale, "the latents of the training data"}});

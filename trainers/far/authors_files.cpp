@@ -5,6 +5,7 @@
 #include "engine/io/torch_file.h"
 #include "engine/io/weights.h"
 #include "models/far/network.h"
+#include "trainers/core/log.h"
 #include "trainers/core/output_names.h"
 #include "trainers/dcae/authors_files.h"
 #include "trainers/dcae/option_files.h"
@@ -56,6 +57,11 @@ Checkpoint read_tested(const fs::path& options) {
 }
 
 void write(const Recipe& recipe, const Checkpoint& checkpoint, const fs::path& out) {
+  if (const std::string scale = to_toml(recipe.settings.value("vae.scaling_factor")); std::stod(scale) != 1)
+    note(concat("their files have no place for the latents' scale. Set the autoencoder's scaling_factor to ", scale,
+                ", or in Kinema give vae.scaling_factor=", scale));
+  StateDict averaged = checkpoint.part("model");
+  averaged.merge(checkpoint.averages());
   if (names_a_file(out, {".pth", ".pt", ".safetensors"})) return io::write_torch(out, recipe.model().state_dict());
   const double factor = recipe.loop.lr_factor(checkpoint.step);
   io::write_folder_atomically(out / concat("checkpoint-", checkpoint.step), [&](const fs::path& folder) {
@@ -63,8 +69,7 @@ void write(const Recipe& recipe, const Checkpoint& checkpoint, const fs::path& o
         checkpoint.part("model"),
         adam_state_dict(checkpoint.part("optimizer"), parameter_names(recipe.model()), recipe.loop, factor),
         scheduler_state_dict(recipe.loop.lr, factor, checkpoint.step));
-    io::write_torch(folder / "ema.pth",
-                    checkpoint.parts.contains("ema") ? checkpoint.averages() : checkpoint.part("model"));
+    io::write_torch(folder / "ema.pth", averaged);
   });
 }
 

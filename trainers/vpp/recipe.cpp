@@ -147,18 +147,25 @@ void VppRecipe::make_normalizers() {
   states_ = make(config->state_statistics, "state", c.state_dim, 1);
 }
 
-/// Those of a checkpoint are replaced, since it may have had another robot. Those that the user gave stay.
+/// Those that the user gave stay. So do those of the starting weights, which were trained in them, unless they do not
+/// suit the data: it is then another robot's.
 void VppRecipe::measure_statistics(const data::CalvinSplit& split) {
   using Split = data::CalvinSplit;
   vpp::Statistics &actions = config->action_statistics, &states = config->state_statistics;
   const auto measure = [&](auto read) {
     return vpp::Statistics::of(require_finite(some_rows(split, read), split.source()));
   };
-  if (states.mean.empty() || !settings.is_given("statistics.state_mean"))
-    states = config->planner.state_dim > 0 ? measure(&Split::state) : vpp::Statistics();
+  if (states.mean.empty() || !settings.is_given("statistics.state_mean")) {
+    const vpp::Statistics own = config->planner.state_dim > 0 ? measure(&Split::state) : vpp::Statistics();
+    if (!states.suit(own)) states = own;
+  }
   if (!actions.mean.empty() && settings.is_given("statistics.action_mean")) return;
 
   const double largest = largest_action(split);
+  if (setup_.checkpoint != nullptr && !settings.is_given("data.normalize")) {
+    if (actions.mean.empty() ? largest <= 1 : actions.suit(measure(&Split::actions))) return;
+    note("the starting weights' units of action do not suit this data");
+  }
   const bool is_scaled = largest >= 0.5 && largest <= 1;
   actions =
       config->normalize.value_or(!is_scaled || !actions.mean.empty()) ? measure(&Split::actions) : vpp::Statistics();
@@ -295,7 +302,7 @@ data::CalvinSplit VppRecipe::open(data::Split split) {
 
 void VppRecipe::settle_by_length() {
   // An average that forgets more slowly would still hold a part of the first, random weights at the end.
-  if (!settings.is_set("ema.decay"))
+  if (is_new_run_ ? !settings.is_given("ema.decay") : !settings.is_set("ema.decay"))
     loop.ema_decay = std::min(loop.ema_decay, 1 - 10.0 / static_cast<double>(std::max<int64_t>(loop.last_step(), 20)));
   if (config->lr_schedule == VppConfig::LrSchedule::tri_stage && loop.last_step() > loop.full_schedule().total_steps)
     note(concat(
