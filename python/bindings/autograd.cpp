@@ -93,8 +93,6 @@ void run_recomputed(nb::callable work, const Tensor& input) {
 void bind_autograd(nb::module_& m) {
   m.def("backward", run_backward, "output"_a, "upstream"_a.none(), "retain_graph"_a, kInterruptible);
   m.def("grad", gradients, "output"_a, "inputs"_a, "upstream"_a.none(), "retain_graph"_a, kInterruptible);
-  m.def("gradient_of", [](const Tensor& leaf) { return maybe(gradient_of(leaf)); });
-  m.def("clear_gradient", clear_gradient);
   m.def("is_grad_enabled", grad_enabled);
   m.def("set_grad_enabled", [](bool enabled) { grad_switch() = enabled; });
   m.def("op_name", [](const Tensor& x) { return std::string(x.requires_grad() ? x.node()->op : ""); });

@@ -34,14 +34,18 @@ Tensor distinct(Tensor view) {
 
 }  // namespace
 
-std::vector<Tensor> after_write(const std::vector<Tensor>& views, const Tensor& target, const Tensor& value) {
+Tensor memory_of(const Tensor& tensor) {
+  return tensor.as_strided({tensor.storage()->bytes() / size_of(tensor.dtype())}, {1}, 0);
+}
+
+std::vector<Tensor> after_write(const std::vector<Tensor>& views, const Tensor& target, const Tensor& value,
+                                Tensor whole) {
   // An element's gradient goes to the first of these that shows it.
   std::vector<Tensor> sources{value};
   std::vector<Place> places{Place(target)};
   for (const Tensor& view : views) {
     if (view.requires_grad()) places.emplace_back(sources.emplace_back(distinct(view)));
   }
-  Tensor whole = target.as_strided({target.storage()->bytes() / size_of(target.dtype())}, {1}, 0).clone();
   places[0].in(whole).copy_(value.detach());
   record_outputs("copy_", {&whole, 1}, sources, {}, [places](Backward& b) {
     const Tensor rest = b.upstream().clone();

@@ -5,8 +5,12 @@
 
 namespace kinema::python {
 
-/// `views` of one storage, as they are once `value` is written through `target`, which is one of them. Those that were
-/// detached from a graph stay so.
-std::vector<Tensor> after_write(const std::vector<Tensor>& views, const Tensor& target, const Tensor& value);
+/// All of a tensor's storage, as a vector outside any graph.
+Tensor memory_of(const Tensor& tensor);
+
+/// `views` of one storage, as they are once `value` is written through `target`, which is one of them. They then lie in
+/// `whole`, which is their `memory_of` or a copy of it. Those that were taken outside a graph stay so.
+std::vector<Tensor> after_write(const std::vector<Tensor>& views, const Tensor& target, const Tensor& value,
+                                Tensor whole);
 
 }  // namespace kinema::python

@@ -17,6 +17,10 @@ class _Compiled:
         self._function, self._device, self._options = function, device, (memory_budget, show_plan)
         self._compilers: dict[tuple[int, str], _engine.Compiler] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes its own plans."""
+        return vars(self) | {"_compilers": {}}
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         devices = (x.device for x in (*args, *kwargs.values()) if isinstance(x, Tensor))
         key = threading.get_ident(), str(self._device or next(devices, "auto"))

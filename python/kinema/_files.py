@@ -9,7 +9,7 @@ from ._tensor import Tensor
 _Path = str | os.PathLike[str]
 
 
-def load(f: _Path, map_location: str | None = None, *, weights_only: bool = True) -> Any:
+def load(path: _Path, map_location: str | None = None, *, weights_only: bool = True) -> Any:
     """What `save` or `torch.save` stored, a .npy file's array, or a folder's weights. Nothing in a file is executed."""
 
     def moved(value: Any) -> Any:
@@ -19,7 +19,7 @@ def load(f: _Path, map_location: str | None = None, *, weights_only: bool = True
             return type(value)(map(moved, value))
         return value.to(map_location) if isinstance(value, Tensor) else value
 
-    return moved(_engine.read_any(f))
+    return moved(_engine.read_any(path))
 
 
 def load_weights(path: _Path) -> dict[str, Tensor]:
@@ -27,11 +27,11 @@ def load_weights(path: _Path) -> dict[str, Tensor]:
     return dict(_engine.read_weights(path))
 
 
-def save(obj: Any, f: _Path) -> None:
+def save(tensors: Any, path: _Path) -> None:
     """Writes a file whole or not at all: safetensors if it is so named, and otherwise as `torch.save` does."""
-    if not os.fspath(f).endswith(".safetensors"):
-        _engine.write_torch(f, obj)
+    if not os.fspath(path).endswith(".safetensors"):
+        _engine.write_torch(path, tensors)
         return
-    is_flat = isinstance(obj, Mapping) and all(isinstance(value, Tensor) for value in obj.values())
-    require(is_flat, f"save: {f} can hold only named tensors. A .pt file holds nested values")
-    _engine.write_safetensors(f, list(obj.items()))
+    is_flat = isinstance(tensors, Mapping) and all(isinstance(value, Tensor) for value in tensors.values())
+    require(is_flat, f"save: {path} can hold only named tensors. A .pt file holds nested values")
+    _engine.write_safetensors(path, list(tensors.items()))

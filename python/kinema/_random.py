@@ -27,7 +27,7 @@ class Generator:
     """A stream of draws of its own, for any device."""
 
     def __init__(self, device: str = "cpu") -> None:
-        self._seed, self._draws = 0, 0
+        self._seed, self._draws = 67280421310721, 0  # PyTorch's, which is unlike any that a program picks
 
     def get_state(self) -> tuple[int, int]:
         """The seed, and how many draws have been made with it."""
@@ -46,7 +46,7 @@ class Generator:
         return self._seed
 
 
-_default = Generator()
+_default = Generator().manual_seed(0)
 manual_seed, initial_seed = _default.manual_seed, _default.initial_seed
 get_rng_state, set_rng_state = _default.get_state, _default.set_state
 

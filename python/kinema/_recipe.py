@@ -16,7 +16,7 @@ from ._random import manual_seed
 from ._settings import command_line, overrides
 from ._tensor import Tensor
 from ._types import device
-from .nn import Module, Parameter
+from .nn import Module
 
 Self = TypeVar("Self", bound="Recipe")
 
@@ -84,7 +84,8 @@ class _Bridge:
     def __init__(self, recipe: Recipe) -> None:
         self.name = recipe.name or type(recipe).__name__.lower()
         self._recipe = recipe
-        self._buffers: list[tuple[Module, str, Tensor]] = []  # each with its owner, its name there, and its place
+        self._buffers: list[tuple[Module, str, Tensor, Tensor]] = []  # each after its owner and name, and its place
+        self._saved_names: list[tuple[str, Module, set[str]]] = []  # of the buffers that each module was built with
 
     def declarations(self) -> list[tuple[str, Any, str]]:
         has_samples = type(self._recipe).sample is not Recipe.sample
@@ -107,18 +108,25 @@ class _Bridge:
                     learners[path.replace(".", "_") or "shipped"] = module._weights
         seen = set()
         for path, module in recipe.model.named_modules():
-            for name, tensor in () if id(module) in foreign else (module._parameters | module._buffers).items():
+            if id(module) in foreign:
+                continue
+            require(
+                not module._overrides("get_extra_state"),
+                f"{type(module).__name__} has extra state, which a checkpoint cannot hold. Keep it in buffers",
+            )
+            self._saved_names.append((path, module, set(module._saved)))
+            for name, tensor in (module._parameters | module._buffers).items():
                 if id(tensor) not in seen:
                     seen.add(id(tensor))
                     self._adopt(module, name, tensor, f"{path}.{name}".lstrip("."))
         return learners
 
     def _adopt(self, module: Module, name: str, tensor: Tensor, key: str) -> None:
-        if isinstance(tensor, Parameter):
+        if name in module._parameters:
             place = (self._weights.parameter if tensor.requires_grad else self._weights.frozen)(key, tensor)
         elif module._is_saved[name]:
             place = self._weights.buffer(key, tensor)
-            self._buffers.append((module, name, place))
+            self._buffers.append((module, name, tensor, _pinned(place)))
         else:
             place = tensor.to(self._recipe.device)
         _engine.replace(tensor, place)
@@ -126,24 +134,40 @@ class _Bridge:
     @contextmanager
     def _in_the_loops_mode(self) -> Iterator[None]:
         """What the model does to its buffers is staged, so that a skipped update or a validation leaves no trace."""
-        trains = self._weights.training()
-        modes = [] if trains else [(module, module.training) for module in self._recipe.model.modules()]
+        model, trains = self._recipe.model, self._weights.training()
+        modes = [] if trains else [(module, module.training) for module in model.modules()]
+        guarded = [] if trains else [(x, _pinned(x)) for x in (*model.parameters(), *model.buffers())]
         if not trains:
-            self._recipe.model.eval()
-        before = [self._weights.staged(place) for _, _, place in self._buffers]
-        for (module, name, _), value in zip(self._buffers, before, strict=True):
-            _engine.replace(vars(module)[name], value)
-            _in_place.staged.add(id(vars(module)[name]))
+            model.eval()
+        before = [_pinned(self._weights.staged(place)) for *_, place in self._buffers]
+        for (_, _, tensor, _), value in zip(self._buffers, before, strict=True):
+            _engine.replace(tensor, value)
+        _in_place.staged.update(x._storage for x in (*before, *(place for _, place in guarded)))
         try:
             yield
         finally:
             _in_place.staged.clear()
-            for (module, name, place), value in zip(self._buffers, before, strict=True):
+            for tensor, place in guarded:
+                if not _engine.shares_memory(tensor, place):
+                    _engine.replace(tensor, place)
+            for (module, name, tensor, place), value in zip(self._buffers, before, strict=True):
                 if trains and not _engine.shares_memory(vars(module)[name], value):
                     self._weights.stage(place, vars(module)[name].to(place))
-                _engine.replace(vars(module)[name], place)
+                vars(module)[name] = tensor
+                _engine.replace(tensor, place)
             for module, mode in modes:
                 module.training = mode
+        self._refuse_new_buffers()
+
+    def _refuse_new_buffers(self) -> None:
+        for path, module, known in self._saved_names:
+            for name, is_saved in module._is_saved.items():
+                if is_saved and name not in known and vars(module).get(name) is not None:
+                    key = f"{path}.{name}".lstrip(".")
+                    raise _engine.InputError(
+                        f"the buffer {key} had no tensor after `build`, so no checkpoint would hold it."
+                        " Give it one there, or register it with persistent=False"
+                    )
 
     def dataset(self, split: str) -> _engine.Dataset:
         return data.in_engine(self._recipe.dataset(split))
@@ -168,6 +192,13 @@ class _Bridge:
         stem.parent.mkdir(parents=True, exist_ok=True)
         with self._in_the_loops_mode():
             return Path(self._recipe.sample(stem))
+
+
+def _pinned(tensor: Tensor) -> Tensor:
+    """One that stays on this memory when a write moves the others."""
+    same = Tensor(tensor)
+    same._is_pinned = True
+    return same
 
 
 def run_trainer(name: str, dataset: Callable[[str], Any], words: Sequence[object] | None = None) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 
-from . import _engine
+from . import _engine, _in_place
 from ._arguments import Ints, distinct_axes, ints, require, spread
 from ._engine import DType, InputError, TensorBase
 
@@ -23,12 +23,20 @@ __all__ = [
 ]  # fmt: skip
 
 
+def _reshaped(result: Tensor, input: Tensor) -> Tensor:
+    """A convolution's weight is contiguous in PyTorch, so programs count on a view of it."""
+    is_filter = not _engine.shares_memory(result, input) and input.ndim > 2 and input.is_leaf
+    if is_filter and input.is_contiguous("channels_last") and _engine.shows_weight(input):
+        return _in_place.as_view(result, input)
+    return result
+
+
 def reshape(input: Tensor, *sizes: Ints, shape: Ints = ()) -> Tensor:
-    return _engine.reshape(input, sizes or shape)
+    return _reshaped(_engine.reshape(input, sizes or shape), input)
 
 
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
-    return _engine.flatten(input, start_dim, end_dim)
+    return _reshaped(_engine.flatten(input, start_dim, end_dim), input)
 
 
 def ravel(input: Tensor) -> Tensor:

@@ -26,7 +26,7 @@ Self = TypeVar("Self", bound="Tensor")
 
 
 def _converting(dtype: DType) -> Callable[[Tensor], Tensor]:
-    return lambda self: _engine.to_dtype(self, dtype)
+    return lambda self: self if self.dtype == dtype else _engine.to_dtype(self, dtype)
 
 
 def _reflected(op: Callable[[Any, Any], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
@@ -37,7 +37,6 @@ class Tensor(_engine.TensorBase):
     """A strided array on some device. Make one with `kinema.tensor`, `kinema.from_dlpack`, `kinema.zeros` and so on."""
 
     __slots__ = ()
-    _viewed: Tensor | None = None
     __array_priority__ = 1000  # NumPy's numbers leave mixed arithmetic to this class
 
     def __init__(self, *data: Any) -> None:
@@ -154,30 +153,23 @@ class Tensor(_engine.TensorBase):
 
     def __reduce__(self) -> tuple[Any, ...]:
         require(self.is_leaf, "only a leaf can be pickled or deep-copied. Use detach() first")
-        return _unpickle, (
-            Tensor if self._viewed is not None else type(self),
-            _readable(self),
-            self.dtype.name,
-            self.device,
-            self.requires_grad,
-        )
+        return _unpickle, (type(self), _readable(self), self.dtype.name, self.device, self.requires_grad)
 
     # Autograd
 
     @property
     def grad(self) -> Tensor | None:
         """What `backward` has added up for this leaf."""
-        return _engine.gradient_of(self) if self.requires_grad else None
+        gradient = _engine.gradient_of(self)
+        return None if gradient is None else gradient.detach()
 
     @grad.setter
     def grad(self, value: Tensor | None) -> None:
-        if self.requires_grad:
-            kept = None if value is None else value.detach().clone()
-            _engine.clear_gradient(self)
-            if kept is not None:
-                _engine.backward(self, kept, False)
-        else:
-            require(value is None, "only a tensor that requires a gradient can be given one")
+        require(value is None or self.requires_grad, "only a tensor that requires a gradient can be given one")
+        kept = None if value is None else value.detach().clone()
+        _engine.clear_gradients([self])
+        if kept is not None:
+            _engine.backward(self, kept, False)
 
     @property
     def grad_fn(self) -> str | None:
@@ -190,11 +182,7 @@ class Tensor(_engine.TensorBase):
 
     @data.setter
     def data(self, value: Tensor) -> None:
-        """Values of the same shape, type and device are copied in, so that an optimiser goes on with them."""
-        if (value.shape, value.dtype, value.device) == (self.shape, self.dtype, self.device):
-            self.data.copy_(value.detach())
-        else:
-            _engine.replace(self, value.detach().requires_grad_(self.requires_grad))
+        _in_place.assign_data(self, value)
 
     def requires_grad_(self: Self, requires_grad: builtins.bool = True) -> Self:
         self.requires_grad = requires_grad
@@ -227,7 +215,7 @@ class Tensor(_engine.TensorBase):
         _engine.add_hook(self, run)
         return hooks.add(hook)
 
-    # Conversions. They share the memory if it already is what was asked for.
+    # Conversions. They return the tensor itself if it already is what was asked for.
 
     def to(
         self,
@@ -245,7 +233,7 @@ class Tensor(_engine.TensorBase):
         x = self if device is None else _engine.to_device(self, device_named(device))
         x = x if dtype is None else _engine.to_dtype(x, PYTHON_TYPES.get(dtype, dtype))
         x = x if memory_format is None else x.contiguous(memory_format)
-        return x.clone() if copy else x
+        return x.clone() if copy else self._unless_copied(x)
 
     def cpu(self) -> Tensor:
         return self.to("cpu")
@@ -258,8 +246,11 @@ class Tensor(_engine.TensorBase):
 
     def contiguous(self, memory_format: str = "contiguous") -> Tensor:
         if memory_format == "channels_last":
-            return _engine.contiguous(self.movedim(1, -1)).movedim(-1, 1)
-        return self if memory_format == "preserve" else _engine.contiguous(self)
+            return self._unless_copied(_engine.contiguous(self.movedim(1, -1)).movedim(-1, 1))
+        return self if memory_format == "preserve" else self._unless_copied(_engine.contiguous(self))
+
+    def _unless_copied(self, converted: Tensor) -> Tensor:
+        return self if converted is self or _engine.shares_memory(converted, self) else converted
 
     # New tensors of this one's type and device
 
@@ -282,12 +273,7 @@ class Tensor(_engine.TensorBase):
 
     def view(self, *shape: Ints, size: Ints = ()) -> Tensor:
         """Layouts here are not always PyTorch's, so it may have to copy. A write in place then still reaches this."""
-        result = _engine.reshape(self, shape or size)
-        if _engine.shares_memory(result, self):
-            return result
-        copied = _CopiedView(result)
-        copied._viewed = self
-        return copied
+        return _in_place.as_view(_engine.reshape(self, shape or size), self)
 
     def view_as(self, other: Tensor) -> Tensor:
         return self.view(other.shape)
@@ -330,7 +316,8 @@ class Tensor(_engine.TensorBase):
 
     def index_copy_(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
         """The indices must be distinct. It touches only those entries, as a cache of keys needs."""
-        if self.requires_grad or source.requires_grad or not self.is_contiguous() or min(self.ndim, source.ndim) == 0:
+        is_plain = _in_place.is_plain(self) and self.is_contiguous() and min(self.ndim, source.ndim) > 0
+        if self.requires_grad or source.requires_grad or not is_plain:
             return _in_place.update(self, self.index_copy(dim, index, source))
         _engine.index_copy_(self, dim, _indexing.as_vector(index), source)
         return self
@@ -344,6 +331,9 @@ class Tensor(_engine.TensorBase):
         self, mean: builtins.float = 0, std: builtins.float = 1, *, generator: _random.Generator | None = None
     ) -> Tensor:
         return self.copy_(_random.randn(self.shape, generator=generator, device=self.device) * std + mean)
+
+    def bernoulli_(self, p: Operand = 0.5, *, generator: _random.Generator | None = None) -> Tensor:
+        return self.copy_(_random.bernoulli(self, p, generator=generator))
 
     def random_(self, *bounds: builtins.int) -> Tensor:
         return self.copy_(_random.randint_like(self, *bounds))
@@ -466,7 +456,7 @@ class Tensor(_engine.TensorBase):
     clamp_max_, masked_fill_, nan_to_num_ = in_place(clamp_max), in_place(masked_fill), in_place(nan_to_num)
     logical_not_, logical_and_, logical_or_ = in_place(logical_not), in_place(logical_and), in_place(logical_or)
     tril_, triu_, scatter_, scatter_add_ = in_place(tril), in_place(triu), in_place(scatter), in_place(scatter_add)
-    index_add_, index_fill_, bernoulli_ = in_place(index_add), in_place(index_fill), in_place(bernoulli)
+    index_add_, index_fill_ = in_place(index_add), in_place(index_fill)
 
     __add__, __sub__, __mul__, __truediv__ = _pointwise.plus, _pointwise.minus, _pointwise.mul, _pointwise.true_divide
     __floordiv__, __mod__, __pow__ = _pointwise.floor_divide, _pointwise.remainder, _pointwise.pow
@@ -483,10 +473,6 @@ class Tensor(_engine.TensorBase):
     float, double, half = _converting(DType.float32), _converting(DType.float64), _converting(DType.float16)
     bfloat16, long, int = _converting(DType.bfloat16), _converting(DType.int64), _converting(DType.int32)
     byte, bool = _converting(DType.uint8), _converting(DType.bool)
-
-
-class _CopiedView(Tensor):
-    pass
 
 
 class Size(tuple[int, ...]):

@@ -11,7 +11,7 @@ function(python_test name labels interpreter)
   set_tests_properties(python.${name} PROPERTIES ENVIRONMENT "${environment}" LABELS "${labels}")
 endfunction()
 
-foreach(name tensor ops composed one_pass training package models recipe data)
+foreach(name tensor ops composed one_pass training habits package models recipe data)
   python_test(${name} "" ${python} tests/python/${name}_test.py)
 endforeach()
 python_test(fit "" ${python} examples/fit.py)

@@ -94,6 +94,40 @@ class OwnRecipe(TrainerTest):
         self.assertEqual((saved["3.num_batches_tracked"], set(saved["3.running_var"])), ([0], {1}))
 
     @on_the_cpu
+    def test_validation_leaves_no_trace_and_a_late_buffer_is_refused(self):
+        models = []
+
+        class Counting(Classifier):
+            def build(self):
+                models.append(model := super().build())
+                for name in "indexed", "copied", "assigned", "unsaved":
+                    model.register_buffer(name, kinema.zeros(2), persistent=name != "unsaved")
+                model.register_buffer("late", None)
+                model.frozen = kinema.nn.Parameter(kinema.zeros(2), requires_grad=False)
+                return model
+
+            def forward(self, batch):
+                model = self.model
+                model.indexed[0] += 1
+                model.copied.index_copy_(0, kinema.tensor([0]), model.copied[:1] + 1)
+                model.assigned.data = model.assigned + 1
+                model.unsaved += 1
+                model.frozen.data.add_(1)
+                return super().forward(batch)
+
+        class Late(Counting):
+            def forward(self, batch):
+                self.model.late = kinema.ones(1)
+                return super().forward(batch)
+
+        words = ["--device", "cpu", "--threads", "1", "--steps", "3", "eval.every=1", "eval.max_batches=2"]
+        self.assertEqual(Counting.run("train", "--out", run := self.new_run(), *words), 0)
+        saved = read_tensors(checkpoints(run)[-1] / "model.safetensors")
+        self.assertEqual([saved[name][0] for name in ("indexed", "copied", "assigned", "frozen")], [3] * 4)
+        self.assertEqual(models[-1].unsaved.tolist(), [3, 3])
+        self.assertEqual(Late.run("train", "--out", self.new_run(), *words), 2)
+
+    @on_the_cpu
     def test_a_shipped_network_learns_inside_it(self):
         source = self.first_run(DCAE)
 

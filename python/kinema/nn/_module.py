@@ -15,6 +15,8 @@ from .._tensor import Tensor
 
 Self = TypeVar("Self", bound="Module")
 
+_EXTRA_STATE = "_extra_state"
+
 
 class Parameter(Tensor):
     """A leaf that a Module lists when it is one of its attributes. It shares `data`'s memory."""
@@ -37,6 +39,7 @@ class Module:
     training = True
     forward: Callable[..., Any]
     _is_saved: Mapping[str, bool] = {}  # by a buffer's name
+    _untrained: Mapping[str, Parameter] = {}  # those that were registered as buffers
     _hooks: tuple[Hooks, Hooks] | None = None  # before and after `forward`
 
     if not TYPE_CHECKING:
@@ -95,6 +98,8 @@ class Module:
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """An attribute that moves with the parameters but is not trained. It is saved if it is `persistent`."""
         self._is_saved = {**self._is_saved, name: persistent}
+        if isinstance(tensor, Parameter):
+            self._untrained = {**self._untrained, name: tensor}
         setattr(self, name, tensor)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
@@ -111,7 +116,11 @@ class Module:
 
     @property
     def _parameters(self) -> dict[str, Parameter]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Parameter)}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if isinstance(value, Parameter) and value is not self._untrained.get(name)
+        }
 
     @property
     def _buffers(self) -> dict[str, Tensor]:
@@ -168,23 +177,44 @@ class Module:
 
     # State
 
-    def state_dict(self) -> dict[str, Tensor]:
-        """Views of the parameters and of the persistent buffers."""
-        return {
-            _joined(path, name): tensor.detach()
-            for path, module in self._walk()
-            for name, tensor in (module._parameters | module._buffers).items()
-            if module._is_saved.get(name, True)
-        }
+    def get_extra_state(self) -> Any:
+        """A subclass may write this and `set_extra_state`, to have anything else in its `state_dict`."""
+        raise NotImplementedError
+
+    def set_extra_state(self, state: Any) -> None:
+        raise NotImplementedError
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Module, method)
+
+    @property
+    def _saved(self) -> dict[str, Tensor]:
+        return {name: x for name, x in (self._parameters | self._buffers).items() if self._is_saved.get(name, True)}
+
+    def state_dict(
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """Views of the parameters and of the persistent buffers. Each part's own `state_dict` adds to `destination`."""
+        state = {} if destination is None else destination
+        state.update((prefix + name, x if keep_vars else x.detach()) for name, x in self._saved.items())
+        if self._overrides("get_extra_state"):
+            state[prefix + _EXTRA_STATE] = self.get_extra_state()
+        for name, child in self._modules.items():
+            child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return state
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
         """Takes any library's arrays, and changes nothing unless all fits.
 
         Without `strict`, a name that only one side has is passed over, and returned.
         """
-        own = self.state_dict()
+        own = dict(self._members("_saved", "", True))
+        takers = {
+            _joined(path, _EXTRA_STATE): part for path, part in self._walk() if part._overrides("set_extra_state")
+        }
+        names = own | takers
         common = {name: shared(state_dict[name]) for name in own if name in state_dict}
-        odd = IncompatibleKeys([name for name in own if name not in common], [n for n in state_dict if n not in own])
+        odd = IncompatibleKeys([n for n in names if n not in state_dict], [n for n in state_dict if n not in names])
         faults = [
             f"{name} is {value.shape}, expected {own[name].shape}"
             for name, value in common.items()
@@ -195,7 +225,10 @@ class Module:
             faults += [f"{name} is not in the network" for name in odd.unexpected_keys]
         require(not faults, f"load_state_dict: {len(faults)} of the weights do not fit: {'; '.join(faults[:6])}")
         for name, value in common.items():
-            own[name].copy_(value.detach())
+            own[name].detach().copy_(value.detach())
+        for name, part in takers.items():
+            if name in state_dict:
+                part.set_extra_state(state_dict[name])
         return odd
 
     def to(
@@ -242,8 +275,7 @@ class Module:
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for parameter in self.parameters():
-            parameter.grad = None
+        _engine.clear_gradients(list(self.parameters()))
 
     def half(self: Self) -> Self:
         return self.to(DType.float16)

@@ -27,6 +27,15 @@ def _additive(mask: Tensor) -> Tensor:
     return _engine.where(mask, -math.inf, 0.0) if mask.dtype == DType.bool else mask
 
 
+def _check_mask(name: str, mask: Tensor | None, *shapes: tuple[int, ...]) -> None:
+    if mask is None:
+        return
+    if mask.dtype != DType.bool and not mask.is_floating_point():
+        require(False, f"{name} must be bool or floating-point, got {mask.dtype.name}")
+    if mask.shape not in shapes:
+        require(False, f"{name} is {mask.shape}, expected {' or '.join(map(str, shapes))}")
+
+
 def _joint_mask(pairs: Tensor | None, keys: Tensor | None, heads: int) -> Tensor | None:
     """As `scaled_dot_product_attention` takes it."""
     masks = [] if pairs is None else [pairs.unflatten(0, (-1, heads)) if pairs.ndim == 3 else pairs]
@@ -91,6 +100,9 @@ class MultiheadAttention(Module):
             return x.unflatten(2, (self.num_heads, -1)).transpose(1, 2)
 
         q, k, v = map(in_heads, self._project(query, key, value))
+        batch, pairs = q.size(0), (q.size(2), k.size(2))
+        _check_mask("key_padding_mask", key_padding_mask, pairs[1:] if query.ndim == 2 else (batch, pairs[1]))
+        _check_mask("attn_mask", attn_mask, pairs, (batch * self.num_heads, *pairs))
         dropout, weights = self.dropout if self.training else 0.0, None
         if need_weights:
             require(attn_mask is not None or not is_causal, "is_causal only describes attn_mask, which is missing")

@@ -1,3 +1,4 @@
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -5,11 +6,15 @@ from typing import Any
 from .. import _engine
 from .._arguments import require
 from .._engine import DType
+from .._exchange import tensor
 from .._scopes import enable_grad
 from .._shapes import stack
 from .._tensor import Tensor
 
 _Parameters = Iterable[Tensor] | Iterable[dict[str, Any]]
+
+_RATES = ("lr", "initial_lr")  # what changes in a group, and so is saved
+_ABSENT_OPTIONS = ("maximize", "amsgrad", "dampening", "decoupled_weight_decay")
 
 
 class Optimizer:
@@ -45,8 +50,33 @@ class Optimizer:
             group["lr"] = value
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for parameter in self._parameters():
-            parameter.grad = None
+        _engine.clear_gradients(self._parameters())
+
+    def state_dict(self) -> dict[str, Any]:
+        """As in PyTorch: "state" and "param_groups", with each parameter's position in its place."""
+        positions = {parameter: i for i, parameter in enumerate(self._parameters())}
+        return {
+            "state": {positions[parameter]: dict(state) for parameter, state in self.state.items()},
+            "param_groups": [
+                group | {"params": [positions[p] for p in group["params"]]} for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        groups, parameters = state_dict["param_groups"], self._parameters()
+        saved, own = ([len(group["params"]) for group in each] for each in (groups, self.param_groups))
+        require(saved == own, f"load_state_dict: the state is for groups of {saved} parameters, and these have {own}")
+        state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
+        for i, values in state_dict["state"].items():
+            parameter = parameters[int(i)]
+            for key, value in values.items():
+                is_tensor = isinstance(value, Tensor)
+                state[parameter][key] = (
+                    value.detach().to(parameter.device, copy=True) if is_tensor else copy.deepcopy(value)
+                )
+        self.state = state
+        for group, options in zip(self.param_groups, groups, strict=True):
+            group.update(options, params=group["params"])
 
 
 class _Fused(Optimizer):
@@ -63,7 +93,7 @@ class _Fused(Optimizer):
         require(max_norm is None or max_norm > 0, f"max_norm must be positive, got {max_norm}")
         self._max_norm = max_norm or 0
         self._engines: list[tuple[dict[str, Any], dict[str, Any], _engine.Optimizer]] = []  # and the group, as it was
-        self._addresses: list[Tensor] = []
+        self._storages: list[list[int]] = []  # of each group's parameters
         super().__init__(params, defaults)
 
     def _make(self, named: list[tuple[str, Tensor]], group: dict[str, Any], weight_decay: float) -> _engine.Optimizer:
@@ -76,6 +106,7 @@ class _Fused(Optimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         first, name = len(self._parameters()), type(self).__name__
+        self._refuse_absent_options(param_group)
         super().add_param_group(param_group)
         group = self.param_groups[-1]
         for key in self.defaults.keys() & {"lr", "eps", "weight_decay", "momentum"}:
@@ -85,6 +116,7 @@ class _Fused(Optimizer):
             is_leaf = isinstance(parameter, Tensor) and parameter.is_leaf and parameter.dtype == DType.float32
             require(is_leaf, f"{name}: parameter {i} is not a leaf of float32. `precision` computes in 16 bits")
         if not named:
+            self._storages.append([])
             return
 
         # A frozen parameter gets its place too, since it may be trained later.
@@ -98,7 +130,23 @@ class _Fused(Optimizer):
             for parameter in frozen:
                 parameter.requires_grad = False
         self._engines.append((group, {key: group[key] for key in self.defaults if key != "lr"}, engine))
-        self._addresses += [parameter.detach() for _, parameter in named]
+        self._storages.append([parameter._storage for _, parameter in named])
+
+    def _refuse_absent_options(self, group: dict[str, Any]) -> None:
+        for key in _ABSENT_OPTIONS:
+            if group.get(key):
+                require(False, f"{type(self).__name__} has no option {key}")
+
+    def _check_groups(self) -> None:
+        storages = [[parameter._storage for parameter in group["params"]] for group in self.param_groups]
+        if storages != self._storages:
+            is_as_long = list(map(len, storages)) == list(map(len, self._storages))
+            require(is_as_long, "the parameters of an optimiser's groups cannot change. Use add_param_group")
+            require(False, "a parameter has since been moved to another device or given to another optimiser")
+        for group, fixed, _ in self._engines:
+            self._refuse_absent_options(group)
+            for key, value in fixed.items():
+                require(group[key] == value, f"of a group's options only lr can change, but {key} has")
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates the parameters that have a gradient, clears the gradients, and returns their norm before clipping.
@@ -107,11 +155,9 @@ class _Fused(Optimizer):
         """
         with enable_grad():
             result = None if closure is None else closure()
-        if not all(map(_engine.shares_memory, self._addresses, self._parameters())):
-            require(False, "a parameter has since been moved to another device or given to another optimiser")
-        for group, fixed, engine in self._engines:
-            for key, value in fixed.items():
-                require(group[key] == value, f"of a group's options only lr can change, but {key} has")
+        self._check_groups()
+        _engine.release_gradients(self._parameters())
+        for group, _, engine in self._engines:
             engine.set_lr(float(group["lr"]))
             for parameter in group["params"] if self._decay_is_in_gradient and group["weight_decay"] else ():
                 if parameter.grad is not None:
@@ -123,18 +169,28 @@ class _Fused(Optimizer):
             engine.update(norm, is_finite)
         return norm if closure is None else result
 
+    def _moments(self) -> dict[str, Tensor]:
+        return {name: value for _, _, engine in self._engines for name, value in engine.state_dict()}
+
+    def _rates(self) -> dict[str, tuple[dict[str, Any], str]]:
+        return {f"param_groups.{i}.{key}": (group, key) for i, group in enumerate(self.param_groups) for key in _RATES}
+
     def state_dict(self) -> dict[str, Tensor]:
-        """Views of `I.step`, and of `I.exp_avg` and the like, for the parameter at each position I."""
-        return {name: tensor for _, _, engine in self._engines for name, tensor in engine.state_dict()}
+        """Views of `I.step`, `I.exp_avg` and the like for the parameter at position I, and `param_groups.G.lr`."""
+        rates = {name: float(group[key]) for name, (group, key) in self._rates().items() if key in group}
+        return self._moments() | {name: tensor(rate, DType.float64) for name, rate in rates.items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
-        """Changes nothing unless all fits."""
-        shapes = {name: tensor.shape for name, tensor in self.state_dict().items()}
+        """Changes nothing unless all fits. A group keeps its rate if the state has none."""
+        rates = {name: place for name, place in self._rates().items() if name in state_dict}
+        shapes = {name: value.shape for name, value in self._moments().items()} | dict.fromkeys(rates, ())
         given = {name: getattr(value, "shape", None) for name, value in state_dict.items()}
         odd = [name for name in shapes | given if name not in shapes or shapes[name] != given.get(name)]
         require(not odd, f"load_state_dict: the optimiser's state does not fit in {', '.join(odd[:3])}")
         for _, _, engine in self._engines:
             engine.load([(name, state_dict[name]) for name, _ in engine.state_dict()])
+        for name, (group, key) in rates.items():
+            group[key] = float(state_dict[name])
 
 
 class AdamW(_Fused):
