@@ -1,4 +1,4 @@
-# Tests that need a GPU, real or simulated. See docs/simulator.md.
+# Tests that need a GPU, real or simulated. See tests/simulator/README.md.
 set(KINEMA_SIM_REPORTS ${PROJECT_BINARY_DIR}/simulator-reports)
 
 if(KINEMA_HAS_CUDA)

@@ -89,24 +89,26 @@ class Block(nn.Module):
 class Far(nn.Module):
     def __init__(self, c: Config) -> None:
         super().__init__()
-        if c.type not in SIZES or c.patch_size != 1 or c.slope_scale != 0 or c.condition == "action":
-            raise ValueError("the peer has the plain networks, with patches of 1, no slope and no actions")
+        if c.type not in SIZES or c.patch_size != 1 or c.slope_scale != 0:
+            raise ValueError("the peer has the plain networks, with patches of 1 and no slope")
         layers, heads = c.num_layers or SIZES[c.type][0], c.num_attention_heads or SIZES[c.type][1]
         width, self.axes, self.classes = heads * c.attention_head_dim, c.axes_dims_rope, c.num_classes
         self.x_embedder = nn.Linear(c.in_channels, width)
         self.timestep_embedder = group(linear_1=nn.Linear(256, width), linear_2=nn.Linear(width, width))
-        if c.condition == "label":
-            self.label_embedder = group(embedding_table=nn.Embedding(c.num_classes + 1, width))
+        self.condition = c.condition
+        if c.condition != "none":
+            self.add_module(f"{c.condition}_embedder", group(embedding_table=nn.Embedding(c.num_classes + 1, width)))
         self.transformer_blocks = nn.ModuleList(Block(width, c.attention_head_dim) for _ in range(layers))
         self.norm_out, self.proj_out = group(linear=nn.Linear(width, 2 * width)), nn.Linear(width, c.in_channels)
 
-    def frame_vectors(self, times: Tensor, labels: Tensor | None) -> Tensor:
+    def frame_vectors(self, times: Tensor, given: Tensor | None) -> Tensor:
+        """`times` are [..., batch, frames]. `given` are labels [batch], or actions [batch, frames]."""
         angles = times[..., None] * 10000 ** (-torch.arange(128, device=times.device) / 127)
         time = self.timestep_embedder
         e = time.linear_2(F.silu(time.linear_1(torch.cat([angles.cos(), angles.sin()], -1))))
-        if labels is not None:
-            e = e + self.label_embedder.embedding_table(labels)[:, None]
-        return rounded(F.silu(e))[:, :, None]
+        if given is not None:
+            e = e + getattr(self, f"{self.condition}_embedder").embedding_table(given.reshape(len(given), -1))
+        return rounded(F.silu(e)).unsqueeze(-2)
 
     def turns(self, sizes: tuple[int, ...], device: torch.device) -> Tensor:
         """[tokens, 1, pairs, 2], for a grid of frames, rows and columns."""
@@ -122,8 +124,8 @@ class Far(nn.Module):
         scale, shift = modulation.chunk(2, -1)
         return self.proj_out(modulate(x, shift, scale)).float().mT.reshape(shape)
 
-    def forward(self, latents: Tensor, times: Tensor, labels: Tensor | None, mask: BlockMask | None = None) -> Tensor:
-        x, e = self.embed(latents), self.frame_vectors(times, labels)
+    def forward(self, latents: Tensor, times: Tensor, given: Tensor | None, mask: BlockMask | None = None) -> Tensor:
+        x, e = self.embed(latents), self.frame_vectors(times, given)
         turns = self.turns((latents.shape[1], *latents.shape[3:]), latents.device)
         for block in self.transformer_blocks:
             x = block(x, e, turns, mask)
@@ -146,8 +148,9 @@ class FarRecipe(Recipe):
 
     def random_batch(self, size: int) -> Tensors:
         batch = {"latent": torch.randn(size, *self.latent_shape(), device=self.device)}
-        if self.config.model.condition == "label":
-            batch["label"] = torch.randint(self.model.classes, (size,), device=self.device)
+        if (condition := self.model.condition) != "none":
+            shape = batch["latent"].shape[: 1 if condition == "label" else 2]
+            batch[condition] = torch.randint(self.model.classes, shape, device=self.device)
         return batch
 
     def prepare_for_timing(self) -> None:
@@ -164,18 +167,18 @@ class FarRecipe(Recipe):
         return shift * sigma / (1 + (shift - 1) * sigma)
 
     def forward(self, batch: Tensors, draws: Draws) -> Tensors:
-        c, labels = self.config, batch.get("label")
+        c, given = self.config, batch.get(self.model.condition)
         data, levels = batch["latent"] * c.vae.scaling_factor, c.noise.num_train_timesteps
         frames, noise = data.shape[:2], draws.normal("noise", *data.shape)
         is_uniform = c.loss.weighting_scheme == "uniform"
         u = draws.uniform("time", *frames) if is_uniform else draws.normal("time", *frames).sigmoid()
         sigma = self.shifted((levels - (u * levels).floor()) / levels)
         counts = draws.uniform("clean", *frames) >= c.loss.clean_context_ratio
-        if labels is not None:
-            labels = torch.where(draws.uniform("drop", len(labels)) < 0.1, self.model.classes, labels)
+        if given is not None:
+            given = torch.where(draws.uniform("drop", *given.shape) < 0.1, self.model.classes, given)
         noisy = data.lerp(noise, (sigma * counts)[..., None, None, None])
         with self.autocast():
-            prediction = self.model(noisy, torch.where(counts, sigma * levels, CLEAN), labels, self.mask)
+            prediction = self.model(noisy, torch.where(counts, sigma * levels, CLEAN), given, self.mask)
         errors = (prediction - (noise - data)).square().mean((2, 3, 4)) * counts
         return {"loss": (errors.sum(1) / (counts.sum(1) + 1e-9)).mean(), "prediction": prediction}
 
@@ -184,7 +187,7 @@ class FarRecipe(Recipe):
 
 
 class FarSampler(Sampler):
-    """Keys are cached after their turn, guidance is one batch, and each step's modulation is made once a clip."""
+    """Keys are cached after their turn, guidance is one batch, and all steps' modulation is made at once."""
 
     def __init__(self, recipe: FarRecipe, context: int) -> None:
         recipe.for_inference()
@@ -192,7 +195,7 @@ class FarSampler(Sampler):
         c = recipe.config
         lowest = float(recipe.shifted(torch.tensor(1 / c.noise.num_train_timesteps)))
         self.sigmas = F.pad(recipe.shifted(torch.linspace(1, lowest, c.sampling.num_inference_steps)), (0, 1))
-        self.guidance = c.sampling.guidance_scale if c.model.condition == "label" else 1
+        self.guidance = c.sampling.guidance_scale if c.model.condition != "none" else 1
         self.project, self.finish = Block.project, Block.finish
 
     def compile(self) -> None:
@@ -206,16 +209,22 @@ class FarSampler(Sampler):
     def __call__(self, batch: Tensors, draws: Draws) -> Tensors:
         """batch["latent"] gives the context, and the shape of the whole."""
         c, model, blocks = self.recipe.config, self.model, self.model.transformer_blocks
-        clip, labels = batch["latent"] * c.vae.scaling_factor, batch.get("label")
+        clip, given = batch["latent"] * c.vae.scaling_factor, batch.get(model.condition)
+        if 0 < getattr(c.sampling, "max_context", 0) < clip.shape[1] - 1:
+            raise ValueError("the peer's frames see all earlier ones")
         noise = draws.normal("noise", len(clip), clip.shape[1] - self.context, *clip.shape[2:])
         clip = torch.cat([clip[:, : self.context], noise], 1)
-        if self.guidance > 1 and labels is not None:
-            clip, labels = torch.cat([clip, clip]), torch.cat([torch.full_like(labels, model.classes), labels])
+        if self.guidance > 1 and given is not None:
+            clip, given = torch.cat([clip, clip]), torch.cat([torch.full_like(given, model.classes), given])
         rows, frames, tokens = len(clip), clip.shape[1], clip[0, 0, 0].numel()
         turns = model.turns((frames, *clip.shape[3:]), clip.device)
         size = blocks[0].size
         shape = (len(blocks), 2, rows, model.x_embedder.out_features // size, frames * tokens, size)
         held = clip.new_empty(shape, dtype=self.recipe.dtype)
+
+        def modulations_at(times: Tensor, given: Tensor | None) -> list[Tensor]:
+            e = model.frame_vectors(times[:, None, None].expand(-1, rows, 1), given)
+            return [*(block.modulation(e) for block in blocks), model.norm_out.linear(e)]
 
         def run(x: Tensor, first: int, step: int) -> Tensor:
             start, end = first * tokens, (first + x.shape[1]) * tokens
@@ -234,11 +243,16 @@ class FarSampler(Sampler):
 
         with self.recipe.autocast():
             times = F.pad(self.sigmas[:-1] * c.noise.num_train_timesteps, (0, 1), value=CLEAN).to(clip.device)
-            e = model.frame_vectors(times.expand(rows, -1), labels).transpose(0, 1)[:, :, None].contiguous()
-            modulations = [*(block.modulation(e) for block in blocks), model.norm_out.linear(e)]
+            actions = given if model.condition == "action" else None
+            if actions is None:  # one modulation serves every frame
+                modulations = modulations_at(times, given)
             if self.context > 0:
+                if actions is not None:
+                    modulations = modulations_at(times[-1:], actions[:, : self.context])
                 run(clip[:, : self.context], 0, -1)
             for frame in range(self.context, frames):
+                if actions is not None:
+                    modulations = modulations_at(times, actions[:, frame])
                 x = clip[:, frame : frame + 1]
                 for step, stride in enumerate(self.sigmas.diff().tolist()):
                     velocity = run(x, frame, step)

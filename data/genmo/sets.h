@@ -1,4 +1,4 @@
-// The data sets: the authors' files as they are, and a user's own clips. docs/genmo.md lists the files.
+// The data sets: the authors' files as they are, and a user's own clips.
 #pragma once
 
 #include "data/genmo/clips.h"

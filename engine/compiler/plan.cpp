@@ -1,3 +1,9 @@
+// `launch` hands each call to the Trace, with views whose addresses name a buffer and an offset. A contract's
+// `operands` say what it reads and writes, which is all that the passes need to know of most kernels. They rewrite a
+// Program, and a Plan runs the result. The bytes of the traced calls are the plan's key.
+//
+// To add a pass, declare it in passes.h, list it below, and give the random programs of tests/compiler a case that
+// triggers it. They are run compiled and op by op on each back end, and must agree.
 #include "engine/compiler/plan.h"
 
 #include "engine/compiler/passes.h"

@@ -1,6 +1,6 @@
 #include "models/far/loss.h"
 
-#include "engine/core/policy.h"
+#include "engine/core/buckets.h"
 #include "engine/core/random.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
@@ -23,8 +23,7 @@ Cut random_cut(const Tensor& frame_numbers, int64_t shortest, int64_t buckets) {
     return floor(random_uniform(name, {}, Per::batch) * count);
   };
   const Tensor length = shortest + below("length", all - shortest + 1), start = below("start", all - length + 1);
-  const int64_t step = ceil_div(all - shortest + 1, buckets);
-  const int64_t padded = buckets == 1 ? all : all - (all - static_cast<int64_t>(length.item())) / step * step;
+  const int64_t padded = bucket_of(length, shortest, all, buckets);
   const Tensor padding = padded - length;
   const Tensor frames = clamp(frame_numbers.narrow(0, 0, padded) - padding + start, 0, static_cast<double>(all));
   return {frames.to(DType::i64), padding};
@@ -49,11 +48,7 @@ StateDict Loss::operator()(const Network& network, Tensor latents, Tensor condit
   const bool cuts = training_type == TrainingType::long_context;
   Cut cut;
   if (cuts && latents.size(1) > window) {
-    const bool can_look = has_cpu_policy(network.device()) && network.device() != Device::meta();
-    cut = random_cut(network.frame_numbers(latents.size(1)), window,
-                     length_buckets > 0 ? length_buckets
-                     : can_look         ? 8
-                                        : 1);
+    cut = random_cut(network.frame_numbers(latents.size(1)), window, length_buckets);
     latents = index_select(latents, 1, cut.frames);
     if (c.condition != Config::Condition::none) conditions = index_select(conditions, 1, cut.frames);
   }

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "engine/compiler/compiler.h"
-#include "engine/core/policy.h"
+#include "engine/core/buckets.h"
 #include "engine/core/precision.h"
 #include "engine/ops/index.h"
 #include "models/diffusion/denoiser.h"
@@ -52,10 +52,10 @@ Network::Place Sampler::place_of(const Dims& frame, int64_t first, int64_t count
   std::vector<int64_t> slots(key_frames.size() - first_slot);
   std::iota(slots.begin(), slots.end(), first_slot);
 
-  // A GPU reads a rounded-up number of keys, so that one graph serves many frames.
-  const int64_t used = std::ssize(key_frames), granule = 8 * network_.tokens_of(frame, false);
-  const int64_t room = round_up(used, granule), keys = has_cpu_policy(device) ? used : room;
-  key_frames.resize(keys, static_cast<float>(first + count));
+  // The cache grows by eight frames at a time. The keys that pad a bucket are of a later frame, so none sees them.
+  const int64_t used = std::ssize(key_frames), growth = 8 * network_.tokens_of(frame, false);
+  const int64_t room = round_up(used, growth), bucket = bucket_width(device, growth);
+  key_frames.resize(round_up(used, bucket), static_cast<float>(first + count));
   const Config& c = network_.config();
   for (nn::KeyValueCache& layer : cache_) {
     for (Tensor* held : {&layer.keys, &layer.values}) {
@@ -70,7 +70,7 @@ Network::Place Sampler::place_of(const Dims& frame, int64_t first, int64_t count
           .first_frame = full({}, static_cast<double>(first), DType::f32, device),
           .key_frames = from_vector(key_frames, device),
           .slots = from_vector(slots, device),
-          .sees_all = count == 1 && has_cpu_policy(device)};
+          .sees_all = count == 1 && bucket == 1};
 }
 
 /// The clean pass. Its velocity is dropped, so the compiler leaves out all that follows the last keys and values.

@@ -5,8 +5,8 @@ add_test(NAME fuzz_replay COMMAND fuzz_test WORKING_DIRECTORY ${PROJECT_SOURCE_D
 add_executable(fuzzer EXCLUDE_FROM_ALL targets.cpp)
 kinema_instrument(fuzzer fuzzer,address,undefined
   engine/io/file engine/io/json engine/io/npy engine/io/object engine/io/omegaconf engine/io/pickle
-  engine/io/safetensors engine/io/torch_file engine/io/yaml engine/io/zip data/clip_tokenizer data/text data/wav
-  data/motion/bvh data/motion/retarget data/motion/stance data/motion/text_file
+  engine/io/safetensors engine/io/torch_file engine/io/unpickle engine/io/yaml engine/io/zip data/clip_tokenizer
+  data/text data/wav data/motion/bvh data/motion/retarget data/motion/stance data/motion/text_file
   trainers/core/settings trainers/core/spelling)
 target_compile_definitions(fuzzer PRIVATE KINEMA_ASAN)
 target_compile_options(fuzzer PRIVATE -Wno-error)

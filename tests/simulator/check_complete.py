@@ -34,7 +34,7 @@ def check_decodes(library: Path, simulator: Path) -> list[str]:
     decoded, failed = ctypes.c_int(), ctypes.c_int()
     runtime.kinema_sim_decode_all(ctypes.byref(decoded), ctypes.byref(failed))
     if failed.value:
-        return [f"{failed.value} kernels do not decode; docs/simulator.md shows how to add an instruction"]
+        return [f"{failed.value} kernels do not decode; tests/simulator/README.md shows how to add an instruction"]
     return [] if decoded.value else [f"{library.name} registered no kernel; is it linked to the shared runtime?"]
 
 

@@ -35,6 +35,11 @@ class Far : public Harness {
 
 TEST_F(Far, ConfigurationsBuild) { expect_configurations_to_build("far"); }
 
+TEST_F(Far, DescribeCountsTheLongestBucket) {
+  const std::string describe = "far describe configs/far/published_long.toml --batch 1 loss.length_buckets=";
+  EXPECT_EQ(run(describe + "4").out, run(describe + "1").out);
+}
+
 TEST_F(Far, WeightsAreThePublishedOnes) {
   EXPECT_EQ(run("far describe configs/far/published.toml --tsv").out, text_of(kFarCases / "shapes-B.tsv"));
   EXPECT_EQ(run("far describe configs/far/published_long.toml --tsv").out, text_of(kFarCases / "shapes-B-long.tsv"));
@@ -100,8 +105,8 @@ TEST_F(Far, AnOptionFileIsEvaluatedWithTheWeightsThatItNames) {
   };
   replace("  train:\n    type", "  sample:\n    type");
   replace("split: training", "split: validation");
-  io::write_file_atomically(folder / "theirs/test.yml", options);
-  expect_refused("far eval @/theirs/test.yml --device cpu", "names no weights");
+  io::write_file_atomically(folder / "theirs/test.yaml", options);
+  expect_refused("far eval @/theirs/test.yaml --device cpu", "names no weights");
   replace("        type: FAR_Long", "        pretrained_path: checkpoint-4/ema.pth\n        type: FAR_Long");
   io::write_file_atomically(folder / "theirs/test.yml", options);
   EXPECT_GT(run("far eval @/theirs/test.yml --device cpu --json eval.clips=0")["loss"], 0);

@@ -76,11 +76,13 @@ void write(const Recipe& recipe, const Checkpoint& checkpoint, const fs::path& o
 }  // namespace
 
 Format transformer_format(const Recipe& recipe) {
-  return {
-      .read = [](const fs::path& file) { return file.extension() == ".yml" ? read_tested(file) : read_weights(file); },
-      .write = [&](const Checkpoint& checkpoint, const fs::path& out) { write(recipe, checkpoint, out); },
-      .file_in = far_weights_in,
-      .is_folder = true};
+  const auto read = [](const fs::path& file) {
+    return file.extension() == ".yml" || file.extension() == ".yaml" ? read_tested(file) : read_weights(file);
+  };
+  return {.read = read,
+          .write = [&](const Checkpoint& checkpoint, const fs::path& out) { write(recipe, checkpoint, out); },
+          .file_in = far_weights_in,
+          .is_folder = true};
 }
 
 Assignments read_transformer_options(const fs::path& path) {

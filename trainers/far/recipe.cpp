@@ -24,7 +24,8 @@ FarRecipe::FarRecipe() : Recipe("far") {
 
   Settings& s = settings;
   far::Config& c = config_;
-  s.add_choice("model.type", c.type, {std::begin(far::kTypeNames), std::end(far::kTypeNames)}, "the network");
+  s.add_choice("model.type", c.type, {std::begin(far::kTypeNames), std::end(far::kTypeNames)},
+               "the transformer's size; a Long one cuts early frames into larger patches");
   s.add("model.num_layers", c.num_layers, "the transformer's blocks; 0: as its type has").at_least(0).below(4096);
   s.add("model.num_attention_heads", c.num_attention_heads, "attention heads; 0: as its type has")
       .at_least(0)
@@ -32,19 +33,25 @@ FarRecipe::FarRecipe() : Recipe("far") {
   s.add("model.attention_head_dim", c.attention_head_dim, "the channels of a head").at_least(2).below(249);
   s.add("model.in_channels", c.in_channels, "the channels of a latent; 0: the DC-AE's").at_least(0).below(1 << 16);
   s.add("model.patch_size", c.patch_size, "the side of a token, in latent pixels").at_least(1).below(256);
-  s.add("model.context_patch_size", c.context_patch_size, "the same in long-term frames").at_least(1).below(256);
+  s.add("model.context_patch_size", c.context_patch_size, "the side of a token in long-term frames")
+      .at_least(1)
+      .below(256);
   s.add("model.axes_dims_rope", c.axes_dims_rope, "a head's channels that turn with frame, row and column").length(3);
   s.add("model.slope_scale", c.slope_scale, "what an attention logit loses for each frame of distance");
   s.add("model.short_term_ctx_winsize", c.short_term_ctx_winsize, "the frames of the short-term window").at_least(1);
-  s.add_choice("model.condition", c.condition, {"none", "label", "action"}, "a class for each clip, or each frame");
+  s.add_choice("model.condition", c.condition, {"none", "label", "action"},
+               "the network is given nothing, a class for each clip, or an action for each frame");
   s.add("model.num_classes", c.num_classes, "how many labels or actions there are").at_least(0).below(1 << 24);
   s.add("model.pretrained", first_weights_, "a state dict, whose weights a new run starts from");
   s.add("noise.num_train_timesteps", loss.flow.num_train_timesteps, "the noise levels of training").at_least(1);
   s.add("noise.shift", loss.flow.shift, "above 1, more of the noise levels are high").above(0);
   s.add("loss.clean_context_ratio", loss.clean_context_ratio, "the share of frames left clean").at_least(0).below(1);
   s.add_choice("loss.weighting_scheme", loss.weighting, {"uniform", "logit_normal"}, "how noise levels are drawn");
-  s.add_choice("loss.training_type", loss.training_type, {"base", "long_context"}, "long_context varies the length");
-  s.add("loss.length_buckets", loss.length_buckets, "shapes that it pads to; 0: 1 on a GPU, else 8").at_least(0);
+  s.add_choice("loss.training_type", loss.training_type, {"base", "long_context"},
+               "long_context cuts each batch to a random length");
+  s.add("loss.length_buckets", loss.length_buckets,
+        "the number of lengths to which long_context pads its clips; 0: 1 on a GPU, and 8 on the CPU")
+      .at_least(0);
   s.add("sampling.num_inference_steps", sampling_.num_inference_steps, "Euler steps a frame").at_least(1).below(1e5);
   s.add("sampling.guidance_scale", sampling_.guidance_scale, "above 1, classifier-free guidance; -1: ignore actions");
   s.add("sampling.max_context", sampling_.max_context, "the earlier frames that a new one sees; 0: all").at_least(0);

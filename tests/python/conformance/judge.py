@@ -1,4 +1,12 @@
-"""Runs one sample in both libraries, and says whether they agree."""
+"""Runs one sample in both libraries, and says whether they agree.
+
+The inputs are OpInfo's samples, non-contiguous copies of them, and its edge cases. Integers must be equal. A
+floating-point value must be within the default tolerance of torch.testing.assert_close of PyTorch's result, or of
+PyTorch's result in float64. Except for a pointwise op's own output, it may instead be as far from the float64 result as
+twice PyTorch's largest error in that tensor, or as one step of the type at the tensor's largest value.
+
+In float32, conv3d and attention take their OpInfo's tolerance. Attention is compared with PyTorch's fused kernel.
+"""
 
 import inspect
 from collections.abc import Callable
