@@ -98,7 +98,9 @@ class Weights(TrainerTest):
 
         bare = self.new_run().with_suffix(".safetensors")  # as if saved from PyTorch
         self.succeed([str(BUILD / "bin/kinema"), "convert", str(run), str(bare), "--under", "model."])
-        runs = [self.train(recipe, f"--steps 1 ema.decay=0 --init {source}") for source in (file, bare)]
+        measured = re.search(r"^\[vae\]$.*?^scaling_factor = (\S+)", (run / "config.toml").read_text(), re.M | re.S)
+        by_hand = f"{bare} vae.scaling_factor={measured[1]}" if measured else bare  # only the export holds settings
+        runs = [self.train(recipe, f"--steps 1 ema.decay=0 --init {source}") for source in (file, by_hand)]
         self.assertEqual(*(read_tensors(new / "checkpoints/last/model.safetensors") for new in runs))
 
     def test_a_prior_takes_the_average_of_its_vqvae(self):

@@ -118,8 +118,12 @@ void FrozenAutoencoder::build(const Setup& setup) {
     network();  // now, and not hours into the run
 
   // Weights that are trained already expect the scale that they had.
-  if (setup.checkpoint == nullptr && !starts_pretrained(recipe_.settings) && !is_scale_given &&
-      config_.scaling_factor == 1) {
+  const bool lacks_scale = setup.checkpoint == nullptr && !is_scale_given && config_.scaling_factor == 1;
+  if (lacks_scale && starts_pretrained(recipe_.settings)) {
+    note(
+        "the first weights do not say how their latents were scaled, so the DC-AE's factor of 1 is used. "
+        "If they were trained with another, give it as vae.scaling_factor");
+  } else if (lacks_scale) {
     const auto clips = recipe_.dataset(data::Split::train);
     const std::string scale = on_first_rank("measuring the latents", [&] { return concat(measure_scale(*clips)); });
     recipe_.settings.apply({{"vae.scaling_factor", scale, "the latents of the training data"}});
