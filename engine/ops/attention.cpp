@@ -7,6 +7,7 @@
 #include "engine/core/layout.h"
 #include "engine/core/precision.h"
 #include "engine/core/random.h"
+#include "engine/ops/biased_attention.h"
 #include "engine/ops/empty.h"
 #include "engine/ops/index.h"
 #include "engine/ops/matmul.h"
@@ -75,6 +76,18 @@ Tensor empty_output(const Tensor& q, const Tensor& v) {
   return empty_strided(shape, strides_in_order(shape, order), q.dtype(), q.device());
 }
 
+/// As bool or f32 with dense rows, of the shape `pairs`. Only what is distinct in it is ever copied.
+Tensor kernel_bias(Tensor bias, const Dims& pairs) {
+  if (!bias.defined()) return bias;
+  bias = bias.detach();
+  for (int axis = 0; axis + 1 < bias.rank(); ++axis) {
+    if (bias.stride(axis) == 0) bias = bias.narrow(axis, 0, 1);
+  }
+  if (bias.dtype() != DType::boolean) bias = bias.to(DType::f32);
+  bias = bias.expand(bias.shape().with(-1, pairs[-1]));
+  return (bias.stride(-1) == 1 ? bias : bias.contiguous()).expand(pairs);
+}
+
 float default_scale(const Tensor& q) { return 1 / std::sqrt(static_cast<float>(q.size(-1))); }
 
 bool fits_a_tile(const Tensor& q, const Tensor& v) { return std::max(q.size(-1), v.size(-1)) <= kernels::kMaxHeadSize; }
@@ -127,12 +140,17 @@ Tensor rotary_table(const Tensor& positions, const Tensor& frequencies) {
 }
 
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+  return biased_attention(q, k, v, {}, options);
+}
+
+Tensor biased_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& bias,
+                        const AttentionOptions& options) {
   const DType dtype = check_heads("attention", q, k, v);
   if (q.numel() == 0 || v.numel() == 0)
-    return empty_result("attention", q.shape().with(-1, v.size(-1)), dtype, {q, k, v});
+    return empty_result("attention", q.shape().with(-1, v.size(-1)), dtype, {q, k, v, bias});
   if (!fits_a_tile(q, v)) return wide_attention(q, k, v, options);
   const Device device =
-      common_device("attention", {q, k, v, options.key_valid, options.blocks.allowed, options.rotary});
+      common_device("attention", {q, k, v, bias, options.key_valid, options.blocks.allowed, options.rotary});
   const int64_t queries = q.size(-2), keys = k.size(-2);
   require(options.blocks.block == 0 || (options.blocks.length == queries && keys == queries),
           "attention: the block mask is for length ", options.blocks.length, ", got ", queries, " queries and ", keys,
@@ -151,30 +169,37 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Attent
                             q.shape().slice(1, q.rank() - 1).product() * round_up(keys, 8), device);
   const auto problem = [scale = static_cast<float>(options.scale.value_or(default_scale(q))), causal = options.causal,
                         blocks = options.blocks, dropout](const Tensor& q, const Tensor& k, const Tensor& v,
-                                                          const Tensor& key_valid, const Tensor& rotary) {
-    return kernels::AttentionProblem{heads(q), heads(k), heads(v), scale, {causal, sparsity_of(blocks), key_valid},
-                                     dropout,  rotary};
+                                                          const Tensor& key_valid, const Tensor& rotary,
+                                                          const Tensor& added) {
+    const kernels::AttentionMask mask{causal, sparsity_of(blocks), key_valid,
+                                      added.defined() ? heads(added) : kernels::View()};
+    return kernels::AttentionProblem{heads(q), heads(k), heads(v), scale, mask, dropout, rotary};
   };
   const Tensor query = with_dense_rows(q, dtype), key = with_dense_rows(k, dtype), value = with_dense_rows(v, dtype);
   const Tensor out = empty_output(query, value), log_sum = empty(heads(query).sizes.slice(0, 4), DType::f32, device);
-  launch(device, kernels::AttentionForward{heads(out), log_sum, problem(query, key, value, key_valid, rotary)});
+  const Tensor added = kernel_bias(bias, q.shape().with(-1, keys));
+  launch(device, kernels::AttentionForward{heads(out), log_sum, problem(query, key, value, key_valid, rotary, added)});
 
-  return record(
-      "attention", out, {q, k, v}, {query, key, value, key_valid, out, log_sum, rotary}, [problem](Backward& b) {
-        const Tensor dout = with_dense_rows(b.upstream(), b.upstream().dtype());
-        Tensor gradients[3];
-        for (int i = 0; i < 3; ++i) gradients[i] = empty_output(b.saved(i), b.saved(i));
-        launch(dout.device(),
-               kernels::AttentionBackward{heads(gradients[0]), heads(gradients[1]), heads(gradients[2]), heads(dout),
-                                          heads(b.saved(4)), b.saved(5),
-                                          problem(b.saved(0), b.saved(1), b.saved(2), b.saved(3), b.saved(6))});
-        // A lone key's weight is 1 whatever its score. The kernels leave rounding noise there, which Adam would
-        // amplify.
-        if (b.saved(1).size(-2) == 1) {
-          for (int i : {0, 1}) gradients[i].fill_(0);
-        }
-        for (int i = 0; i < 3; ++i) b.give(i, gradients[i]);
-      });
+  const auto backward = [problem](Backward& b) {
+    const Tensor dout = with_dense_rows(b.upstream(), b.upstream().dtype());
+    Tensor gradients[3];
+    for (int i = 0; i < 3; ++i) gradients[i] = empty_output(b.saved(i), b.saved(i));
+    Tensor dbias = b.needs(3) ? empty(b.saved(7).shape(), DType::f32, dout.device()) : Tensor();
+    launch(dout.device(),
+           kernels::AttentionBackward{heads(gradients[0]), heads(gradients[1]), heads(gradients[2]), heads(dout),
+                                      heads(b.saved(4)), b.saved(5),
+                                      problem(b.saved(0), b.saved(1), b.saved(2), b.saved(3), b.saved(6), b.saved(7)),
+                                      dbias.defined() ? dbias.flatten(0, -3) : dbias});
+    // A lone key's weight is 1 whatever its score. The kernels leave rounding noise there, which Adam would amplify.
+    if (b.saved(1).size(-2) == 1) {
+      for (int i : {0, 1}) gradients[i].fill_(0);
+      if (dbias.defined()) dbias.fill_(0);
+    }
+    for (int i = 0; i < 3; ++i) b.give(i, gradients[i]);
+    if (dbias.defined()) b.give(3, dbias);
+  };
+  return record("attention", out, {q, k, v, bias}, {query, key, value, key_valid, out, log_sum, rotary, added},
+                backward);
 }
 
 Tensor attention_decode(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& position,

@@ -8,9 +8,8 @@ namespace kinema {
 /// for the pairs that meet, or floats to add to the scores, which may have a gradient. `options` has no other mask but
 /// `causal`, and no rotation.
 ///
-/// A mask of keys goes to the fused kernels as it is. So does a long square bool mask, after it has been read on the
-/// host, which happens again only when it changes. Under any other, or on the CPU a dense and fine one, scores are made
-/// for a band of queries at a time, and again in backward.
+/// The fused kernels read the mask a tile at a time, and pass over the tiles that it hides. Its gradient is stored for
+/// every sequence, and then summed. Only f64 and heads wider than 256 store their scores.
 Tensor masked_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& mask,
                         const AttentionOptions& options = {});
 

@@ -34,6 +34,10 @@ struct AttentionMask {
   bool causal = false;  ///< j <= i
   BlockSparsity sparsity;
   View key_valid;  ///< bool [outer, keys], optional
+  /// [outer, inner, heads, queries, keys], optional. The last stride is 1, and any other may be 0. It is f32, which is
+  /// added to the scaled scores, or bool, where false stands for minus infinity. Tiles that it hides are not
+  /// multiplied.
+  View bias;
 };
 
 struct AttentionProblem {
@@ -47,16 +51,16 @@ struct AttentionProblem {
   /// k is first turned, pair by pair, by row i of this, and rounded to its type.
   View rotary;
 
-  void operands(auto& use) { use.reads(q, k, v, mask.sparsity, mask.key_valid, dropout, rotary); }
+  void operands(auto& use) { use.reads(q, k, v, mask.sparsity, mask.key_valid, mask.bias, dropout, rotary); }
   double flops() const {
     const double dense = static_cast<double>(q.size(3)) * static_cast<double>(k.size(3));
     const double pairs = mask.sparsity.block > 0 ? mask.sparsity.allowed_pairs : mask.causal ? dense / 2 : dense;
     return 2 * pairs * static_cast<double>(q.sizes.slice(0, 3).product() * (q.size(4) + v.size(4)));
   }
-  int64_t bytes() const { return bytes_in(q, k, v, rotary); }
+  int64_t bytes() const { return bytes_in(q, k, v, mask.bias, rotary); }
 };
 
-/// out = dropout(softmax(scale * q k^T)) v.
+/// out = dropout(softmax(scale * q k^T + bias)) v.
 struct AttentionForward {
   static constexpr std::string_view kName = "attention_forward";
   View out;
@@ -73,10 +77,11 @@ struct AttentionBackward {
   View dq, dk, dv;
   View dout, out, log_sum;
   AttentionProblem problem;
+  View dbias;  ///< f32 [sequences, queries, keys], optional: the gradient of an f32 bias, before any sum
 
-  void operands(auto& use) { use.writes(dq, dk, dv).reads(dout, out, log_sum, problem); }
+  void operands(auto& use) { use.writes(dq, dk, dv, dbias).reads(dout, out, log_sum, problem); }
   double flops() const { return 2 * problem.flops(); }
-  int64_t bytes() const { return bytes_in(dq, dk, dv, dout, out, log_sum, problem); }
+  int64_t bytes() const { return bytes_in(dq, dk, dv, dbias, dout, out, log_sum, problem); }
 };
 
 /// One query against a cache: row `position` of causal attention. Keys past it hold garbage, and are not read; nor are

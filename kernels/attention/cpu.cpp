@@ -79,6 +79,16 @@ void write_tile(const TileSource to, const float* sums, const float* factors) {
   }
 }
 
+/// to[i * stride + j] = element i of the tile's row j.
+void write_transposed(float* to, int64_t stride, const TileSource from) {
+  alignas(64) float turned[kTileArea];
+  Tiles<false>::pack_transposed(turned, from);
+  for (int i = 0; i < from.width; ++i) {
+    for_each_vector(from.rows, [&](int64_t j, int count)
+                                   KINEMA_INLINE { store(to + i * stride + j, load(turned + i * kTile + j), count); });
+  }
+}
+
 /// Turns each pair of columns of a tile by its angle in the rotary table, from row `first`. A `sign` of -1 turns back.
 void turn_tile(const TileSource to, const TileSource from, const View& rotary, int64_t first, float sign) {
   const Floats signs = hn::OddEven(Floats(sign).raw, Floats(-sign).raw);
@@ -102,6 +112,15 @@ struct alignas(64) PerRow {
   }
 };
 
+/// A tile's part of the masks. Only what a ScoreTile points to is written.
+struct alignas(64) TileMasks {
+  float added[kTileArea];
+  uint32_t seen_by[kTile];
+};
+
+/// Numbers near the lowest float stay as they are, since they would become minus infinity.
+HWY_INLINE Floats in_base_two(Floats bias) { return select(bias < -1e38F, bias, bias * kLog2E); }
+
 /// The scores of some keys against some queries, on their way to probabilities.
 struct ScoreTile {
   const AttentionProblem& problem;
@@ -109,17 +128,32 @@ struct ScoreTile {
   int64_t first_query, first_key;
   int queries = rows_in_tile(problem.q.size(3), first_query), keys = rows_in_tile(problem.k.size(3), first_key);
   int key_rows = static_cast<int>(round_up(keys, kRowGroup));  ///< the extra ones are hidden
+  const uint32_t* seen_by = nullptr;  ///< bit i of seen_by[j] is set if query i sees key j; null if all see all
+  const float* added = nullptr;       ///< an f32 bias, as [key][query]
+
+  /// Sets `seen_by` and `added`, unless the bias hides the whole tile. Says whether it did.
+  HWY_INLINE bool read_masks(TileMasks& masks) {
+    const View& bias = problem.mask.bias;
+    const bool is_bool = bias && bias.dtype == DType::boolean;
+    if (bias && !(is_bool ? read_allowed(masks.seen_by) : read_added(masks.added))) return false;
+    if (bias && !is_bool) added = masks.added;
+    seen_by = visibility(masks.seen_by, is_bool);
+    return true;
+  }
 
   /// Scales the products, and sets the hidden ones to minus infinity. Returns the largest for queries from `i`.
-  HWY_INLINE Floats scale_and_mask(float* scores, int i, const uint32_t* seen_by) const {
+  HWY_INLINE Floats scale_and_mask(float* scores, int i) const {
+    const uint32_t* const bits = seen_by;
+    const float* const bias = added;
     const auto lane_bits = hn::Shl(hn::Set(WordTag(), 1U << i), hn::Iota(WordTag(), 0));
     const Floats scale = problem.scale * kLog2E;
     Floats top = -kInfinity;
     for (int j = 0, rows = key_rows; j < rows; ++j) {
       Floats score = load(scores + j * kTile + i) * scale;
-      if (seen_by != nullptr) {
-        score = select(hn::RebindMask(FloatTag(), hn::TestBit(hn::Set(WordTag(), seen_by[j]), lane_bits)), score,
-                       -kInfinity);
+      if (bias != nullptr) score += in_base_two(load(bias + j * kTile + i));
+      if (bits != nullptr) {
+        score =
+            select(hn::RebindMask(FloatTag(), hn::TestBit(hn::Set(WordTag(), bits[j]), lane_bits)), score, -kInfinity);
       }
       store(scores + j * kTile + i, score);
       top = max(top, score);
@@ -127,16 +161,60 @@ struct ScoreTile {
     return top;
   }
 
-  /// Sets bit i of seen_by[j] if query i sees key j, and returns it; or returns null if all see all.
-  const uint32_t* visibility(uint32_t* seen_by) const {
+  /// The tile's first row of the bias. Asks for the rows of a later tile, which the hardware cannot foresee.
+  template <class T>
+  const T* bias_rows() const {
+    const View& bias = problem.mask.bias;
+    const T* first = bias.as<T>() + sequence.offset(bias, first_query) + first_key;
+    constexpr int kLine = 64 / sizeof(T), kAhead = 2 * kTile;
+    for (int i = 0; i < queries && first_key + kAhead + kTile <= bias.size(4); ++i) {
+      for (int j = 0; j < kTile; j += kLine) __builtin_prefetch(first + i * bias.stride(3) + kAhead + j, 0, 2);
+    }
+    return first;
+  }
+
+  /// Fills in `bits` as a bool bias has them, and says whether any is set.
+  bool read_allowed(uint32_t* bits) const {
+    const WordTag words;
+    const uint8_t* rows = bias_rows<uint8_t>();
+    const int64_t stride = problem.mask.bias.stride(3);
+    const auto past_the_end = hn::Set(words, queries < kTile ? ~0U << queries : 0);
+    bool any = false;
+    for_each_vector(keys, [&](int64_t j, int count) KINEMA_INLINE {
+      auto seen = hn::Zero(words);
+      for (int i = queries - 1; i >= 0; --i) {
+        const auto bytes = load_lanes(hn::Rebind<uint8_t, FloatTag>(), rows + i * stride + j, count);
+        seen = hn::Or(hn::ShiftLeft<1>(seen), hn::Min(hn::PromoteTo(words, bytes), hn::Set(words, 1)));
+      }
+      any = any || !hn::AllTrue(words, hn::Eq(seen, hn::Zero(words)));
+      hn::Store(hn::Or(seen, past_the_end), words, bits + j);
+    });
+    return any;
+  }
+
+  /// Transposes an f32 bias, unless all of it is minus infinity. Says whether it did.
+  bool read_added(float* to) const {
+    const TileSource rows{bias_rows<float>(), problem.mask.bias.stride(3), queries, keys};
+    bool is_hidden = true;
+    for (int i = 0; i < queries && is_hidden; ++i) {
+      for_each_vector(keys, [&](int64_t j, int count) KINEMA_INLINE {
+        is_hidden &=
+            std::cmp_equal(hn::CountTrue(FloatTag(), rows.data.load(i * rows.stride + j, count) == -kInfinity), count);
+      });
+    }
+    if (!is_hidden) Tiles<false>::pack_transposed(to, rows);
+    return !is_hidden;
+  }
+
+  /// Fills in `bits`, or narrows them if they have been started, and returns them; or returns null if all see all.
+  const uint32_t* visibility(uint32_t* bits, bool is_started) const {
     const AttentionMask& mask = problem.mask;
     const bool diagonal = mask.causal && first_key == first_query, split = splits_tiles(mask.sparsity);
-    if (!diagonal && !split && !mask.key_valid && keys == key_rows) return nullptr;
-    std::fill(seen_by + keys, seen_by + key_rows, 0);
+    if (!is_started && !diagonal && !split && !mask.key_valid && keys == key_rows) return nullptr;
+    std::fill(bits + keys, bits + key_rows, 0);
     for (int j = 0; j < keys; ++j) {
-      seen_by[j] = diagonal ? ~0U << j : ~0U;
-      if (mask.key_valid && !mask.key_valid.as<bool>()[sequence.outer * problem.k.size(3) + first_key + j])
-        seen_by[j] = 0;
+      bits[j] = (is_started ? bits[j] : ~0U) & (diagonal ? ~0U << j : ~0U);
+      if (mask.key_valid && !mask.key_valid.as<bool>()[sequence.outer * problem.k.size(3) + first_key + j]) bits[j] = 0;
     }
     for (int j = 0, columns = 0; split && j < keys; j += columns) {  // a pair of blocks at a time
       const auto rest_of_block = [&](int64_t first, int count) {
@@ -148,9 +226,9 @@ struct ScoreTile {
         if (!allows(mask.sparsity, first_query + i, first_key + j)) hidden |= ~0U >> (32 - rows) << i;
       }
       columns = rest_of_block(first_key + j, keys - j);
-      for (int column = j; column < j + columns; ++column) seen_by[column] &= ~hidden;
+      for (int column = j; column < j + columns; ++column) bits[column] &= ~hidden;
     }
-    return std::all_of(seen_by, seen_by + key_rows, [](uint32_t bits) { return bits == ~0U; }) ? nullptr : seen_by;
+    return std::all_of(bits, bits + key_rows, [](uint32_t seen) { return seen == ~0U; }) ? nullptr : bits;
   }
 
   /// Fills in what dropout multiplies each probability by, and returns it; or returns null without dropout.
@@ -245,7 +323,9 @@ struct Pass {
   HWY_INLINE void for_each_tile(const Sequence& sequence, int64_t first_query, int64_t place, const Body& body) const {
     const int64_t end = problem.mask.causal ? std::min(keys, first_query + kTile) : keys;
     for_each_key_tile(problem.mask.sparsity, first_query, end, [&](int64_t first_key) HWY_ATTR {
-      body(ScoreTile{problem, sequence, first_query, first_key}, !std::exchange(met[place][first_key / kTile], true));
+      ScoreTile tile{problem, sequence, first_query, first_key};
+      TileMasks masks;
+      if (tile.read_masks(masks)) body(tile, !std::exchange(met[place][first_key / kTile], true));
     });
   }
 };
@@ -277,14 +357,12 @@ class Forward {
         T::pack_across(v, tile_of(problem.v, sequence, tile.first_key));
       }
       alignas(64) float scores[kTileArea], factors[kTileArea];
-      uint32_t bits[kTile];
       T::multiply({scores, {k, k_.stride(), 1}, q_.at(place), kTile, T::words(pass_.width)}, tile.keys, tile.queries,
                   ahead);
-      const uint32_t* seen_by = tile.visibility(bits);
       const float* dropped = tile.dropout(pass_.dropout, factors);
 
       for (int i = 0; i < tile.queries; i += kLanes) {
-        const Floats old_top = load(top.at + i), new_top = max(old_top, tile.scale_and_mask(scores, i, seen_by));
+        const Floats old_top = load(top.at + i), new_top = max(old_top, tile.scale_and_mask(scores, i));
         Floats added = 0.0F;
         for (int j = 0, rows = tile.key_rows; j < rows; j += 2) {
           Floats first = exp2<kPairs>(load(scores + j * kTile + i) - new_top);
@@ -376,6 +454,9 @@ class Backward {
     const PerRow mean = mean_gradients(sequence, first_query);
     PerRow log_sum(kInfinity);
     std::copy_n(call_.log_sum.as<float>() + sequence.number * pass_.queries + first_query, q.rows, log_sum.at);
+    float* const dbias =
+        call_.dbias ? call_.dbias.as<float>() + (sequence.number * pass_.queries + first_query) * pass_.keys : nullptr;
+    if (dbias != nullptr) std::fill_n(dbias, q.rows * pass_.keys, 0.0F);  // for the tiles that are passed over
     bool started = false;
 
     pass_.for_each_tile(sequence, first_query, place, [&](const ScoreTile& tile, bool fresh) HWY_ATTR {
@@ -389,15 +470,13 @@ class Backward {
       }
       alignas(64) float p[kTileArea], ds[kTileArea], factors[kTileArea];
       float* ds_by_keys = kPairs ? factors : ds;  // each pair of rows lands on factors that have been used
-      uint32_t bits[kTile];
       T::multiply({p, {k, k_.stride(), 1}, q_.at(place), kTile, T::words(width)}, tile.keys, tile.queries, ahead);
       T::multiply({ds, {v, v_.stride(), 1}, dout_.at(place), kTile, T::words(value_width)}, tile.keys, tile.queries,
                   ahead);
-      const uint32_t* seen_by = tile.visibility(bits);
       const float* dropped = tile.dropout(pass_.dropout, factors);
 
       for (int i = 0; i < tile.queries; i += kLanes) {
-        tile.scale_and_mask(p, i, seen_by);
+        tile.scale_and_mask(p, i);
         const Floats normaliser = load(log_sum.at + i), centre = load(mean.at + i);
         const auto differentiate = [&](int at) KINEMA_INLINE {
           const Floats probability = exp2<kPairs>(load(p + at) - normaliser);
@@ -412,6 +491,7 @@ class Backward {
           if (kPairs) store_by_keys<kPairs>(ds_by_keys, j, i, first, second);
         }
       }
+      if (dbias != nullptr) write_transposed(dbias + tile.first_key, pass_.keys, {ds, kTile, tile.keys, tile.queries});
       pack_by_queries<kPairs>(p, tile);
       pack_by_queries<kPairs>(ds, tile);
 

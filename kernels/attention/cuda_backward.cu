@@ -1,4 +1,4 @@
-// The first kernel of attention's backward pass: dq, and each query's totals.
+// The first kernel of attention's backward pass: dq, each query's totals, and the gradient of a bias.
 #include "kernels/attention/cuda_backward.cuh"
 #include "kernels/attention/lopsided/cuda.h"
 #include "kernels/attention/short/cuda.h"
@@ -7,9 +7,10 @@ namespace kinema::kernels::cuda {
 namespace {
 
 /// Shared memory holds the block's queries and their dout, then each stage's keys and values.
-template <class T, int kSize>
-__global__ void __launch_bounds__(kMostThreads, HeadTile<T, kSize>::kResidentBlocks)
-    attention_dq_kernel(Rows dq, QueryTotals* totals, Rows out, const float* log_sum, BackwardRows in, Plan plan) {
+template <class T, int kSize, class AnyBias>
+__global__ void __launch_bounds__(kMostThreads, kResidentBlocks<HeadTile<T, kSize>, AnyBias>)
+    attention_dq_kernel(Rows dq, QueryTotals* totals, Rows out, const float* log_sum, BackwardRows in, Plan plan,
+                        AnyBias bias) {
   using Tile = HeadTile<T, kSize>;
   const Share<Side::queries> share(plan);
   T* const shared = shared_memory<T>();
@@ -22,8 +23,12 @@ __global__ void __launch_bounds__(kMostThreads, HeadTile<T, kSize>::kResidentBlo
 
   WeightedSum<T, kSize> result;
   const auto use = [&](int stage, int first) {
+    const auto added = bias.tile(plan, share, first);
+    if (added.hides_all()) return;
     Scores p = scores_of(queries, stages.left(stage)), dp = scores_of(douts, stages.right(stage));
-    differentiate_softmax(p, dp, plan, share, first, [&](int, int i) { return own_totals[i / 2]; });
+    differentiate_softmax(
+        p, dp, plan, share, first, [&](int, int i) { return own_totals[i / 2]; }, added);
+    bias.store_gradient(plan, share, first, dp);
     result.add(dp, stages.left(stage));
   };
   share.walk<Tile::kStages>(stages, stages.turner(shared), use, while_waiting);
@@ -40,11 +45,14 @@ void general_backward(const Context& context, const AttentionBackward& call) {
   const View out = chunked(context, call.out);
   auto* totals = context.scratch<QueryTotals>(call.log_sum.numel());
   if (attention_backward_on_hopper(context, call, inputs, out, totals)) return;
+  if (call.dbias) clear(context, call.dbias.data, call.dbias.bytes());  // for the tiles that are passed over
   with_head_tile(problem, [&]<class T, int kSize>() {
     using Tile = HeadTile<T, kSize>;
     const Plan plan(context, problem, Side::queries, {2 * Tile::kRowBytes, 2 * kTile * Tile::kRowBytes, Tile::kStages});
-    launch(context, attention_dq_kernel<T, kSize>, plan.grid, plan.rows(call.dq), totals, plan.rows(out),
-           call.log_sum.as<float>(), inputs.rows(plan), plan);
+    with_bias(problem, call.dbias, [&]<class AnyBias>(const AnyBias& bias) {
+      launch(context, attention_dq_kernel<T, kSize, AnyBias>, plan.grid, plan.rows(call.dq), totals, plan.rows(out),
+             call.log_sum.as<float>(), inputs.rows(plan), plan, bias);
+    });
   });
   find_dk_and_dv(context, call, inputs, totals);
 }

@@ -6,7 +6,7 @@
 // products where atomic sums would need five, for the same bits on every run.
 #pragma once
 
-#include "kernels/attention/cuda_softmax.cuh"
+#include "kernels/attention/cuda_bias.cuh"
 #include "kernels/attention/cuda_tiles.cuh"
 
 namespace kinema::kernels::cuda {
@@ -65,10 +65,11 @@ KINEMA_DEVICE void find_totals(float2 (&own)[2], QueryTotals* totals, const Shar
 
 /// Turns q k^T into p, and dout v^T into dscores. Dropout's zeros are then in p, but not its scale. `totals_of(n, i)`
 /// gives an element's log_sum and delta.
-template <Side kSide, class TotalsOf>
+template <Side kSide, class TotalsOf, class Added = NoBias::Tile>
 KINEMA_DEVICE void differentiate_softmax(Scores& p, Scores& dp, const Plan& plan, const Share<kSide>& share, int first,
-                                         TotalsOf totals_of) {
-  Scores::for_each([&](int n, int i) { p[n][i] = fmaf(p[n][i], plan.scale * kLog2E, -totals_of(n, i).x); });
+                                         TotalsOf totals_of, const Added& added = {}) {
+  Scores::for_each(
+      [&](int n, int i) { p[n][i] = added.score_less(p[n][i], plan.scale * kLog2E, totals_of(n, i).x, n, i); });
   share.hide(p, first);
   Scores::for_each([&](int n, int i) { p[n][i] = power_of_two(p[n][i]); });
   if (plan.dropout.active()) {

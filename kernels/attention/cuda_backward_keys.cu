@@ -9,10 +9,10 @@ constexpr int kMostColumns = 128;
 
 /// Shared memory holds two stages' totals, the block's keys and values, then each stage's queries and dout. Scores are
 /// transposed. If the queries are split, dk and dv are floats, and each split has its own.
-template <class T, int kSize>
+template <class T, int kSize, class AnyBias>
 __global__ void __launch_bounds__(kMostThreads, 2)
-    attention_dkv_kernel(Rows dk, Rows dv, int64_t split_stride, const QueryTotals* totals, BackwardRows in,
-                         Plan plan) {
+    attention_dkv_kernel(Rows dk, Rows dv, int64_t split_stride, const QueryTotals* totals, BackwardRows in, Plan plan,
+                         AnyBias bias) {
   using Tile = HeadTile<T, kSize>;
   const Share<Side::keys> share(plan);
   QueryTotals* const staged_totals = shared_memory<QueryTotals>();
@@ -30,11 +30,14 @@ __global__ void __launch_bounds__(kMostThreads, 2)
   const int column = kSize > kMostColumns ? share.part() * kMostColumns : 0;
   WeightedSum<T, (kSize < kMostColumns ? kSize : kMostColumns)> key_sum, value_sum;
   const auto use = [&](int stage, int first) {
+    const auto added = bias.tile(plan, share, first);
+    if (added.hides_all()) return;
     Scores p = scores_of(keys, stages.left(stage)), dp = scores_of(values, stages.right(stage));
-    differentiate_softmax(p, dp, plan, share, first, [&](int n, int i) {
+    const auto totals_of = [&](int n, int i) {
       const QueryTotals& of_query = staged_totals[stage * kTile + 8 * n + Accumulator::column(i)];
       return float2{of_query.log_sum, of_query.delta};
-    });
+    };
+    differentiate_softmax(p, dp, plan, share, first, totals_of, added);
     value_sum.add(p, stages.right(stage).from_column(column));
     key_sum.add(dp, stages.left(stage).from_column(column));
   };
@@ -89,11 +92,13 @@ void find_dk_and_dv(const Context& context, const AttentionBackward& call, const
               {2 * Tile::kRowBytes, 2 * kTile * Tile::kRowBytes, Tile::kStages, 2 * kTile * sizeof(QueryTotals)},
               kSize > kMostColumns ? kSize / kMostColumns : 1);
     plan.split_queries(gpu_of(context));
-    sum_over_splits(context, call, inputs, plan.splits.value(),
-                    [&](const View& dk, const View& dv, int64_t split_stride) {
-                      launch(context, attention_dkv_kernel<T, kSize>, plan.grid, plan.rows(dk), plan.rows(dv),
-                             split_stride, totals, inputs.rows(plan), plan);
-                    });
+    const auto write = [&](const View& dk, const View& dv, int64_t split_stride) {
+      with_bias(call.problem, {}, [&]<class AnyBias>(const AnyBias& bias) {
+        launch(context, attention_dkv_kernel<T, kSize, AnyBias>, plan.grid, plan.rows(dk), plan.rows(dv), split_stride,
+               totals, inputs.rows(plan), plan, bias);
+      });
+    };
+    sum_over_splits(context, call, inputs, plan.splits.value(), write);
   });
 }
 

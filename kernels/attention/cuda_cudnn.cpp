@@ -164,7 +164,7 @@ class Backward final : public Task {
 
 bool suits_cudnn(const AttentionProblem& problem, const View& out) {
   const auto& [q, k, v, scale, mask, dropout, rotary] = problem;
-  const bool is_plain = mask.sparsity.block == 0 && !mask.key_valid && !dropout.active() && !rotary;
+  const bool is_plain = mask.sparsity.block == 0 && !mask.key_valid && !mask.bias && !dropout.active() && !rotary;
   return is_plain && is_half(q.dtype) && q.size(4) % 8 == 0 && v.size(4) % 8 == 0 &&
          std::max({q.numel(), k.numel(), v.numel(), out.numel()}) <= std::numeric_limits<int32_t>::max();
 }
@@ -187,7 +187,7 @@ void attention_forward(const Context& context, const AttentionForward& call) {
 
 /// Nobody has timed cuDNN's deterministic engines, so they have to win on the clock.
 void attention_backward(const Context& context, const AttentionBackward& call) {
-  const auto& [dq, dk, dv, dout, out, log_sum, p] = call;
+  const auto& [dq, dk, dv, dout, out, log_sum, p, dbias] = call;
   const Rule rule{call.flops(), /*prefers_cudnn=*/false, !is_long(p)};
   const bool suits = suits_cudnn(p, out) && p.q.size(3) > 1 && std::max(p.q.size(4), p.v.size(4)) <= 128;
   // Up to cuDNN 9.15, a ragged number of keys needs a padding mask.

@@ -1,4 +1,5 @@
 // Attention's forward pass. Long sequences are bound by reads of shared memory, and short ones by global memory.
+#include "kernels/attention/cuda_bias.cuh"
 #include "kernels/attention/cuda_forward.cuh"
 #include "kernels/attention/lopsided/cuda.h"
 #include "kernels/attention/short/cuda.h"
@@ -7,9 +8,9 @@ namespace kinema::kernels::cuda {
 namespace {
 
 /// Shared memory holds the block's queries, then each stage's keys and values.
-template <class T, int kSize>
-__global__ void __launch_bounds__(kMostThreads, HeadTile<T, kSize>::kResidentBlocks)
-    attention_forward_kernel(Rows out, float* log_sum, Rows q, Rows k, Rows v, Plan plan) {
+template <class T, int kSize, class AnyBias>
+__global__ void __launch_bounds__(kMostThreads, kResidentBlocks<HeadTile<T, kSize>, AnyBias>)
+    attention_forward_kernel(Rows out, float* log_sum, Rows q, Rows k, Rows v, Plan plan, AnyBias bias) {
   using Tile = HeadTile<T, kSize>;
   const Share<Side::queries> share(plan);
   T* const shared = shared_memory<T>();
@@ -21,8 +22,10 @@ __global__ void __launch_bounds__(kMostThreads, HeadTile<T, kSize>::kResidentBlo
   WeightedSum<T, kSize> result;
   const auto hold_queries = [&] { held.hold(queries); };
   const auto use = [&](int stage, int first) {
+    const auto added = bias.tile(plan, share, first);
+    if (added.hides_all()) return;
     Scores scores[] = {held.scores(stages.left(stage))};
-    Scores::for_each([&](int n, int i) { scores[0][n][i] *= plan.scale * kLog2E; });
+    Scores::for_each([&](int n, int i) { scores[0][n][i] = added.score(scores[0][n][i], plan.scale * kLog2E, n, i); });
     share.hide(scores[0], first);
     softmax.advance(scores, result);
     drop(scores[0], plan, share, first);
@@ -41,8 +44,10 @@ void general_forward(const Context& context, const AttentionForward& call) {
   with_head_tile(problem, [&]<class T, int kSize>() {
     using Tile = HeadTile<T, kSize>;
     const Plan plan(context, problem, Side::queries, {Tile::kRowBytes, 2 * kTile * Tile::kRowBytes, Tile::kStages});
-    launch(context, attention_forward_kernel<T, kSize>, plan.grid, plan.rows(call.out), call.log_sum.as<float>(),
-           plan.rows(q), plan.rows(k), plan.rows(v), plan);
+    with_bias(problem, {}, [&]<class AnyBias>(const AnyBias& bias) {
+      launch(context, attention_forward_kernel<T, kSize, AnyBias>, plan.grid, plan.rows(call.out),
+             call.log_sum.as<float>(), plan.rows(q), plan.rows(k), plan.rows(v), plan, bias);
+    });
   });
 }
 

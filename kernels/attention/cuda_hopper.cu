@@ -130,11 +130,12 @@ __global__ void __launch_bounds__(kHopperThreads, 1)
 }
 
 /// The rule. Shorter sequences are bound by memory, which the portable kernels serve with more blocks at a time; they
-/// also turn rows by a rotary table on the way in, which a tensor copy cannot.
+/// also turn rows by a rotary table on the way in, which a tensor copy cannot, and have the registers for a bias.
 bool suits_hopper(const Context& context, const AttentionProblem& problem, std::initializer_list<View> inputs) {
   constexpr int64_t kShortest = 192, kWidest = 128;
   const auto fits = [](const View& x) { return x.size(3) >= kShortest && x.size(4) <= kWidest && is_mappable(x); };
-  return may_use_hopper(context, problem.q.dtype) && !problem.rotary && std::all_of(inputs.begin(), inputs.end(), fits);
+  return may_use_hopper(context, problem.q.dtype) && !problem.rotary && !problem.mask.bias &&
+         std::all_of(inputs.begin(), inputs.end(), fits);
 }
 
 CUtensorMap head_map(const View& view) { return box_map(view, {kStep, kPanel}); }

@@ -10,8 +10,8 @@ template <class Call>
 std::string name_of(const Call& call) {
   const AttentionProblem& p = call.problem;
   return concat(Call::kName, ' ', p.q.dtype, " q ", p.q.sizes, " v ", p.v.sizes, " scale ", double{p.scale},
-                p.mask.causal ? " causal" : "", p.mask.key_valid ? " padded" : "", p.dropout.active() ? " dropout" : "",
-                p.rotary ? " rotary" : "");
+                p.mask.causal ? " causal" : "", p.mask.key_valid ? " padded" : "", p.mask.bias ? " biased" : "",
+                p.dropout.active() ? " dropout" : "", p.rotary ? " rotary" : "");
 }
 
 }  // namespace kinema::kernels::cuda

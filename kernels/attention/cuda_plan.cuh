@@ -3,9 +3,9 @@
 // A block owns up to 64 rows of one side, 16 for each warp, and walks over the other side in tiles of 32 rows. The
 // forward pass and dq own queries; dk and dv own keys. No two blocks write the same element, so nothing is atomic.
 //
-// Rows are numbered within a bundle. That is one sequence, or, when both lengths are at most 16, the neighbours along
-// one batch axis that fill a tile, each padded to a power of two and hidden from the others. Hiding multiplies by zero,
-// so a value that is not finite spoils its whole bundle.
+// Rows are numbered within a bundle. That is one sequence, or, when both lengths are at most 16 and there is no bias,
+// the neighbours along one batch axis that fill a tile, each padded to a power of two and hidden from the others.
+// Hiding multiplies by zero, so a value that is not finite spoils its whole bundle.
 #pragma once
 
 #include <functional>
@@ -83,7 +83,7 @@ struct Plan {
     require(longest < (1 << kUnbundled) - kMostRows, "attention on CUDA takes sequences shorter than 2^30, got ",
             longest);
     const BlockSparsity& sparsity = problem.mask.sparsity;
-    const bool is_sparse = sparsity.block > 0, is_bundled = !is_sparse && longest <= kTile / 2;
+    const bool is_sparse = sparsity.block > 0, is_bundled = !is_sparse && !problem.mask.bias && longest <= kTile / 2;
     Dims bundles = problem.q.sizes.slice(0, 3);
     if (is_bundled) {
       shift = std::bit_width(static_cast<unsigned>(longest - 1));

@@ -45,7 +45,8 @@ constexpr ShortShape kShortShapes[] = {
 
 const ShortShape* short_shape_of(const AttentionProblem& problem) {
   const int64_t queries = problem.q.size(3), keys = problem.k.size(3), size = problem.q.size(4);
-  if (!is_half(problem.q.dtype) || size <= 64 || size > 128 || problem.mask.causal || problem.mask.sparsity.block > 0)
+  if (!is_half(problem.q.dtype) || size <= 64 || size > 128 || problem.mask.causal || problem.mask.sparsity.block > 0 ||
+      is_present(problem.mask.bias))
     return nullptr;
   for (const ShortShape& shape : kShortShapes) {
     if (queries >= shape.fewest_queries && queries <= shape.most_queries && keys >= shape.fewest_keys &&
@@ -60,8 +61,9 @@ const ShortShape* short_shape_of(const AttentionProblem& problem) {
 bool is_lopsided(const AttentionProblem& problem, bool is_forward) {
   const int64_t queries = problem.q.size(3), keys = problem.k.size(3);
   return is_half(problem.q.dtype) && problem.q.size(4) == 64 && !problem.mask.causal &&
-         problem.mask.sparsity.block == 0 && !is_present(problem.mask.key_valid) && !problem.dropout.active() &&
-         !is_present(problem.rotary) && (is_forward ? keys <= 32 && queries >= 256 : queries <= 16 && keys >= 256);
+         problem.mask.sparsity.block == 0 && !is_present(problem.mask.key_valid) && !is_present(problem.mask.bias) &&
+         !problem.dropout.active() && !is_present(problem.rotary) &&
+         (is_forward ? keys <= 32 && queries >= 256 : queries <= 16 && keys >= 256);
 }
 
 template <class Call, const Costs& kCosts, double ShortShape::*kMoves>
@@ -74,7 +76,8 @@ Estimate attention(const Call& call, const Premises& premises) {
                                 : time_in_general(problem, kCosts, call.bytes(), premises);
   return taking(time, {problem.q, problem.k},
                 concat(problem.mask.causal ? " causal" : "", problem.mask.sparsity.block > 0 ? " sparse" : "",
-                       problem.dropout.active() ? " dropout" : "", is_present(problem.rotary) ? " rotary" : ""));
+                       is_present(problem.mask.bias) ? " biased" : "", problem.dropout.active() ? " dropout" : "",
+                       is_present(problem.rotary) ? " rotary" : ""));
 }
 
 }  // namespace

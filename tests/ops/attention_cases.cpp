@@ -2,6 +2,7 @@
 #include <cmath>
 #include <memory>
 
+#include "engine/ops/masked_attention.h"
 #include "tests/ops/op_case.h"
 
 namespace kinema::testing {
@@ -109,6 +110,37 @@ OpCase with_no_keys_at_first(OpCase padded) {
   return padded;
 }
 
+/// With a mask of the shape `pairs`, of bools or of a bias that learns. It hides some pairs at random, and the later
+/// half of the keys from the first 40 queries, so whole tiles too.
+OpCase masked_case(const Shape& s, const Dims& pairs, bool is_bias, const Variant& variant = {}) {
+  std::vector<Input> inputs = projections(s);
+  inputs.push_back(mask(pairs));
+  if (is_bias) inputs.push_back(weight(pairs).around(0, 2));
+  const auto allowed = [](const Tensors& x) {
+    const Tensor query = arange(x[3].size(-2), x[3].device()), key = arange(x[3].size(-1), x[3].device());
+    return where(query.unsqueeze(1) < 40, x[3] * (key < x[3].size(-1) / 2), x[3]);
+  };
+  const auto heads = [](const Tensor& x) { return sequences(x).squeeze(1); };
+  return {.name = concat("attention/", describe(s, variant), is_bias ? " bias " : " mask ", label(pairs)),
+          .inputs = inputs,
+          .op =
+              [=](const Tensors& x) {
+                return masked_attention(heads(x[0]), heads(x[1]), heads(x[2]),
+                                        is_bias ? where(allowed(x), x[4], -INFINITY) : allowed(x),
+                                        {.causal = variant.causal, .dropout = {variant.dropout}});
+              },
+          .plain =
+              [=](const Tensors& x) {
+                const Tensor earlier = arange(s.keys) <= arange(s.queries).unsqueeze(1);
+                const Tensor seen = variant.causal ? allowed(x) * earlier : allowed(x);
+                const Tensor scores = matmul(heads(x[0]), heads(x[1]).transpose(-1, -2)) / std::sqrt(s.head_size);
+                const Tensor weights = softmax(where(seen, is_bias ? scores + x[4] : scores, -1e4), -1);
+                const Tensor p = where(seen, weights, 0).to(scores.dtype());
+                return matmul(variant.dropout > 0 ? p * dropout_factors(p, variant.dropout, 8) : p, heads(x[2]));
+              },
+          .has_dropout = variant.dropout > 0};
+}
+
 /// Decoding gives row `position` of causal attention; with a negative position, a row of unmasked attention.
 OpCase decode_case(const Shape& s, int block, int64_t position) {
   const Variant variant{position >= 0, block};
@@ -180,6 +212,12 @@ void add_attention_cases(CaseTable& table) {
   OpCase many_heads = attention_case({2, 1, 192, 97, 33, 72}, {.dropout = 0.3});
   many_heads.has_dropout = false;  // finite differences would triple its time, and the small cases take them
   table.test(many_heads);
+  table.test(masked_case({2, 1, 2, 77, 133, 24}, {77, 133}, false));
+  table.test(masked_case({3, 1, 2, 5, 4, 16}, {3, 1, 5, 4}, false, {.causal = true}));  // some queries see no key
+  table.test(masked_case({1, 1, 1, 200, 200, 64}, {200, 200}, false, {.dropout = 0.3}));
+  table.test(masked_case({2, 1, 2, 70, 101, 40}, {2, 70, 101}, true, {.causal = true}));
+  table.test(masked_case({2, 1, 3, 19, 27, 128}, {2, 1, 1, 27}, true, {.dropout = 0.3}));
+  table.test(masked_case({1, 1, 1, 1030, 9, 136, 8}, {1030, 9}, true));
   table.test(decode_case({1, 1, 2, 600, 600, 256}, 0, 70));  // most of the cache is still empty
   table.test(decode_case({2, 1, 3, 50, 50, 7}, 0, 33));
   table.test(decode_case({2, 1, 2, 288, 288, 128}, 32, 270));

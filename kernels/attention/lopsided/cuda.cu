@@ -277,8 +277,9 @@ bool is_plain(const AttentionProblem& problem, std::initializer_list<View> other
     return x.size(4) == kSize && is_chunked(x) && x.size(3) < kMost && x.size(3) * x.stride(3) < kMost;
   };
   return is_half(problem.q.dtype) && !problem.mask.causal && problem.mask.sparsity.block == 0 &&
-         !problem.mask.key_valid && !problem.dropout.active() && !problem.rotary && count_sequences(problem) < kMost &&
-         suits(problem.q) && suits(problem.k) && suits(problem.v) && std::all_of(others.begin(), others.end(), suits);
+         !problem.mask.key_valid && !problem.mask.bias && !problem.dropout.active() && !problem.rotary &&
+         count_sequences(problem) < kMost && suits(problem.q) && suits(problem.k) && suits(problem.v) &&
+         std::all_of(others.begin(), others.end(), suits);
 }
 
 bool is_lopsided(const AttentionForward& call) {

@@ -14,7 +14,8 @@ inline constexpr int kHeadColumns = 2 * kPanel;
 inline bool has_plain_heads(const AttentionProblem& problem) {
   const int64_t size = problem.q.size(4);
   return is_half(problem.q.dtype) && size > kPanel && size <= kHeadColumns && problem.v.size(4) == size &&
-         !problem.mask.causal && problem.mask.sparsity.block == 0 && problem.q.sizes.slice(0, 3).product() < 1 << 30;
+         !problem.mask.causal && problem.mask.sparsity.block == 0 && !problem.mask.bias &&
+         problem.q.sizes.slice(0, 3).product() < 1 << 30;
 }
 
 enum Extras { kNoExtras = 0, kWithRotary = 1, kWithDropout = 2 };
