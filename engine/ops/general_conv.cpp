@@ -71,22 +71,24 @@ Tensor lattice_by_lattice(const Tensor& x, const Tensor& weight, const GeneralCo
 /// By the kernel whose filters are odd and whose padding keeps the size. The wanted windows are picked from its result.
 Tensor depthwise(const Tensor& x, const Tensor& weight, const GeneralConvOptions& options) {
   const int axes = x.rank() - 2;
-  Dims spare_taps, before, after, first;
+  const Dims& stride = options.window.stride;
+  Dims spare_taps, before, after, first, counts;
   for (int i = 0; i < axes; ++i) {
     const int64_t half = weight.size(i + 2) / 2, padding = options.window.padding[i];
     spare_taps.push_back(1 - weight.size(i + 2) % 2);
-    before.push_back(std::max<int64_t>(padding - half, 0));
-    first.push_back(std::max<int64_t>(half - padding, 0));
-    after.push_back(std::max<int64_t>(first[i] + places(x, weight, options, i) - before[i] - x.size(i + 2), 0));
+    first.push_back(ceil_div(std::max<int64_t>(half - padding, 0), stride[i]));
+    counts.push_back(ceil_div(places(x, weight, options, i), stride[i]));
+    before.push_back(first[i] * stride[i] + padding - half);
+    after.push_back(std::max<int64_t>((first[i] + counts[i] - 1) * stride[i] + 1 - before[i] - x.size(i + 2), 0));
   }
   const auto image = [&](const Tensor& t) { return axes == 1 ? t.unsqueeze(2) : t; };
   const int64_t copies = weight.size(0) / x.size(1);
   const Tensor inputs = copies == 1 ? x : repeat_interleave(x.movedim(1, -1), -1, copies).movedim(-1, 1);
-  Tensor y = grouped_conv(image(padded_if_needed(inputs, before, after)),
-                          image(padded_if_needed(weight, Dims::filled(axes, 0), spare_taps)), options.bias);
+  Tensor y = depthwise_conv(image(padded_if_needed(inputs, before, after)),
+                            image(padded_if_needed(weight, Dims::filled(axes, 0), spare_taps)), options.bias,
+                            {axes == 1 ? 1 : stride[0], stride[-1]});
   if (axes == 1) y = y.squeeze(2);
-  for (int i = 0; i < axes; ++i)
-    y = every(y.narrow(i + 2, first[i], places(x, weight, options, i)), i + 2, options.window.stride[i]);
+  for (int i = 0; i < axes; ++i) y = y.narrow(i + 2, first[i], counts[i]);
   return y;
 }
 

@@ -1,4 +1,5 @@
 // A task takes a band of channels down an image. It widens their rows into a padded window, in which every tap exists.
+// All is on the finer of the two grids, so a strided result that is read is spread out, with zeros between its pixels.
 #include <utility>
 
 #include "kernels/common/worker_scratch.h"
@@ -18,7 +19,7 @@ constexpr int kAbreast = 4;  ///< pixels, whose sums do not wait for each other
 
 /// How a call's channels are shared out. A band is long enough for memory to stream, and its rows fit the cache.
 struct Bands {
-  Bands(const View& x, const View& filter)
+  Bands(const View& x, const View& filter, int across)
       : height(x.size(1)),
         width(x.size(2)),
         channels(x.size(3)),
@@ -28,7 +29,7 @@ struct Bands {
         workers(threads_for(x.numel() * taps)),
         vectors(std::min<int64_t>(kLongest / kLanes, ceil_div(channels, int64_t{kLanes} * workers))),
         count(ceil_div(channels, vectors * kLanes)),
-        pitch(round_up(width, kAbreast) + columns - 1) {}
+        pitch(round_up(width, int64_t{kAbreast} * across) + columns - 1) {}
 
   int64_t window_size() const { return rows * vectors * pitch; }
 
@@ -38,43 +39,61 @@ struct Bands {
   const int64_t vectors, count, pitch;
 };
 
-/// One band of one image, and the rows of it that the filter covers, in a ring.
-class Window {
- public:
-  Window(const Bands& bands, Floats* ring, Span x, int64_t image, int64_t band)
+/// One band of one image, whose pixels are every `down`th row and `across`th column of the grid.
+struct Image {
+  Image(const Bands& bands, const View& images, int64_t image, int64_t band, DepthwiseStride stride)
       : channel(band * bands.vectors * kLanes),
         length(std::min(bands.vectors * kLanes, bands.channels - channel)),
-        bands_(bands),
-        ring_(ring),
-        x_(x),
-        first_(image * bands.height * bands.width * bands.channels + channel) {
+        width(images.size(2)),
+        channels(bands.channels),
+        down(stride[0]),
+        across(stride[1]),
+        first(image * images.size(1) * width * channels + channel) {}
+
+  bool has_row(int64_t y) const { return y % down == 0; }
+
+  /// The part of `images` that starts at row y of the grid, or at the last row before it.
+  Span row(Span images, int64_t y) const { return images + (first + y / down * width * channels); }
+
+  /// to[vector * pitch + x]
+  void widen(Floats* to, int64_t pitch, const Span row) const {
+    for (int64_t x = 0; x < width; ++x) {
+      const Span pixel = row + x * channels;
+      Floats* next = to + x * across;
+      for_each_vector(length, all_usual(pixel), [&](int64_t i, int count) KINEMA_INLINE {
+        *std::exchange(next, next + pitch) = pixel.load(i, count);
+      });
+    }
+  }
+
+  /// Asks for one vector of a few pixels. The hardware cannot foresee short runs that lie far apart.
+  HWY_INLINE void fetch(const Span row, int64_t x, int64_t i) const {
+    for (int j = 0; j < kAbreast; ++j) __builtin_prefetch((row + ((x + j) * channels + i)).data(), 0, 2);
+  }
+
+  const int64_t channel, length, width, channels, down, across, first;
+};
+
+/// The rows of an image that the filter covers, in a ring.
+class Window {
+ public:
+  Window(const Bands& bands, Floats* ring, Span x, const Image& band) : image(band), bands_(bands), ring_(ring), x_(x) {
     std::fill_n(ring, bands.window_size(), Floats(0.0F));
     for (int64_t y = -(bands.rows / 2); y < 0; ++y) move_to(y);
   }
-
-  /// Where the band lies at a pixel.
-  HWY_INLINE int64_t at(int64_t y, int64_t x) const { return first_ + (y * bands_.width + x) * bands_.channels; }
 
   /// Goes down by one row, to `y`.
   void move_to(int64_t y) {
     const int64_t entering = y + bands_.rows / 2;
     Floats* slot = ring_ + top_ * bands_.vectors * bands_.pitch;
     top_ = (top_ + 1) % bands_.rows;
-    if (entering >= bands_.height) return (void)std::fill_n(slot, bands_.vectors * bands_.pitch, Floats(0.0F));
-    widen_row(slot + bands_.columns / 2, x_, entering);
+    if (entering >= bands_.height || !image.has_row(entering))
+      return (void)std::fill_n(slot, bands_.vectors * bands_.pitch, Floats(0.0F));
+    image.widen(slot + bands_.columns / 2, bands_.pitch, image.row(x_, entering));
   }
 
-  /// to[vector * pitch + x]
-  void widen_row(Floats* to, const Span image, int64_t y) const {
-    const int64_t pitch = bands_.pitch;
-    for (int64_t x = 0; x < bands_.width; ++x) {
-      const Span pixel = image + at(y, x);
-      Floats* next = to + x;
-      for_each_vector(length, all_usual(pixel), [&](int64_t i, int count) KINEMA_INLINE {
-        *std::exchange(next, next + pitch) = pixel.load(i, count);
-      });
-    }
-  }
+  /// The row that enters after row `y` is done.
+  Span next_row(int64_t y) const { return image.row(x_, std::min(y + bands_.rows / 2 + 1, bands_.height - 1)); }
 
   /// For pixel x, the tap in a column of the filter's `row` meets element x + column.
   HWY_INLINE const Floats* line(int64_t row, int64_t vector) const {
@@ -82,41 +101,37 @@ class Window {
     return ring_ + (slot * bands_.vectors + vector) * bands_.pitch;
   }
 
-  /// Asks for one vector of a few pixels. The hardware cannot foresee short runs that lie far apart.
-  HWY_INLINE void fetch(const Span image, int64_t y, int64_t x, int64_t i) const {
-    if (y >= bands_.height) return;
-    for (int j = 0; j < kAbreast; ++j) __builtin_prefetch((image + (at(y, x + j) + i)).data(), 0, 2);
-  }
-
-  const int64_t channel, length;
+  const Image image;
 
  private:
   const Bands& bands_;
   Floats* ring_;
   Span x_;
-  int64_t first_, top_ = 0;
+  int64_t top_ = 0;
 };
 
 /// `filters` has each vector's taps, and then its bias.
-void filter_row(const Depthwise& call, const Bands bands, const Window window, const Floats* filters, int64_t y) {
-  const Span in = call.x, out = call.y, addend = call.addend;
-  for (int64_t x = 0; x < bands.width; x += kAbreast) {
-    for_each_vector(window.length, all_usual(in, out), [&](int64_t i, int count) KINEMA_INLINE {
-      window.fetch(in, y + bands.rows / 2 + 1, x, i);
-      window.fetch(out, y + 1, x, i);
+void filter_row(const Depthwise& call, const Bands bands, const Window window, const Image result,
+                const Floats* filters, int64_t y) {
+  const Span out = result.row(call.y, y), addend = call.addend ? result.row(call.addend, y) : Span(call.addend);
+  const Span next_in = window.next_row(y), next_out = result.row(call.y, std::min(y + result.down, bands.height - 1));
+  for (int64_t x = 0; x < result.width; x += kAbreast) {
+    for_each_vector(result.length, all_usual(next_in, out), [&](int64_t i, int count) KINEMA_INLINE {
+      window.image.fetch(next_in, x, i);
+      result.fetch(next_out, x, i);
       const Floats *filter = filters + i / kLanes * (bands.taps + 1), bias = filter[bands.taps];
       Floats sums[kAbreast] = {bias, bias, bias, bias};
       for (int64_t row = 0; row < bands.rows; ++row) {
-        const Floats* line = window.line(row, i / kLanes) + x;
+        const Floats* line = window.line(row, i / kLanes) + x * result.across;
         for (int64_t column = 0; column < bands.columns; ++column, ++filter) {
 #pragma GCC unroll 4
-          for (int j = 0; j < kAbreast; ++j) sums[j] = multiply_add(line[column + j], *filter, sums[j]);
+          for (int j = 0; j < kAbreast; ++j) sums[j] = multiply_add(line[column + j * result.across], *filter, sums[j]);
         }
       }
 #pragma GCC unroll 4
       for (int j = 0; j < kAbreast; ++j) {
-        if (x + j >= bands.width) break;
-        const int64_t at = window.at(y, x + j) + i;
+        if (x + j >= result.width) break;
+        const int64_t at = (x + j) * result.channels + i;
         out.store(at, addend ? sums[j] + addend.load(at, count) : sums[j], count);
       }
     });
@@ -124,33 +139,39 @@ void filter_row(const Depthwise& call, const Bands bands, const Window window, c
 }
 
 void depthwise(const Context& context, const Depthwise& call) {
-  const Bands bands(call.x, call.filter);
+  const Bands bands(call.reversed ? call.y : call.x, call.filter, call.stride[1]);
   const int64_t taps = bands.taps;
   const WorkerScratch<Floats> memory(context, bands.workers, bands.window_size() + bands.vectors * (taps + 1));
   parallel_tasks(call.x.size(0) * bands.count, bands.workers, [&](int64_t task, int worker) HWY_ATTR {
-    Window window(bands, memory[worker], call.x, task / bands.count, task % bands.count);
+    const auto band_of = [&](const View& images, bool is_coarse) {
+      return Image(bands, images, task / bands.count, task % bands.count, is_coarse ? call.stride : kUnitStride);
+    };
+    const Image result = band_of(call.y, !call.reversed);
+    Window window(bands, memory[worker], call.x, band_of(call.x, call.reversed));
     Floats* filters = memory[worker] + bands.window_size();
-    for_each_vector(window.length, [&](int64_t i, int count) KINEMA_INLINE {
+    for_each_vector(result.length, [&](int64_t i, int count) KINEMA_INLINE {
       Floats* filter = filters + i / kLanes * (taps + 1);
-      const float* given = call.filter.as<float>() + window.channel + i;
+      const float* given = call.filter.as<float>() + result.channel + i;
       for (int64_t tap = 0; tap < taps; ++tap)
         filter[call.reversed ? taps - 1 - tap : tap] = load(given + tap * bands.channels, count);
-      filter[taps] = call.bias ? load(call.bias.as<float>() + window.channel + i, count) : 0.0F;
+      filter[taps] = call.bias ? load(call.bias.as<float>() + result.channel + i, count) : 0.0F;
     });
     for (int64_t y = 0; y < bands.height; ++y) {
       window.move_to(y);
-      filter_row(call, bands, window, filters, y);
+      if (result.has_row(y)) filter_row(call, bands, window, result, filters, y);
     }
   });
 }
 
 /// Adds a row's part to sums[vector][tap]. `dy` is that row, widened.
-void correlate_row(const DepthwiseFilterGradient& call, const Bands bands, const Window window, const Floats* dy,
-                   Floats* sums, int64_t y) {
-  for (int64_t vector = 0; vector * kLanes < window.length; ++vector, dy += bands.pitch) {
+void correlate_row(const DepthwiseFilterGradient& call, const Bands bands, const Window window, const Image upstream,
+                   const Floats* dy, Floats* sums, int64_t y) {
+  const Span next_x = window.next_row(y),
+             next_dy = upstream.row(call.dy, std::min(y + upstream.down, bands.height - 1));
+  for (int64_t vector = 0; vector * kLanes < upstream.length; ++vector, dy += bands.pitch) {
     for (int64_t x = 0; x < bands.width; x += kAbreast) {
-      window.fetch(call.x, y + bands.rows / 2 + 1, x, vector * kLanes);
-      window.fetch(call.dy, y + 1, x, vector * kLanes);
+      window.image.fetch(next_x, x, vector * kLanes);
+      upstream.fetch(next_dy, x, vector * kLanes);
     }
     for (int64_t row = 0; row < bands.rows; ++row) {
       const Floats* line = window.line(row, vector);
@@ -169,23 +190,25 @@ void correlate_row(const DepthwiseFilterGradient& call, const Bands bands, const
 }
 
 void depthwise_filter_gradient(const Context& context, const DepthwiseFilterGradient& call) {
-  const Bands bands(call.x, call.dfilter);
+  const Bands bands(call.x, call.dfilter, call.stride[1]);
   const int64_t size = bands.vectors * bands.taps, row_size = bands.vectors * bands.pitch;
   const WorkerScratch<Floats> memory(context, bands.workers, bands.window_size() + row_size + size);
   std::fill_n(call.dfilter.as<float>(), call.dfilter.numel(), 0.0F);
   parallel_tasks(bands.count, bands.workers, [&](int64_t band, int worker) HWY_ATTR {
     Floats *dy = memory[worker] + bands.window_size(), *sums = dy + row_size;
     for (int64_t image = 0; image < call.x.size(0); ++image) {
-      Window window(bands, memory[worker], call.x, image, band);
-      std::fill_n(sums, size, Floats(0.0F));
+      Window window(bands, memory[worker], call.x, {bands, call.x, image, band, kUnitStride});
+      const Image upstream(bands, call.dy, image, band, call.stride);
+      std::fill_n(dy, row_size + size, Floats(0.0F));
       for (int64_t y = 0; y < bands.height; ++y) {
         window.move_to(y);
-        window.widen_row(dy, call.dy, y);
-        correlate_row(call, bands, window, dy, sums, y);
+        if (!upstream.has_row(y)) continue;
+        upstream.widen(dy, bands.pitch, upstream.row(call.dy, y));
+        correlate_row(call, bands, window, upstream, dy, sums, y);
       }
-      for_each_vector(window.length, [&](int64_t i, int count) KINEMA_INLINE {
+      for_each_vector(upstream.length, [&](int64_t i, int count) KINEMA_INLINE {
         for (int64_t tap = 0; tap < bands.taps; ++tap) {
-          float* total = call.dfilter.as<float>() + tap * bands.channels + window.channel + i;
+          float* total = call.dfilter.as<float>() + tap * bands.channels + upstream.channel + i;
           store(total, sums[i / kLanes * bands.taps + tap] + load(total, count), count);
         }
       });

@@ -36,18 +36,64 @@ struct Images {
   }
 };
 
+/// For a thread whose own image is `times` as coarse as the one that it reads, or `over` times as fine.
+struct StridedImages {
+  struct Axis {
+    Divisor<int64_t> size;
+    int64_t source_size;
+    int times;
+    Divisor<int64_t> over;
+
+    /// In the source, or -1.
+    KINEMA_DEVICE int64_t met(int64_t own, int distance) const {
+      const int64_t fine = own * times + distance;
+      if (fine < 0) return -1;
+      const auto [at, rest] = over.divide(fine);
+      return rest == 0 && at < source_size ? at : -1;
+    }
+  };
+
+  Axis down, across;
+  int64_t channels;
+  int rows, columns;
+
+  StridedImages(const View& own, const View& source, const View& filter, DepthwiseStride times, DepthwiseStride over)
+      : down{own.size(1), source.size(1), times[0], over[0]},
+        across{own.size(2), source.size(2), times[1], over[1]},
+        channels(own.size(3)),
+        rows(static_cast<int>(filter.size(0))),
+        columns(static_cast<int>(filter.size(1))) {}
+
+  struct Position {
+    int64_t pixel, image, y, x;
+  };
+
+  KINEMA_DEVICE Position position(int64_t pixel) const {
+    int64_t rest = pixel;
+    const int64_t x = across.size.peel(rest), y = down.size.peel(rest);
+    return {pixel, rest, y, x};
+  }
+
+  KINEMA_DEVICE Fetched neighbour(Span in, Position own, int64_t offset, int i, int j, int count) const {
+    const int64_t y = down.met(own.y, i - rows / 2), x = across.met(own.x, j - columns / 2);
+    const int64_t pixel = (own.image * down.source_size + y) * across.source_size + x;
+    return in.fetch(offset + (pixel - own.pixel) * channels, y >= 0 && x >= 0 ? count : 0);
+  }
+};
+
 struct Operands {
   Span y, x, filter, bias, addend;
   bool reversed;
 };
 
+template <class AnyImages>
 __global__ void __launch_bounds__(kBlock)
-    depthwise_kernel(Operands views, Images images, Divisor<int64_t> packs, int64_t items) {
+    depthwise_kernel(Operands views, AnyImages images, Divisor<int64_t> packs, int64_t items) {
   int64_t pixel = thread_index();
   if (pixel >= items) return;
   const int64_t channel = packs.peel(pixel) * kPack, offset = pixel * images.channels + channel;
   const int count = pack_count(images.channels - channel), last_tap = images.rows * images.columns - 1;
-  const Images::Position own = images.position(pixel);
+  const auto own = images.position(pixel);
 
   Pack sum = views.bias.load(channel, count) + views.addend.load(offset, count);
 #pragma unroll 1
@@ -64,14 +110,20 @@ __global__ void __launch_bounds__(kBlock)
 
 void depthwise(const Context& context, const Depthwise& call) {
   if (jit::run(context, call)) return;
-  const int64_t packs = ceil_div(call.x.size(3), kPack), items = call.x.numel() / call.x.size(3) * packs;
-  launch(context, depthwise_kernel, grid_for(items),
-         {call.y, call.x, call.filter, call.bias, call.addend, call.reversed}, {call.x, call.filter}, packs, items);
+  const int64_t packs = ceil_div(call.y.size(3), kPack), items = call.y.numel() / call.y.size(3) * packs;
+  const auto run = [&]<class AnyImages>(const AnyImages& images) {
+    launch(context, depthwise_kernel<AnyImages>, grid_for(items),
+           {call.y, call.x, call.filter, call.bias, call.addend, call.reversed}, images, packs, items);
+  };
+  if (call.stride == kUnitStride) return run(Images(call.x, call.filter));
+  run(StridedImages(call.y, call.x, call.filter, call.reversed ? kUnitStride : call.stride,
+                    call.reversed ? call.stride : kUnitStride));
 }
 
 /// Each tap is a group of `columns`, whose rows are the pixels.
-__global__ void __launch_bounds__(kBlock)
-    depthwise_filter_kernel(float* parts, Span x, Span dy, Images images, Columns columns, Divisor<int64_t> channels) {
+template <class AnyImages>
+__global__ void __launch_bounds__(kBlock) depthwise_filter_kernel(float* parts, Span x, Span dy, AnyImages images,
+                                                                  Columns columns, Divisor<int64_t> channels) {
   const Columns::Strip strip = columns.strip_groups_abreast();
   const auto tap = static_cast<int>(strip.group);
   const int i = tap / images.columns, j = tap % images.columns;
@@ -94,10 +146,14 @@ __global__ void __launch_bounds__(kBlock)
 void depthwise_filter_gradient(const Context& context, const DepthwiseFilterGradient& call) {
   if (jit::run(context, call)) return;
   const int64_t channels = call.x.size(3), taps = call.dfilter.numel() / channels;
-  const Columns columns(taps, call.x.numel() / channels, channels);
+  const Columns columns(taps, call.dy.numel() / channels, channels);
   auto* parts = context.scratch<float>(taps * columns.pieces() * channels);
-  launch(context, depthwise_filter_kernel, columns.grid(), parts, call.x, call.dy, {call.x, call.dfilter}, columns,
-         channels);
+  const auto run = [&]<class AnyImages>(const AnyImages& images) {
+    launch(context, depthwise_filter_kernel<AnyImages>, columns.grid(), parts, call.x, call.dy, images, columns,
+           channels);
+  };
+  call.stride == kUnitStride ? run(Images(call.x, call.dfilter))
+                             : run(StridedImages(call.dy, call.x, call.dfilter, call.stride, kUnitStride));
   sum_parts(context, call.dfilter, parts, taps, columns.pieces(), false);
 }
 

@@ -30,7 +30,7 @@ struct Cut {
 }  // namespace
 
 bool run(const Context& context, const Depthwise& call) {
-  if (!is_half(call.x.dtype) || !suits_runs(call.x, call.filter) ||
+  if (call.stride != kUnitStride || !is_half(call.x.dtype) || !suits_runs(call.x, call.filter) ||
       !have_packs(call.y, call.x, call.filter, call.bias, call.addend) || !is_wanted(context, call.bytes())) {
     return false;
   }
@@ -44,7 +44,8 @@ bool run(const Context& context, const Depthwise& call) {
 }
 
 bool run(const Context& context, const DepthwiseFilterGradient& call) {
-  if (!suits_runs(call.x, call.dfilter) || !have_packs(call.x, call.dy) || !is_wanted(context, call.bytes()))
+  if (call.stride != kUnitStride || !suits_runs(call.x, call.dfilter) || !have_packs(call.x, call.dy) ||
+      !is_wanted(context, call.bytes()))
     return false;
   const Cut cut(call.x, call.dfilter);
   const int64_t rows = call.dfilter.size(0), abreast = cut.bands * rows;

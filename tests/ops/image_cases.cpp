@@ -1,6 +1,7 @@
 // Shuffles, grouped convolution, gates and linear attention.
 #include "engine/ops/grouped_conv.h"
 #include "engine/ops/linear_attention.h"
+#include "engine/ops/rearrange.h"
 #include "engine/ops/shuffle.h"
 #include "tests/ops/op_case.h"
 
@@ -69,6 +70,13 @@ OpCase grouped_case(const Dims& x, const Dims& filter) {
           plain_grouped_conv};
 }
 
+OpCase strided_depthwise_case(const Dims& x, const Dims& filter, const Dims& stride) {
+  return {concat("conv/depthwise ", label(x), " by ", label(filter), " s", label(stride)),
+          grouped_case(x, filter).inputs,
+          [=](const Tensors& in) { return depthwise_conv(in[0], in[1], in[2], stride); },
+          [=](const Tensors& in) { return every(every(plain_grouped_conv(in), 2, stride[0]), 3, stride[1]); }};
+}
+
 OpCase gate_case(const char* name, const Dims& shape, Tensor (*fused)(const Tensor&), Tensor (*gate)(const Tensor&)) {
   const int64_t half = shape[-1] / 2;
   return {concat("pointwise/", name, ' ', label(shape)),
@@ -117,6 +125,9 @@ void add_image_cases(CaseTable& table) {
   table.test(grouped_case({3, 16, 2, 1}, {16, 1, 5, 3}));    // smaller than the filter
   table.test(grouped_case({2, 8, 24, 25}, {8, 1, 3, 3}));    // in pieces
   table.test(grouped_case({1, 261, 3, 5}, {261, 1, 1, 3}));  // bands of channels, and a rest
+  table.test(strided_depthwise_case({2, 37, 8, 11}, {37, 1, 3, 3}, {2, 2}));
+  table.test(strided_depthwise_case({3, 8, 7, 26}, {8, 1, 5, 1}, {1, 3}));
+  table.test(strided_depthwise_case({2, 136, 9, 2}, {136, 1, 3, 5}, {4, 7}));  // some pixels are never read
   table.test(grouped_case({2, 15, 3, 4}, {18, 5, 1, 1}));
   table.test(grouped_case({2, 6, 4, 5}, {4, 3, 3, 3}));
 

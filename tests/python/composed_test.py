@@ -102,6 +102,7 @@ class Layers(Test):
             (2, 4, 2, {"dilation": (3, 1), "padding": (1, 0), "stride": 2}),
             (4, 8, (2, 3), {"padding": (2, 0), "stride": (1, 2)}),
             (4, 4, 3, {"dilation": 2, "padding": 3}),
+            (4, 4, (3, 5), {"padding": (0, 1), "stride": (2, 3)}),
             (1, 40, (3, 2), {"dilation": (9, 7), "padding": (10, 7), "stride": (2, 1)}),  # enough work for lattices
         ):
 
@@ -128,8 +129,8 @@ class Layers(Test):
         mask, qkv = frames[:, None] >= frames, [normal(1, 1, 260, 8) for _ in range(3)]
         for _ in range(2):
             self.agree(lambda *x: F.scaled_dot_product_attention(*x, mask), lambda *x: plain(*x, mask), *qkv)
-            mask[:20, -20:] = True  # what was read of it is now stale
-        if DEVICE == "cpu":  # in two bands, with a gradient for the mask
+            mask[:20, -20:] = True
+        if DEVICE == "cpu":  # with a gradient for the mask
             self.agree(
                 F.scaled_dot_product_attention,
                 plain,
