@@ -1,5 +1,6 @@
 #include "engine/core/random.h"
 
+#include "engine/core/draw.h"
 #include "engine/core/launch.h"
 #include "engine/core/map.h"
 #include "kernels/random/random.h"
@@ -9,33 +10,16 @@ namespace {
 
 thread_local RandomState state;
 
-Device clock_device(const std::string& name) {
-  require(state.clock.defined(), "the random draw '", name, "' needs a seed and a step: open a RandomScope");
-  return state.clock.device();
-}
-
 const int64_t* address_of(const Tensor& clock) {
   require(clock.dtype() == DType::i64 && clock.numel() == 2 && clock.is_contiguous(),
           "a RandomScope's clock must be i64 {seed, step}, got ", clock);
   return kernels::View(clock).as<int64_t>();
 }
 
-kernels::Draw next_draw(const std::string& name, int64_t elements_per_sample) {
-  const int use = state.uses[name]++;
-  return {address_of(state.clock), kernels::hash_name(use == 0 ? name : concat(name, '#', use)),
-          state.first_sample * elements_per_sample};
-}
-
-Tensor supplied(const std::string& name, const Dims& shape, DType dtype) {
-  const Tensor& given = state.supplied.at(name);
-  require(given.shape() == shape, "the supplied draw '", name, "' has shape ", given.shape(), ", expected ", shape);
-  return given.to(clock_device(name)).to(dtype);
-}
-
 Tensor random_floats(kernels::Distribution distribution, const std::string& name, const Dims& shape, Per per,
                      double scale = 1, double shift = 0) {
   if (state.supplied.contains(name))
-    return map<fn::Add>("random", map<fn::Multiply>("random", supplied(name, shape, DType::f32), scale), shift);
+    return map<fn::Add>("random", map<fn::Multiply>("random", supplied_draw(name, shape, DType::f32), scale), shift);
   Tensor out = empty(shape, DType::f32, clock_device(name));
   if (out.numel() == 0) return out;
   const int64_t per_sample = per == Per::sample && !shape.empty() ? out.numel() / shape[0] : 0;
@@ -45,6 +29,23 @@ Tensor random_floats(kernels::Distribution distribution, const std::string& name
 }
 
 }  // namespace
+
+Device clock_device(const std::string& name) {
+  require(state.clock.defined(), "the random draw '", name, "' needs a seed and a step: open a RandomScope");
+  return state.clock.device();
+}
+
+kernels::Draw next_draw(const std::string& name, int64_t elements_per_sample) {
+  const int use = state.uses[name]++;
+  return {address_of(state.clock), kernels::hash_name(use == 0 ? name : concat(name, '#', use)),
+          state.first_sample * elements_per_sample};
+}
+
+Tensor supplied_draw(const std::string& name, const Dims& shape, DType dtype) {
+  const Tensor& given = state.supplied.at(name);
+  require(given.shape() == shape, "the supplied draw '", name, "' has shape ", given.shape(), ", expected ", shape);
+  return given.to(clock_device(name)).to(dtype);
+}
 
 RandomScope::RandomScope(RandomState value) : state_(state, std::move(value)) {}
 RandomScope::RandomScope(int64_t seed, int64_t step, Device device)
@@ -70,7 +71,7 @@ Tensor random_normal_with(double deviation, const std::string& name, const Dims&
 
 Tensor random_rows(const std::string& name, int64_t groups, int64_t count, int64_t population) {
   require(count <= population, "random_rows: cannot take ", count, " distinct rows of ", population);
-  if (state.supplied.contains(name)) return supplied(name, {groups, count}, DType::i64);
+  if (state.supplied.contains(name)) return supplied_draw(name, {groups, count}, DType::i64);
   Tensor out = empty({groups, count}, DType::i64, clock_device(name));
   if (out.numel() > 0) launch(out.device(), kernels::RandomRows{out, population, next_draw(name, 0)});
   return out;

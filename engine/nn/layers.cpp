@@ -1,7 +1,7 @@
 #include "engine/nn/layers.h"
 
-#include "engine/dist/communicator.h"
 #include "engine/nn/lora.h"
+#include "engine/ops/general_norm.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 
@@ -72,14 +72,15 @@ BatchNorm::BatchNorm(const Scope& s, int64_t channels, double epsilon, double mo
 Tensor BatchNorm::operator()(const Tensor& x, int uses) const {
   if (!scope.updates(running_mean)) return batch_norm(x, weight, bias, {running_mean, running_var, epsilon}).y;
 
-  const auto [y, mean, variance] = batch_norm(x, weight, bias, {.epsilon = epsilon});
-  const double count = static_cast<double>(x.numel() * dist::current_group().size()) / static_cast<double>(x.size(1));
+  const BatchNormResult batch = batch_norm(x, weight, bias, {.epsilon = epsilon});
   for (int use = 0; use < uses; ++use) {
-    scope.stage(running_mean, lerp(scope.staged(running_mean), mean, momentum));
-    scope.stage(running_var, lerp(scope.staged(running_var), variance * (count / (count - 1)), momentum));
+    const auto [mean, variance] =
+        moved_toward({scope.staged(running_mean), scope.staged(running_var)}, batch, momentum);
+    scope.stage(running_mean, mean);
+    scope.stage(running_var, variance);
     scope.stage(num_batches_tracked, scope.staged(num_batches_tracked) + 1);
   }
-  return y;
+  return batch.y;
 }
 
 }  // namespace kinema::nn

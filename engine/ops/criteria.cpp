@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "engine/autograd/record.h"
+#include "engine/ops/bounds.h"
 #include "engine/ops/gather.h"
 #include "engine/ops/index.h"
 #include "engine/ops/math.h"
@@ -12,6 +13,14 @@
 #include "engine/ops/wide.h"
 
 namespace kinema {
+namespace {
+
+bool suits_kernel(const Tensor& scores, const Tensor& target, const ClassOptions& options) {
+  return options.normalises && options.smoothing == 0 && target.dtype() == DType::i64 && scores.numel() > 0 &&
+         (scores.dtype() == DType::f32 || is_half(scores.dtype()));
+}
+
+}  // namespace
 
 Tensor smooth_l1_terms(const Tensor& prediction, const Tensor& target, double beta) {
   require(beta >= 0, "smooth_l1_loss: beta must not be negative, got ", beta);
@@ -56,8 +65,7 @@ WeightedTerms class_terms(const Tensor& scores, const Tensor& target, const Clas
   const Tensor weight = options.weight.defined() ? wide_real(options.weight) : Tensor();
   const auto weighted = [&](const Tensor& x) { return weight.defined() ? x * weight : x; };
   const double each = options.smoothing / static_cast<double>(classes);
-  const bool is_fused =
-      options.normalises && !is_soft && each == 0 && scores.dtype() != DType::f64 && scores.numel() > 0;
+  const bool is_fused = suits_kernel(scores, target, options);
   const Tensor logs = is_fused ? Tensor() : options.normalises ? log_softmax(wide_real(scores), -1) : wide_real(scores);
   if (is_soft) {
     return {-sum(weighted(logs) * (wide_real(target) * (1 - options.smoothing) + each), {-1}),
@@ -71,6 +79,24 @@ WeightedTerms class_terms(const Tensor& scores, const Tensor& target, const Clas
   if (weight.defined()) terms = terms * own_weight;
   if (each > 0) terms = terms * (1 - options.smoothing) - sum(weighted(logs), {-1}) * each;
   return {where(is_ignored, 0, terms), where(is_ignored, 0, own_weight)};
+}
+
+Tensor class_loss(const Tensor& scores, const Tensor& target, const ClassOptions& options, LossReduction reduction) {
+  require(scores.rank() > 0, "cross_entropy: the scores ", scores, " have no axis of classes");
+  const auto classes_last = [](const Tensor& x) { return x.rank() > 2 ? x.movedim(1, -1) : x; };
+  const Tensor rows = classes_last(scores);
+  bool is_plain = false;
+  if (target.dtype() == DType::i64 && may_look_at(target)) {
+    const Bounds bounds = bounds_of(target, options.ignored);
+    require(bounds.are_within(0, rows.size(-1)), "cross_entropy: a target is neither in [0, ", rows.size(-1), ") nor ",
+            options.ignored);
+    is_plain = !bounds.has_ignored && !options.weight.defined() && suits_kernel(rows, target, options);
+  }
+  const auto [terms, weights] =
+      is_plain ? WeightedTerms{cross_entropy_terms(rows, target)}
+               : class_terms(rows, is_floating(target.dtype()) ? classes_last(target) : target, options);
+  if (reduction != LossReduction::mean) return reduction == LossReduction::sum ? sum(terms) : terms;
+  return is_plain ? mean(terms) : sum(terms) / sum(weights);
 }
 
 }  // namespace kinema

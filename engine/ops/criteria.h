@@ -1,4 +1,4 @@
-// Losses that are not yet reduced: each has a term for every element or sample, in at least f32.
+// Losses in at least f32. Those that are not yet reduced have a term for every element or sample.
 #pragma once
 
 #include "engine/core/tensor.h"
@@ -34,5 +34,11 @@ struct WeightedTerms {
 /// Cross-entropy of scores [..., classes], for i64 targets [...] or probabilities [..., classes]. Nothing is read on
 /// the host, and without smoothing no probabilities are stored.
 WeightedTerms class_terms(const Tensor& scores, const Tensor& target, const ClassOptions& options = {});
+
+enum class LossReduction { none, sum, mean };
+
+/// PyTorch's `cross_entropy` and `nll_loss`: the classes are the second axis of the scores, or their only one. Outside
+/// a compiled step it reads the targets on the host, to check them. Inside one, a stray target gives NaN.
+Tensor class_loss(const Tensor& scores, const Tensor& target, const ClassOptions& options, LossReduction reduction);
 
 }  // namespace kinema

@@ -2,7 +2,9 @@
 
 #include "engine/autograd/record.h"
 #include "engine/core/launch.h"
+#include "engine/core/layout.h"
 #include "engine/core/storage.h"
+#include "engine/ops/bounds.h"
 #include "engine/ops/index.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/wide.h"
@@ -85,6 +87,51 @@ Tensor index_add(const Tensor& x, int axis, const Tensor& index, const Tensor& v
   const Dims lines = lines_along(values, axis);
   const Tensor sums = segment_sum(values.reshape(lines), index.flatten().expand(lines.slice(0, 2)), x.size(axis)).sums;
   return (x + sums.reshape(x.shape())).to(x.dtype());
+}
+
+Tensor index_copy(const Tensor& x, int axis, const Tensor& index, const Tensor& values) {
+  if (x.rank() == 0) return index_copy(at_least_1d(x), axis, index, values).reshape({});
+  axis = x.wrap(axis);
+  const Dims shape = x.shape().with(axis, index.numel());
+  require(index.rank() <= 1 && at_least_1d(values).shape() == shape, "index_copy: ", values, " and the index ", index,
+          " do not fit axis ", axis, " of ", x);
+  return scatter(x, axis, along(index, axis, x.rank()).expand(shape), values);
+}
+
+Tensor index_fill(const Tensor& x, int axis, const Tensor& index, const Tensor& value) {
+  if (x.rank() == 0) return index_fill(at_least_1d(x), axis, index, value).reshape({});
+  axis = x.wrap(axis);
+  require(index.rank() <= 1 && value.rank() == 0, "index_fill: expected a vector of indices and one value, got ", index,
+          " and ", value);
+  const Tensor is_named =
+      index_copy(zeros({x.size(axis)}, DType::boolean, x.device()), 0, from_front(index, x.size(axis)),
+                 ones({index.numel()}, DType::boolean, x.device()));
+  return where(along(is_named, axis, x.rank()), value.to(x.dtype()).to(x.device()), x);
+}
+
+Tensor take_along(const Tensor& x, int axis, const Tensor& index) {
+  require(x.rank() == index.rank(), "take_along: expected an index with the axes of ", x, ", got ", index);
+  const int64_t size = x.size(axis);
+  const Dims shape = broadcast_shapes("take_along", x.shape().with(axis, 1), index.shape());
+  return gather(x.expand(shape.with(axis, size)), axis, from_front(index, size).expand(shape));
+}
+
+Tensor one_hot(const Tensor& index, int64_t classes) {
+  require(index.dtype() == DType::i64, "one_hot: expected i64 classes, got ", index);
+  require(classes >= 0 || index.numel() > 0, "one_hot: cannot tell the number of classes from the empty ", index);
+  if (classes < 0 || may_look_at(index)) {
+    const Bounds bounds = bounds_of(index);
+    if (classes < 0 && bounds.highest < INT64_MAX) classes = bounds.highest + 1;
+    require(bounds.are_within(0, classes), "one_hot: a class is outside [0, ", classes, ")");
+  }
+  Dims shape = index.shape();
+  shape.push_back(classes);
+  Tensor out = zeros(shape, DType::i64, index.device());
+  if (out.numel() == 0) return out;
+  const Dims each{index.numel(), 1, 1};
+  const Tensor marks = ones(each, DType::i64, index.device());
+  launch(out.device(), kernels::ScatterElements{out.viewed_as(each.with(1, classes)), marks, index.reshape(each)});
+  return out;
 }
 
 }  // namespace kinema

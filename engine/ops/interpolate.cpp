@@ -4,6 +4,7 @@
 #include "engine/ops/conv.h"
 #include "engine/ops/index.h"
 #include "engine/ops/math.h"
+#include "engine/ops/matmul.h"
 #include "engine/ops/one_pass.h"
 #include "engine/ops/order.h"
 #include "engine/ops/pointwise.h"
@@ -160,6 +161,20 @@ Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridOptions& optio
     y = y.defined() ? y + term : term;
   }
   return as_images(y);
+}
+
+Tensor affine_grid(const Tensor& maps, const Dims& sizes, bool align_corners) {
+  const int axes = sizes.size();
+  require(axes > 0 && maps.rank() == 3 && maps.size(1) == axes && maps.size(2) == axes + 1, "affine_grid: the maps ",
+          maps, " do not fit the sizes ", sizes);
+  std::vector<Tensor> coordinates;
+  for (int i = axes - 1; i >= 0; --i) {
+    const int64_t n = sizes[i], span = std::max<int64_t>(align_corners ? n - 1 : n, 1);
+    const Tensor line = (2 * iota(n, maps.device()).to(DType::f64) - (n - 1)) / span;
+    coordinates.push_back(along(line.to(maps.dtype()), i, axes).expand(sizes));
+  }
+  const Tensor turned = matmul(stack(coordinates, -1).flatten(0, -2), maps.narrow(2, 0, axes).transpose(1, 2));
+  return (turned + maps.select(2, axes).unsqueeze(1)).unflatten(1, sizes);
 }
 
 Tensor channels_to_pixels(const Tensor& x, int64_t factor) {

@@ -27,6 +27,9 @@ struct GridOptions {
 /// x at the points `grid` [batch, ..., axes], whose coordinates run from -1 to 1 and name the last axis first.
 Tensor grid_sample(const Tensor& x, const Tensor& grid, const GridOptions& options = {});
 
+/// The grid [batch, sizes..., axes] that the maps [batch, axes, axes + 1] make of an even one.
+Tensor affine_grid(const Tensor& maps, const Dims& sizes, bool align_corners);
+
 /// out[c, r y + i, r x + j] = x[(c r + i) r + j, y, x] on the last three axes, for the factor r, and the inverse.
 Tensor channels_to_pixels(const Tensor& x, int64_t factor);
 Tensor pixels_to_channels(const Tensor& x, int64_t factor);

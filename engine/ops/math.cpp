@@ -23,15 +23,18 @@ template <class Call, class... Others>
 Tensor on_elements(const char* op, typename Call::Function function, const Tensor& a, const Tensor& b,
                    const Others&... others) {
   const Dims shape = b.defined() ? broadcast_shapes(op, a.shape(), b.shape()) : a.shape();
-  const Tensor first = a.detach().expand(shape);
-  Tensor out = empty_like(first);
-  if (out.numel() == 0) return out;
-  const auto flat = [&](const Tensor& x) {
-    const Tensor dense = laid_out(x.detach().expand(shape), out.strides(), out.dtype());
-    return dense.as_strided({out.numel()}, {1}, dense.offset());
+  Tensor out = empty_like(a.shape() == shape ? a : a.detach().expand(shape));
+  const Dims flat{out.numel()};
+  if (flat[0] == 0) return out;
+  const auto like_out = [&](const Tensor& x) {
+    const bool is_alike = x.shape() == shape && has_strides(x, out.strides());
+    return is_alike ? x : laid_out(x.detach().expand(shape), out.strides(), out.dtype());
   };
-  const Tensor second = !b.defined() ? b : b.numel() == 1 ? b.detach().reshape({}).expand({out.numel()}) : flat(b);
-  launch(common_device(op, {a, b}), Call{function, flat(out), flat(first), second, others...});
+  const bool is_single = b.defined() && b.numel() == 1;
+  const Tensor first = like_out(a), second = !b.defined() || is_single ? b : like_out(b);
+  Call call{function, out.viewed_as(flat), first.viewed_as(flat), second.viewed_as(flat), others...};
+  if (is_single) call.b.strides[0] = 0;
+  launch(common_device(op, {a, b}), call);
   return out;
 }
 
@@ -85,18 +88,13 @@ struct Pair {
   Tensor a, b;
 };
 
-/// Where a remainder of this sign shows that a truncated quotient is one too large.
-Tensor has_other_sign(const Tensor& rest, const Tensor& divisor) { return where(divisor<0, rest> 0, rest < 0); }
-
 Tensor truncated_quotient(const Tensor& a, const Tensor& b) {
-  return is_floating(a.dtype()) ? trunc(a / b) : special("divide", F::quotient, a, b);
+  return is_floating(a.dtype()) ? trunc(a / b) : special("divide", F::trunc_divide, a, b);
 }
 
 Tensor floored_quotient(const Tensor& a, const Tensor& b) {
-  if (has_one_pass(a)) return formula("floor_divide", Formula::floor_divide, a, b);
-  const Tensor rest = special("floor_divide", F::fmod, a, b), excess = has_other_sign(rest, b).to(a.dtype());
-  if (!is_floating(a.dtype())) return truncated_quotient(a, b) - excess;
-  return where(equal(b, 0), a / b, round((a - rest) / b - excess));  // a / b may round up to a whole number
+  return has_one_pass(a) ? formula("floor_divide", Formula::floor_divide, a, b)
+                         : special("floor_divide", F::floor_divide, a, b);
 }
 
 /// `rest` is a - quotient(a, b) * b.
@@ -142,6 +140,11 @@ Tensor bitwise(const char* op, F function, const Operand& a, const Operand& b) {
   }
   const Pair pair(op, a, b);
   return special(op, function, pair.a, pair.b).to(dtype);
+}
+
+double largest_number(DType dtype) {
+  if (is_half(dtype)) return dtype == DType::bf16 ? 0x1.fep127 : 65504;
+  return dtype == DType::f32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
 }
 
 }  // namespace
@@ -192,6 +195,13 @@ Tensor xlogy(const Operand& x, const Operand& y) {
   return (pair.a * log(where(equal(pair.a, 0) * has_no_logarithm, 1, pair.b))).to(pair.dtype);
 }
 
+Tensor logit(const Tensor& p, std::optional<double> margin) {
+  return in_wide_real(p, [&](const Tensor& wide) {
+    const Tensor inside = margin ? where(wide < *margin, *margin, clamp(wide, -kInfinity, 1 - *margin)) : wide;
+    return log(inside / (1 - inside));
+  });
+}
+
 Tensor erf(const Tensor& x) {
   return elementary("erf", F::erf, x, [](const Tensor& x) { return 2 * std::numbers::inv_sqrtpi * exp(-x * x); });
 }
@@ -204,6 +214,13 @@ Tensor erfinv(const Tensor& x) {
 Tensor tan(const Tensor& x) {
   return with_slope(
       "tan", x, [](const Tensor& x) { return sin(x) / cos(x); }, [](const Tensor& x) { return 1 / power(cos(x), 2); });
+}
+
+Tensor sinc(const Tensor& x) {
+  return in_wide_real(x, [](const Tensor& x) {
+    const Tensor is_zero = equal(x, 0), angle = where(is_zero, 1, x * std::numbers::pi);
+    return where(is_zero, 1, sin(angle) / angle);
+  });
 }
 
 Tensor asin(const Tensor& x) {
@@ -301,21 +318,43 @@ Tensor fmod(const Operand& a, const Operand& b) {
 
 Tensor remainder(const Operand& a, const Operand& b) {
   const Pair pair("remainder", a, b);
-  if (has_one_pass(pair.a))
-    return record_rest("remainder", formula("remainder", Formula::remainder, pair.a, pair.b), pair, floored_quotient);
-  const Tensor divisor = pair.b.detach(), rest = special("remainder", F::fmod, pair.a, divisor);
-  return record_rest("remainder", where(has_other_sign(rest, divisor), rest + divisor, rest), pair, floored_quotient);
+  const Tensor rest = has_one_pass(pair.a) ? formula("remainder", Formula::remainder, pair.a, pair.b)
+                                           : special("remainder", F::remainder, pair.a, pair.b);
+  return record_rest("remainder", rest, pair, floored_quotient);
 }
 
 Tensor maximum(const Operand& a, const Operand& b) { return extreme("maximum", a, b, /*largest=*/true); }
 Tensor minimum(const Operand& a, const Operand& b) { return extreme("minimum", a, b, /*largest=*/false); }
 
-Tensor logical_not(const Tensor& x) {
-  if (x.dtype() != DType::boolean || compiler::Trace::on(x.device()) != nullptr) return equal(x, 0);
-  return special("logical_not", F::bitwise_xor, x, ones({}, DType::boolean, x.device()));
+Tensor nan_to_num(const Tensor& x, double nan, std::optional<double> above, std::optional<double> below) {
+  if (!is_floating(x.dtype())) return x.clone();
+  const Tensor bounded = where(equal(x, kInfinity), above.value_or(largest_number(x.dtype())),
+                               where(equal(x, -kInfinity), below.value_or(-largest_number(x.dtype())), x));
+  return where(equal(x, x), bounded, nan);
 }
 
-Tensor not_equal(const Operand& a, const Operand& b) { return logical_not(equal(a, b)); }
+Tensor isclose(const Tensor& a, const Tensor& b, double relative, double absolute, bool equal_nan) {
+  require(a.dtype() == b.dtype(), "isclose: the types of ", a, " and ", b, " differ");
+  require(relative >= 0 && absolute >= 0, "isclose: the tolerances must not be negative, got ", relative, " and ",
+          absolute);
+  const Tensor x = a.detach().to(real_type(a.dtype())), y = b.detach().to(x.dtype()), gap = abs(x - y);
+  const Tensor close = bitwise_or(equal(a, b), bitwise_and(isfinite(gap), gap <= absolute + abs(relative * y)));
+  return equal_nan ? bitwise_or(close, bitwise_and(not_equal(x, x), not_equal(y, y))) : close;
+}
+
+Tensor logical_not(const Tensor& x) {
+  if (x.dtype() != DType::boolean || compiler::Trace::on(x.device()) != nullptr) return equal(x, 0);
+  return special("logical_not", F::flip_truth, x);
+}
+
+Tensor not_equal(const Operand& a, const Operand& b) {
+  Tensor truths = equal(a, b);
+  if (truths.numel() == 0 || compiler::Trace::on(truths.device()) != nullptr) return equal(truths, 0);
+  const kernels::View flat = truths.viewed_as({truths.numel()});
+  launch(truths.device(), kernels::Special{F::flip_truth, flat, flat});
+  return truths;
+}
+
 Tensor bitwise_and(const Operand& a, const Operand& b) { return bitwise("bitwise_and", F::bitwise_and, a, b); }
 Tensor bitwise_or(const Operand& a, const Operand& b) { return bitwise("bitwise_or", F::bitwise_or, a, b); }
 Tensor bitwise_xor(const Operand& a, const Operand& b) { return bitwise("bitwise_xor", F::bitwise_xor, a, b); }
@@ -360,6 +399,19 @@ Tensor hardswish(const Tensor& x) {
         return has_one_pass(x) ? formula("hardswish", Formula::hardswish, x) : x * hardsigmoid(x);
       },
       [](const Tensor& x) { return where(x <= -3, 0, where(x >= 3, 1, x / 3 + 0.5)); });
+}
+
+Tensor prelu(const Tensor& x, const Tensor& slopes) {
+  const bool is_shared = slopes.numel() == 1;
+  require(slopes.rank() <= 1 && (is_shared || (x.rank() > 1 && slopes.numel() == x.size(1))),
+          "prelu: expected one slope, or one for each channel of ", x, ", got ", slopes);
+  return where(x > 0, x, x * (is_shared ? slopes.reshape({}) : along(slopes, 1, x.rank())));
+}
+
+Tensor glu(const Tensor& x, int axis) {
+  require(x.rank() > 0 && x.size(axis) % 2 == 0, "glu: axis ", axis, " of ", x, " has no two halves");
+  const int64_t half = x.size(axis) / 2;
+  return x.narrow(axis, 0, half) * sigmoid(x.narrow(axis, half, half));
 }
 
 }  // namespace kinema

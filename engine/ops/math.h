@@ -1,6 +1,8 @@
 // More pointwise functions, with PyTorch's meanings, broadcasting and promotion.
 #pragma once
 
+#include <optional>
+
 #include "engine/core/operand.h"
 
 namespace kinema {
@@ -15,10 +17,14 @@ Tensor log10(const Tensor& x);
 Tensor logaddexp(const Tensor& a, const Tensor& b);
 /// x * log(y), and 0 where x is.
 Tensor xlogy(const Operand& x, const Operand& y);
+/// log(p / (1 - p)), with p first brought into [margin, 1 - margin].
+Tensor logit(const Tensor& p, std::optional<double> margin = {});
 Tensor erf(const Tensor& x);
 Tensor erfinv(const Tensor& x);
 
 Tensor tan(const Tensor& x);
+/// sin(pi x) / (pi x)
+Tensor sinc(const Tensor& x);
 Tensor asin(const Tensor& x);
 Tensor acos(const Tensor& x);
 Tensor atan(const Tensor& x);
@@ -46,6 +52,12 @@ Tensor remainder(const Operand& a, const Operand& b);
 Tensor maximum(const Operand& a, const Operand& b);
 Tensor minimum(const Operand& a, const Operand& b);
 
+/// Infinities that are given no value become the type's largest and lowest numbers.
+Tensor nan_to_num(const Tensor& x, double nan = 0, std::optional<double> above = {}, std::optional<double> below = {});
+/// Whether |a - b| <= absolute + relative |b|, or they are the same infinity.
+Tensor isclose(const Tensor& a, const Tensor& b, double relative = 1e-5, double absolute = 1e-8,
+               bool equal_nan = false);
+
 Tensor logical_not(const Tensor& x);
 Tensor not_equal(const Operand& a, const Operand& b);
 /// For integers and bool.
@@ -61,5 +73,10 @@ Tensor elu(const Tensor& x, double alpha = 1, double scale = 1, double input_sca
 Tensor hardtanh(const Tensor& x, double low, double high);
 Tensor hardsigmoid(const Tensor& x);
 Tensor hardswish(const Tensor& x);
+
+/// A leaky ReLU with one slope, or one for each channel of [batch, channels, ...].
+Tensor prelu(const Tensor& x, const Tensor& slopes);
+/// The first half of an axis, times the sigmoid of the second.
+Tensor glu(const Tensor& x, int axis = -1);
 
 }  // namespace kinema

@@ -1,13 +1,16 @@
 #include "engine/ops/order.h"
 
 #include <bit>
+#include <cmath>
 
 #include "engine/autograd/record.h"
 #include "engine/core/launch.h"
 #include "engine/ops/gather.h"
+#include "engine/ops/index.h"
 #include "engine/ops/math.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/rearrange.h"
+#include "engine/ops/reduce.h"
 #include "engine/ops/wide.h"
 #include "kernels/line/line.h"
 
@@ -28,6 +31,13 @@ Tensor sums_from_the_end(const Tensor& x, int axis) { return flip(scan(flip(x, {
 Tensor rounded_like(const Tensor& x, const Tensor& totals) {
   return is_half(x.dtype()) ? totals.to(x.dtype()) : totals;
 }
+
+Picked picked(const Tensor& x, int axis, const Tensor& index, bool keepdim = true) {
+  const Tensor values = gather(x, axis, index);
+  return keepdim ? Picked{values, index} : Picked{values.squeeze(axis), index.squeeze(axis)};
+}
+
+int64_t length_of(const Tensor& x, int axis) { return x.rank() > 0 ? x.size(axis) : 1; }
 
 }  // namespace
 
@@ -64,6 +74,41 @@ Tensor argsort(const Tensor& x, int axis, int64_t count, bool descending) {
     launch(x.device(), kernels::Argsort{order.viewed_as({lines, count}), rows.viewed_as({lines, n}), descending});
   }
   return x.rank() == 0 && count == 1 ? order.reshape({}) : order.movedim(-1, axis);
+}
+
+Tensor diff(const Tensor& x, int axis, int64_t times) {
+  require(times >= 0 && x.rank() > 0, "diff: cannot take ", times, " differences of ", x);
+  if (times == 0 || x.size(axis) == 0) return x.clone();
+  Tensor y = x;
+  for (int64_t n = x.size(axis) - 1; times > 0 && n >= 0; --times, --n) y = y.narrow(axis, 1, n) - y.narrow(axis, 0, n);
+  return y;
+}
+
+Picked sort(const Tensor& x, int axis, bool descending) { return topk(x, axis, length_of(x, axis), descending); }
+
+Picked topk(const Tensor& x, int axis, int64_t count, bool largest) {
+  return picked(x, axis, argsort(x, axis, count, largest));
+}
+
+Picked max_along(const Tensor& x, int axis, bool keepdim) { return picked(x, axis, argmax(x, axis, true), keepdim); }
+Picked min_along(const Tensor& x, int axis, bool keepdim) { return picked(x, axis, argmin(x, axis, true), keepdim); }
+
+Picked median(const Tensor& x, int axis, bool keepdim) {
+  const int64_t n = length_of(x, axis);
+  require(n > 0, "median: axis ", axis, " of ", x, " is empty");
+  const Tensor order = argsort(x, axis, n, false);
+  if (x.rank() == 0) return picked(x, axis, order);
+  const Tensor last = order.narrow(axis, -1, 1), largest = gather(x.detach(), axis, last);
+  return picked(x, axis, where(equal(largest, largest), order.narrow(axis, (n - 1) / 2, 1), last), keepdim);
+}
+
+Tensor quantile(const Tensor& x, int axis, const Tensor& shares) {
+  require(x.numel() > 0 && is_floating(x.dtype()) && shares.rank() == 1,
+          "quantile: expected at least one float and a vector of shares, got ", x, " and ", shares);
+  const Tensor rows = sort(at_least_1d(x).movedim(axis, -1), -1).values, largest = rows.narrow(-1, -1, 1);
+  const Tensor places = shares * (rows.size(-1) - 1), below = floor(places.detach());
+  const auto at = [&](const Tensor& place) { return index_select(rows, -1, place.to(DType::i64)); };
+  return where(equal(largest, largest), lerp(at(below), at(ceil(places.detach())), places - below), NAN).movedim(-1, 0);
 }
 
 Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool right) {

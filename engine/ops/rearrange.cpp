@@ -198,6 +198,12 @@ Tensor repeat_interleave(const Tensor& x, int axis, int64_t count) {
 Tensor tril(const Tensor& x, int64_t diagonal) { return triangle("tril", x, diagonal, /*is_lower=*/true); }
 Tensor triu(const Tensor& x, int64_t diagonal) { return triangle("triu", x, diagonal, /*is_lower=*/false); }
 
+Tensor diag_embed(const Tensor& x, int64_t diagonal) {
+  const Tensor columns = pad(x, {std::max<int64_t>(diagonal, 0)}, {std::max<int64_t>(-diagonal, 0)}).unsqueeze(-2);
+  const int64_t side = columns.size(-1);
+  return where(eye(side, side, x.device(), diagonal), columns, zeros({}, x.dtype(), x.device()));
+}
+
 Tensor eye(int64_t rows, int64_t columns, Device device, int64_t offset) {
   return equal(iota(columns, device), iota(rows, device).unsqueeze(1) + offset);
 }

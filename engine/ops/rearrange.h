@@ -31,6 +31,8 @@ Tensor repeat_interleave(const Tensor& x, int axis, int64_t count);
 /// Matrices with zeros above and below that diagonal.
 Tensor tril(const Tensor& x, int64_t diagonal = 0);
 Tensor triu(const Tensor& x, int64_t diagonal = 0);
+/// Matrices with the last axis of x on that diagonal, and zeros elsewhere.
+Tensor diag_embed(const Tensor& x, int64_t diagonal = 0);
 /// bool [rows, columns], true at [i, i + offset].
 Tensor eye(int64_t rows, int64_t columns, Device device, int64_t offset = 0);
 

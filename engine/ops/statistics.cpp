@@ -94,4 +94,12 @@ Tensor log_softmax(const Tensor& x, int axis) {
   });
 }
 
+Tensor any(const Tensor& x, const Dims& axes, bool keepdim) {
+  return x.numel() > 0 ? amax(x.to(DType::boolean), axes, keepdim) : sum(x, axes, keepdim) > 0;
+}
+
+Tensor all(const Tensor& x, const Dims& axes, bool keepdim) {
+  return x.numel() > 0 ? amin(x.to(DType::boolean), axes, keepdim) : equal(sum(x, axes, keepdim), 0);
+}
+
 }  // namespace kinema

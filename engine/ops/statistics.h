@@ -19,4 +19,8 @@ Tensor cosine_similarity(const Tensor& a, const Tensor& b, int axis, double epsi
 Tensor prod(const Tensor& x, int axis, bool keepdim = false);
 Tensor log_softmax(const Tensor& x, int axis);
 
+/// bool: whether any element, or every one, is not zero.
+Tensor any(const Tensor& x, const Dims& axes = {}, bool keepdim = false);
+Tensor all(const Tensor& x, const Dims& axes = {}, bool keepdim = false);
+
 }  // namespace kinema

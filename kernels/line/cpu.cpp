@@ -68,23 +68,47 @@ Ranked* radix_sort(Ranked* items, Ranked* spare, int64_t n) {
   return items;
 }
 
+/// The `count` first in order, by a heap whose top is the last of them. Most elements are turned away by one
+/// comparison.
+template <class T, class Precedes>
+void keep_first(Ranked* heap, const T* x, int64_t n, int64_t count, bool descending, Precedes is_no_later) {
+  for (int64_t j = 0; j < count; ++j) heap[j] = Ranked::of(x[j], j, descending);
+  std::make_heap(heap, heap + count);
+  for (const T* at = x + count;; ++at) {
+    at = std::find_if_not(at, x + n, [&, last = x[heap->position]](T value) { return is_no_later(last, value); });
+    if (at == x + n) break;
+    const Ranked item = Ranked::of(*at, at - x, descending);
+    if (*heap < item) continue;  // one of the two is a NaN
+    std::pop_heap(heap, heap + count);
+    heap[count - 1] = item;
+    std::push_heap(heap, heap + count);
+  }
+  std::sort_heap(heap, heap + count);
+}
+
+/// `items` has room for 2 n. Returns where in it the `count` first are.
+template <class T>
+const Ranked* in_order(Ranked* items, const T* x, int64_t n, int64_t count, bool descending) {
+  if (16 * count <= n) {
+    descending ? keep_first(items, x, n, count, true, std::greater_equal())
+               : keep_first(items, x, n, count, false, std::less_equal());
+    return items;
+  }
+  for (int64_t j = 0; j < n; ++j) items[j] = Ranked::of(x[j], j, descending);
+  if (n > 128) return radix_sort(items, items + n, n);
+  std::sort(items, items + n);
+  return items;
+}
+
 void argsort(const Context& context, const Argsort& call) {
   const int64_t rows = call.x.size(0), n = call.x.size(1), count = call.order.size(1);
   const int workers = static_cast<int>(std::min<int64_t>(threads_for(32 * rows * n), rows));
   auto* scratch = context.scratch<Ranked>(2 * n * workers);
   parallel_tasks(rows, workers, [&](int64_t row, int worker) {
-    Ranked* items = scratch + 2 * n * worker;
     with_wide_type(call.x.dtype, [&]<class T>(T) {
-      for (int64_t j = 0; j < n; ++j) items[j] = Ranked::of(call.x.as<T>()[row * n + j], j, call.descending);
+      const Ranked* first = in_order(scratch + 2 * n * worker, call.x.as<T>() + row * n, n, count, call.descending);
+      for (int64_t j = 0; j < count; ++j) call.order.as<int64_t>()[row * count + j] = first[j].position;
     });
-    if (16 * count <= n) {
-      std::partial_sort(items, items + count, items + n);
-    } else if (n <= 128) {
-      std::sort(items, items + n);
-    } else {
-      items = radix_sort(items, items + n, n);
-    }
-    for (int64_t j = 0; j < count; ++j) call.order.as<int64_t>()[row * count + j] = items[j].position;
   });
 }
 

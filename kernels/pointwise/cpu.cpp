@@ -47,19 +47,22 @@ const FunctionEntry& find_entry(TypeList<F...>, int function) {
 
 constexpr int kCopy = fn::Functions::index_of<fn::Copy>();
 
-/// Dense copies and zero fills go to the C library, which knows when to bypass the cache.
+/// Copies and zero fills that are dense, or of long rows, go to the C library, which knows when to bypass the cache.
 bool move_bytes(const Pointwise& call) {
+  constexpr int64_t kLongRow = 256;
   const View &out = call.out, &in = call.inputs[0].view;
-  if (call.function != kCopy || out.sizes.size() != 1 || out.stride(0) != 1) return false;
-  if (in ? in.dtype != out.dtype || in.stride(0) != 1 : std::bit_cast<uint64_t>(call.inputs[0].value) != 0)
+  const int rank = out.sizes.size();
+  if (call.function != kCopy || rank > 2 || out.stride(-1) != 1 || (rank == 2 && out.size(1) < kLongRow)) return false;
+  if (in ? in.dtype != out.dtype || in.stride(-1) != 1 : std::bit_cast<uint64_t>(call.inputs[0].value) != 0)
     return false;
-  parallel_for(out.size(0), 1, [&](int64_t begin, int64_t end) {
-    const size_t bytes = (end - begin) * size_of(out.dtype);
-    if (in) {
-      std::memmove(address(out, begin), address(in, begin), bytes);
-    } else {
-      std::memset(address(out, begin), 0, bytes);
-    }
+  const auto move = [&](int64_t first, int64_t count) {
+    void* to = address(out, first * out.stride(0));
+    const size_t bytes = count * size_of(out.dtype);
+    in ? std::memmove(to, address(in, first * in.stride(0)), bytes) : std::memset(to, 0, bytes);
+  };
+  parallel_for(out.size(0), rank == 1 ? 1 : out.size(1), [&](int64_t begin, int64_t end) {
+    if (rank == 1) return move(begin, end - begin);
+    for (int64_t row = begin; row < end; ++row) move(row, out.size(1));
   });
   return true;
 }

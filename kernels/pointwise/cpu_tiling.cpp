@@ -19,10 +19,17 @@ void convert(To* to, int64_t to_stride, const From* from, int64_t from_stride, i
     else
       return static_cast<To>(x);
   };
-  if (to_stride == 1 && from_stride == 0) return (void)std::fill_n(to, count, converted(*from));
-  if (to_stride == 1 && from_stride == 1) return (void)std::transform(from, from + count, to, converted);
+  if (to_stride == 1 && from_stride == 0) {
+    const To value = converted(*from);
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) to[i] = value;
+  } else if (to_stride == 1 && from_stride == 1) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) to[i] = converted(from[i]);
+  } else {
 #pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) to[i * to_stride] = converted(from[i * from_stride]);
+    for (int64_t i = 0; i < count; ++i) to[i * to_stride] = converted(from[i * from_stride]);
+  }
 }
 
 /// The hardware cannot foresee short rows that lie far apart. GCC would drop a call that only prefetches.

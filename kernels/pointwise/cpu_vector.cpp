@@ -12,12 +12,32 @@ HWY_BEFORE_NAMESPACE();
 namespace kinema::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-Floats pow(Floats base, Floats exponent) {
-  float bases[kLanes], exponents[kLanes];
+/// e^(exponent ln base), for a positive base. In f64, since the exponential magnifies the logarithm's error.
+HWY_INLINE Floats positive_pow(Floats base, Floats exponent) {
+  const hn::Half<FloatTag> narrow;
+  const hn::ScalableTag<double> wide;
+  const auto of_half = [&](auto x, auto p) KINEMA_INLINE {
+    const auto logarithm = hn::Mul(hn::PromoteTo(wide, p), hn::Log(wide, hn::PromoteTo(wide, x)));
+    return hn::DemoteTo(narrow, hn::Exp(wide, hn::Clamp(logarithm, hn::Set(wide, -200), hn::Set(wide, 200))));
+  };
+  return hn::Combine(FloatTag(), of_half(hn::UpperHalf(narrow, base.raw), hn::UpperHalf(narrow, exponent.raw)),
+                     of_half(hn::LowerHalf(narrow, base.raw), hn::LowerHalf(narrow, exponent.raw)));
+}
+
+HWY_NOINLINE Floats pow(Floats base, Floats exponent) {
+  const Mask is_whole = floor(exponent) == exponent, is_even = floor(exponent * 0.5F) * 2.0F == exponent;
+  const Mask is_regular =
+      hn::And(Floats(0.0F) < select(is_whole, abs(base), base), abs(base) + abs(exponent) < kInfinity);
+  const Floats regular = hn::CopySign(positive_pow(abs(base), exponent).raw, zero_where(is_even, base).raw);
+  if (hn::AllTrue(FloatTag(), is_regular)) return regular;
+  float results[kLanes], bases[kLanes], exponents[kLanes];
+  store(results, select(is_regular, regular, std::numeric_limits<float>::quiet_NaN()));
   store(bases, base);
   store(exponents, exponent);
-  for (int i = 0; i < kLanes; ++i) bases[i] = std::pow(bases[i], exponents[i]);
-  return load(bases);
+  for (int i = 0; i < kLanes; ++i) {
+    if (std::isnan(results[i])) results[i] = std::pow(bases[i], exponents[i]);
+  }
+  return load(results);
 }
 
 /// Highway's sine and cosine hold only for angles up to 39,000. The lanes beyond that are taken from `exact`.

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "kernels/pointwise/cpu.h"
+#include "kernels/random/integers.h"
 #include "kernels/random/random.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -40,6 +41,22 @@ void random_fill(const Context&, const RandomFill& call) {
         store(values + i, multiply_add(variates(call.distribution, bits + i), call.scale, call.shift));
       }
       if (values == spare) std::copy(spare + (from - first), spare + (to - first), call.out.as<float>() + from);
+    }
+  });
+}
+
+void random_integers(const Context&, const RandomIntegers& call) {
+  constexpr int64_t kRun = int64_t{2} * kLanes;
+  const PhiloxLanes philox(call.draw.generator());
+  const int64_t skipped = call.draw.offset % 2, n = call.out.numel();
+  parallel_for(ceil_div(skipped + n, kRun), 4 * kRun, [&](int64_t begin, int64_t end) HWY_ATTR {
+    const RandomIntegers own = call;  // or each write would make the compiler read its numbers again
+    for (int64_t run = begin; run < end; ++run) {
+      alignas(64) uint64_t bits[kRun];
+      philox.write(bits, own.draw.offset / 2 + run * kLanes);
+      const int64_t first = run * kRun - skipped;
+      for (int64_t i = std::max<int64_t>(first, 0); i < std::min(first + kRun, n); ++i)
+        own.out.as<int64_t>()[i] = random_integer(bits[i - first], own.low, own.range);
     }
   });
 }
@@ -127,6 +144,7 @@ void drop_rows(const Dropout& dropout, int64_t first, const Rows* operands, int6
 
 void add_random_kernels(KernelTable& table) {
   table.add(random_fill);
+  table.add(random_integers);
   table.add(random_rows);
   table.add(apply_dropout);
   table.add(sample_categorical);

@@ -1,5 +1,6 @@
 #include "kernels/common/pack.cuh"
 #include "kernels/jit/cuda_calls.h"
+#include "kernels/random/integers.h"
 #include "kernels/random/random.h"
 
 namespace kinema::kernels::cuda {
@@ -27,6 +28,20 @@ void random_fill(const Context& context, const RandomFill& call) {
   const int64_t n = call.out.numel();
   launch(context, random_fill_kernel, grid_for(ceil_div(call.draw.offset % 4 + n, 4)), call.out.as<float>(), n,
          call.distribution, call.draw, call.scale, call.shift);
+}
+
+__global__ void __launch_bounds__(kBlock)
+    random_integers_kernel(int64_t* out, int64_t n, int64_t low, uint64_t range, Draw draw) {
+  const int64_t i = thread_index(), element = draw.offset + i;
+  const RandomBits bits = draw.generator()(element / 2);
+  const uint64_t first = uint64_t{bits.word[1]} << 32 | bits.word[0],
+                 second = uint64_t{bits.word[3]} << 32 | bits.word[2];
+  if (i < n) out[i] = random_integer(element % 2 == 0 ? first : second, low, range);
+}
+
+void random_integers(const Context& context, const RandomIntegers& call) {
+  const int64_t n = call.out.numel();
+  launch(context, random_integers_kernel, grid_for(n), call.out.as<int64_t>(), n, call.low, call.range, call.draw);
 }
 
 __global__ void __launch_bounds__(kBlock)
@@ -58,6 +73,7 @@ void apply_dropout(const Context& context, const ApplyDropout& call) {
 
 void add_random(KernelTable& table) {
   table.add(random_fill);
+  table.add(random_integers);
   table.add(random_rows);
   table.add(apply_dropout);
 }

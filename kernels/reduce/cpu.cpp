@@ -69,35 +69,41 @@ void sum_columns(double* sums, Span in, int64_t rows, int64_t columns, int64_t s
   }
 }
 
-/// The first position of the largest of sign * in[i], or of a NaN. There are at least kLanes.
-int64_t position_of_top(Span in, int64_t n, float sign) {
-  const auto load_at = [&](int64_t i) KINEMA_INLINE { return in.load(std::min(i, n - kLanes)) * sign; };
-  Floats tops = -kInfinity;
-  for (int64_t i = 0; i < n; i += kLanes) {
-    const Floats x = load_at(i);
-    if (hn::AllTrue(FloatTag(), x == x)) {
-      tops = max(tops, x);
-      continue;
-    }
-    while (!std::isnan(in[i])) ++i;
-    return i;
+/// The last vector of a row overlaps the one before it.
+HWY_INLINE Floats load_within(Span in, int64_t i, int64_t n) { return in.load(std::min(i, n - kLanes)); }
+
+/// The largest of sign * in[i], or a NaN if there is one. There are at least kLanes.
+float top_of(Span in, int64_t n, float sign) {
+  Floats even = -kInfinity, odd = -kInfinity;
+  Mask are_numbers = first_lanes(kLanes);
+  for (int64_t i = 0; i < n; i += 2 * kLanes) {
+    const Floats a = load_within(in, i, n) * sign, b = load_within(in, i + kLanes, n) * sign;
+    even = max(even, a);
+    odd = max(odd, b);
+    are_numbers = hn::And(are_numbers, hn::And(a == a, b == b));
   }
-  const Floats top = max_of_lanes(tops);
+  return hn::AllTrue(FloatTag(), are_numbers) ? max_of_lanes(max(even, odd)) : std::numeric_limits<float>::quiet_NaN();
+}
+
+/// The first position of `value`, which is there, and may be a NaN.
+int64_t position_of(Span in, int64_t n, float value) {
+  const bool is_nan = std::isnan(value);
   for (int64_t i = 0;; i += kLanes) {
-    if (const intptr_t lane = hn::FindFirstTrue(FloatTag(), load_at(i) == top); lane >= 0)
+    const Floats x = load_within(in, i, n);
+    if (const intptr_t lane = hn::FindFirstTrue(FloatTag(), is_nan ? hn::Not(x == x) : x == value); lane >= 0)
       return std::min(i, n - kLanes) + lane;
   }
 }
 
 void extremes_of_rows(const Reduce& call) {
   const int64_t n = call.in.size(1);
-  const bool is_largest = call.kind == Reduction::max || call.kind == Reduction::argmax;
+  const float sign = call.kind == Reduction::max || call.kind == Reduction::argmax ? 1 : -1;
   const bool wants_value = call.kind == Reduction::max || call.kind == Reduction::min;
   parallel_for(call.in.size(0), n, [&](int64_t begin, int64_t end) HWY_ATTR {
     for (int64_t row = begin; row < end; ++row) {
       const Span in = Span(call.in) + row * n;
-      const int64_t position = position_of_top(in, n, is_largest ? 1 : -1);
-      const double result = wants_value ? double{in[position]} : static_cast<double>(position);
+      const float extreme = sign * top_of(in, n, sign);
+      const double result = wants_value ? double{extreme} : static_cast<double>(position_of(in, n, extreme));
       write_sums(call, row, &result, 1);
     }
   });

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 
 #include "kernels/common/parallel.h"
 #include "kernels/reduce/cpu.h"
@@ -40,6 +41,10 @@ Wide sum_of(const T* in, int64_t n, int64_t stride, bool square) {
 
 template <class Wide, class T>
 int64_t position_of_extreme(const T* in, int64_t n, int64_t stride, bool largest) {
+  if (std::is_same_v<T, bool> && stride == 1) {
+    const void* found = std::memchr(in, largest ? 1 : 0, n);
+    return found != nullptr ? static_cast<const T*>(found) - in : 0;
+  }
   int64_t position = 0;
   auto best = static_cast<Wide>(in[0]);
   for (int64_t i = 1; i < n && !std::isnan(best); ++i) {

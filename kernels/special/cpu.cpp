@@ -32,7 +32,8 @@ void combine_bytes(F function, uint8_t* out, const uint8_t* a, const uint8_t* b,
   constexpr int64_t kBytes = HWY_LANES(uint8_t);
   int64_t i = 0;
   for (; i + kBytes <= count; i += kBytes) {
-    const auto x = hn::LoadU(tag, a + i), y = step == 0 ? hn::Set(tag, *b) : hn::LoadU(tag, b + i);
+    const auto x = hn::LoadU(tag, a + i);
+    const auto y = function == F::flip_truth ? hn::Set(tag, 1) : step == 0 ? hn::Set(tag, *b) : hn::LoadU(tag, b + i);
     const auto z = function == F::bitwise_and  ? hn::And(x, y)
                    : function == F::bitwise_or ? hn::Or(x, y)
                                                : hn::Xor(x, y);

@@ -11,14 +11,15 @@ namespace kinema::kernels {
 /// out = function(a, b), element by element.
 struct Special {
   static constexpr std::string_view kName = "special";
-  /// Those of <cmath>, for f32 and f64. `fmod` also takes i64, and those after it only that or, if bitwise, bytes.
+  /// For f32 and f64, those of <cmath>. The divisions, as in engine/ops/math.h, also take i64, and `trunc_divide` only
+  /// that. The rest take i64 or bytes.
   // clang-format off
   enum class Function {
-    asin, acos, atan, sinh, asinh, acosh, atanh, log1p, expm1, erf, erfinv, rint, atan2, hypot, fmod,
-    quotient, bitwise_and, bitwise_or, bitwise_xor
+    asin, acos, atan, sinh, asinh, acosh, atanh, log1p, expm1, erf, erfinv, rint, atan2, hypot,
+    fmod, remainder, floor_divide, trunc_divide, bitwise_and, bitwise_or, bitwise_xor, flip_truth
   } function;
   // clang-format on
-  View out, a;  ///< [n], of one type
+  View out, a;  ///< [n], of one type; they may be the same
   View b;       ///< the same, with a stride of 0 or 1; absent for a function of one argument
 
   void operands(auto& use) { use.writes(out).reads(a, b); }
@@ -43,17 +44,34 @@ KINEMA_HOST_DEVICE T fast_fmod(T a, T b) {
   return std::copysign(static_cast<T>(a - static_cast<int32_t>(quotient) * static_cast<double>(b)), a);
 }
 
-/// A division of integers by zero gives 0.
+/// One of the divisions. Integers divided by zero give 0.
+template <class T>
+KINEMA_HOST_DEVICE T divide(Special::Function function, T a, T b) {
+  using F = Special::Function;
+  T rest = 0, quotient = 0;
+  if constexpr (std::is_integral_v<T>) {
+    if (b == T(-1)) quotient = static_cast<T>(-static_cast<uint64_t>(a));
+    if (b != T(-1) && b != 0) quotient = a / b, rest = a - quotient * b;
+  } else {
+    rest = fast_fmod(a, b);
+    if (function == F::floor_divide) quotient = b == 0 ? a / b : std::rint((a - rest) / b);  // a / b may round up
+  }
+  const bool is_one_too_many = (b < 0 && rest > 0) | (b > 0 && rest < 0);
+  if (function == F::remainder) return is_one_too_many ? rest + b : rest;
+  if (function == F::floor_divide) return quotient - static_cast<T>(is_one_too_many);
+  return function == F::fmod ? rest : quotient;
+}
+
 template <class T>
 KINEMA_HOST_DEVICE T evaluate(Special::Function function, T a, T b) {
   using F = Special::Function;
   if constexpr (std::is_integral_v<T>) {
     switch (function) {
-      case F::fmod: return b == 0 || b == T(-1) ? 0 : a % b;
-      case F::quotient: return b == 0 ? 0 : b == T(-1) ? static_cast<T>(-static_cast<uint64_t>(a)) : a / b;
       case F::bitwise_and: return a & b;
       case F::bitwise_or: return a | b;
-      default: return a ^ b;
+      case F::bitwise_xor: return a ^ b;
+      case F::flip_truth: return a ^ 1;
+      default: return static_cast<T>(divide<int64_t>(function, a, b));
     }
   } else {
     switch (function) {
@@ -71,7 +89,7 @@ KINEMA_HOST_DEVICE T evaluate(Special::Function function, T a, T b) {
       case F::rint: return std::rint(a);
       case F::atan2: return std::atan2(a, b);
       case F::hypot: return std::hypot(a, b);
-      default: return fast_fmod(a, b);
+      default: return divide(function, a, b);
     }
   }
 }

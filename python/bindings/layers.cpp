@@ -1,15 +1,16 @@
 // The fused ops that layers are made of.
 #include <nanobind/stl/tuple.h>
 
-#include "engine/dist/communicator.h"
 #include "engine/nn/codebook.h"
 #include "engine/ops/criteria.h"
 #include "engine/ops/general_conv.h"
-#include "engine/ops/group_norm.h"
+#include "engine/ops/general_norm.h"
 #include "engine/ops/interpolate.h"
 #include "engine/ops/masked_attention.h"
 #include "engine/ops/ops.h"
+#include "engine/ops/patches.h"
 #include "engine/ops/pool.h"
+#include "engine/ops/recurrent.h"
 #include "python/bindings/bindings.h"
 
 namespace kinema::python {
@@ -20,13 +21,15 @@ Tensor convolve(const Tensor& x, const Tensor& weight, const Maybe& bias, const 
   return general_conv(x, weight, {given(bias), {stride, before, after}, dilation, groups, transposed});
 }
 
-/// The result, the mean that it was made with, and the unbiased form of the variance.
-std::tuple<Tensor, Tensor, Tensor> normalise_batch(const Tensor& x, const Tensor& gain, const Tensor& bias,
-                                                   const Maybe& mean, const Maybe& variance, double epsilon) {
-  const BatchNormResult result = batch_norm(x, gain, bias, {given(mean), given(variance), epsilon});
-  if (mean) return {result.y, result.mean, result.variance};
-  const double count = static_cast<double>(x.numel() * dist::current_group().size()) / static_cast<double>(x.size(1));
-  return {result.y, result.mean, result.variance * (count / (count - 1))};
+/// The result, and in training what the running mean and variance should become.
+std::tuple<Tensor, Maybe, Maybe> normalise_batch(const Tensor& x, const Maybe& gain, const Maybe& bias,
+                                                 const Maybe& mean, const Maybe& variance, bool trains, double momentum,
+                                                 double epsilon) {
+  const NormAffine affine{given(gain), given(bias)};
+  if (!trains) return {general_batch_norm(x, affine, {given(mean), given(variance), epsilon}).y, {}, {}};
+  const BatchNormResult batch = general_batch_norm(x, affine, {.epsilon = epsilon});
+  const RunningMoments moved = moved_toward({given(mean), given(variance)}, batch, momentum);
+  return {batch.y, maybe(moved.mean), maybe(moved.variance)};
 }
 
 Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const Maybe& mask, bool causal, double scale,
@@ -84,6 +87,10 @@ void bind_images(nb::module_& m) {
     return fused_if_large(x, [&] { return grid_sample(x, grid, {mode, border, align_corners}); });
   };
   m.def("grid_sample", sample, kUnlocked);
+  m.def("affine_grid", affine_grid, kUnlocked);
+  nb::class_<Patching>(m, "Patching").def(nb::init<Dims, Dims, Dims, Dims>());
+  m.def("unfold", unfold, kUnlocked);
+  m.def("fold", fold, kUnlocked);
   m.def("pixel_shuffle", channels_to_pixels, kUnlocked);
   m.def("pixel_unshuffle", pixels_to_channels, kUnlocked);
 }
@@ -97,30 +104,39 @@ void bind_losses(nb::module_& m) {
     return fused(logistic_terms)(logits, target, given(positive_weight));
   };
   m.def("logistic_terms", logistic, "logits"_a, "target"_a, "positive_weight"_a.none(), kUnlocked);
+  nb::enum_<LossReduction>(m, "Reduction")
+      .value("none", LossReduction::none)
+      .value("sum", LossReduction::sum)
+      .value("mean", LossReduction::mean);
   const auto by_class = [](const Tensor& scores, const Tensor& target, const Maybe& weight, int64_t ignored,
-                           double smoothing, bool normalises) {
-    const WeightedTerms found = class_terms(scores, target, {given(weight), ignored, smoothing, normalises});
-    return std::pair(found.terms, found.weights);
+                           double smoothing, bool normalises, LossReduction reduction) {
+    return class_loss(scores, target, {given(weight), ignored, smoothing, normalises}, reduction);
   };
-  m.def("class_terms", by_class, "scores"_a, "target"_a, "weight"_a.none(), "ignored"_a, "smoothing"_a, "normalises"_a,
-        kUnlocked);
+  m.def("class_loss", by_class, "scores"_a, "target"_a, "weight"_a.none(), "ignored"_a, "smoothing"_a, "normalises"_a,
+        "reduction"_a, kUnlocked);
 }
 
 void bind_norms(nb::module_& m) {
-  m.def(
-      "layer_norm",
-      [](const Tensor& x, const Tensor& gain, const Tensor& bias, double epsilon, bool centres) {
-        return centres ? layer_norm(x, gain, bias, {epsilon}) : rms_norm(x, gain, bias, {epsilon});
-      },
-      kUnlocked);
-  m.def(
-      "group_norm",
-      [](const Tensor& x, const Tensor& gain, const Tensor& bias, int64_t groups, double epsilon) {
-        return group_norm(x, gain, bias, {groups, epsilon});
-      },
-      kUnlocked);
-  m.def("batch_norm", normalise_batch, "x"_a, "gain"_a, "bias"_a, "mean"_a.none(), "variance"_a.none(), "epsilon"_a,
-        kUnlocked);
+  const auto by_row = [](const Tensor& x, const Dims& row, const Maybe& gain, const Maybe& bias, double epsilon,
+                         bool centres) {
+    return general_layer_norm(x, row, {given(gain), given(bias)}, epsilon, centres);
+  };
+  m.def("layer_norm", by_row, "x"_a, "row"_a, "gain"_a.none(), "bias"_a.none(), "epsilon"_a, "centres"_a, kUnlocked);
+  const auto by_group = [](const Tensor& x, const Maybe& gain, const Maybe& bias, int64_t groups, double epsilon) {
+    return general_group_norm(x, {given(gain), given(bias)}, {groups, epsilon});
+  };
+  m.def("group_norm", by_group, "x"_a, "gain"_a.none(), "bias"_a.none(), "groups"_a, "epsilon"_a, kUnlocked);
+  m.def("batch_norm", normalise_batch, "x"_a, "gain"_a.none(), "bias"_a.none(), "mean"_a.none(), "variance"_a.none(),
+        "trains"_a, "momentum"_a, "epsilon"_a, kUnlocked);
+}
+
+void bind_cells(nb::module_& m) {
+  const auto lstm = [](const Tensor& driven, const Tensor& recalled, const Tensor& cell) {
+    const LstmState next = lstm_cell(driven, recalled, cell);
+    return std::pair(next.hidden, next.cell);
+  };
+  m.def("lstm_cell", lstm, kUnlocked);
+  m.def("gru_cell", gru_cell, kUnlocked);
 }
 
 }  // namespace
@@ -128,6 +144,7 @@ void bind_norms(nb::module_& m) {
 void bind_layers(nb::module_& m) {
   bind_images(m);
   bind_norms(m);
+  bind_cells(m);
   bind_losses(m);
   m.def(
       "linear",

@@ -1,4 +1,5 @@
 #include "engine/compiler/compiler.h"
+#include "engine/ops/bounds.h"
 #include "kernels/backend/backend.h"
 #include "python/bindings/bindings.h"
 
@@ -62,6 +63,8 @@ NB_MODULE(_engine, m) {
   const nb::exception<Error> error(m, "Error", PyExc_RuntimeError);
   const nb::exception<InputError> input_error(m, "InputError", error);
   const nb::exception<OutOfMemory> out_of_memory(m, "OutOfMemoryError", input_error);
+  const nb::exception<IndexError> index_error(m, "OutOfRangeError",
+                                              nb::make_tuple(input_error, nb::handle(PyExc_IndexError)));
 
   m.def("cuda_device_count", cuda_device_count, kUnlocked);
   m.def(

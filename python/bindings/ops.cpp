@@ -1,32 +1,35 @@
 // Reductions, rearrangements, products and random numbers.
 #include "engine/ops/ops.h"
 
-#include <algorithm>
+#include <nanobind/stl/tuple.h>
 
 #include "engine/ops/algebra.h"
+#include "engine/ops/bounds.h"
 #include "engine/ops/draws.h"
 #include "engine/ops/gather.h"
 #include "engine/ops/one_pass.h"
 #include "engine/ops/order.h"
 #include "engine/ops/rearrange.h"
+#include "engine/ops/select.h"
 #include "engine/ops/statistics.h"
 #include "python/bindings/bindings.h"
 
 namespace kinema::python {
 namespace {
 
-/// The lowest and the highest index but for `ignored`, read on the host. Of none, 0 and -1.
-std::pair<int64_t, int64_t> bounds(const Tensor& index, int64_t ignored) {
-  std::vector<int64_t> values = index.to_vector<int64_t>();
-  std::erase(values, ignored);
-  if (values.empty()) return {0, -1};
-  const auto [lowest, highest] = std::minmax_element(values.begin(), values.end());
-  return {*lowest, *highest};
+/// Binds an op that picks entries, which then gives their values and their positions.
+template <class... Arguments>
+void bind_picking(nb::module_& m, const char* name, Picked (*op)(Arguments...)) {
+  const auto run = [op](Arguments... arguments) {
+    const auto [values, indices] = op(arguments...);
+    return std::pair(values, indices);
+  };
+  m.def(name, run, kUnlocked);
 }
 
 void bind_reductions(nb::module_& m) {
-  const Table<Tensor(const Tensor&, const Dims&, bool)> over_axes{
-      {"sum", sum}, {"mean", mean}, {"amax", amax}, {"amin", amin}};
+  const Table<Tensor(const Tensor&, const Dims&, bool)> over_axes{{"sum", sum},   {"mean", mean}, {"amax", amax},
+                                                                  {"amin", amin}, {"any", any},   {"all", all}};
   for (const auto& [name, op] : over_axes) m.def(name, op, "x"_a, "axes"_a.none(), "keepdim"_a, kUnlocked);
   const Table<Tensor(const Tensor&, int, bool)> over_one{{"argmax", argmax}, {"argmin", argmin}, {"prod", prod}};
   for (const auto& [name, op] : over_one) m.def(name, op, kUnlocked);
@@ -42,6 +45,13 @@ void bind_reductions(nb::module_& m) {
   m.def("cumprod", cumprod, kUnlocked);
   m.def("argsort", argsort, kUnlocked);
   m.def("searchsorted", searchsorted, kUnlocked);
+  m.def("diff", diff, kUnlocked);
+  m.def("quantile", quantile, kUnlocked);
+  bind_picking(m, "sort", sort);
+  bind_picking(m, "topk", topk);
+  bind_picking(m, "max_along", max_along);
+  bind_picking(m, "min_along", min_along);
+  bind_picking(m, "median", median);
 }
 
 void bind_rearrangements(nb::module_& m) {
@@ -65,12 +75,29 @@ void bind_rearrangements(nb::module_& m) {
         return eye(rows, columns, device_named(device), offset);
       },
       kUnlocked);
-  m.def("bounds", bounds, kUnlocked);
+  m.def("diag_embed", diag_embed, kUnlocked);
+}
+
+void bind_indexing(nb::module_& m) {
+  m.def("from_front", from_front, kUnlocked);
+  m.def("index_copy", index_copy, kUnlocked);
+  m.def("index_fill", index_fill, kUnlocked);
+  m.def("take_along", take_along, kUnlocked);
+  m.def("one_hot", one_hot, kUnlocked);
   m.def("index_select", index_select, kUnlocked);
   m.def("index_add", index_add, kUnlocked);
   m.def("gather", gather, kUnlocked);
   m.def("scatter", scatter, kUnlocked);
   m.def("scatter_add", scatter_add, kUnlocked);
+  m.def("nonzero", nonzero, kUnlocked);
+  m.def("masked_rows", masked_rows, kUnlocked);
+  m.def("masked_select", masked_select, kUnlocked);
+  m.def("masked_scatter", masked_scatter, kUnlocked);
+  const auto distinct = [](const Tensor& x) {
+    const auto [values, inverse, counts] = unique(x);
+    return std::tuple(values, inverse, counts);
+  };
+  m.def("unique", distinct, kUnlocked);
 }
 
 /// Binds `draw(arguments...)` as name(clock, device, arguments...).
@@ -107,6 +134,7 @@ void bind_draws(nb::module_& m) {
 void bind_ops(nb::module_& m) {
   bind_reductions(m);
   bind_rearrangements(m);
+  bind_indexing(m);
   bind_draws(m);
   m.def("matmul", matmul, kUnlocked);
   m.def(

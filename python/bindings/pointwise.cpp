@@ -42,7 +42,7 @@ void bind_unary(nb::module_& m) {
       {"asinh", asinh}, {"acosh", acosh}, {"atanh", atanh}, {"round", round}, {"logical_not", logical_not}};
   const Table<Unary> composed{
       {"rsqrt", rsqrt}, {"log2", log2}, {"log10", log10}, {"tan", tan}, {"sign", sign}, {"ceil", ceil},
-      {"trunc", trunc}, {"hardsigmoid", hardsigmoid}, {"hardswish", hardswish}};
+      {"trunc", trunc}, {"hardsigmoid", hardsigmoid}, {"hardswish", hardswish}, {"sinc", sinc}};
   // clang-format on
   for (const auto& [name, op] : simple) m.def(name, op, kUnlocked);
   for (const auto& [name, op] : composed) m.def(name, fused(op), kUnlocked);
@@ -51,6 +51,10 @@ void bind_unary(nb::module_& m) {
   m.def("softplus", fused(softplus), kUnlocked);
   m.def("elu", fused(elu), kUnlocked);
   m.def("hardtanh", hardtanh, kUnlocked);
+  m.def("prelu", fused(prelu), kUnlocked);
+  m.def("glu", fused(glu), kUnlocked);
+  m.def("logit", fused(logit), "p"_a, "margin"_a.none(), kUnlocked);
+  m.def("nan_to_num", fused(nan_to_num), "x"_a, "nan"_a, "above"_a.none(), "below"_a.none(), kUnlocked);
 }
 
 void bind_binary(nb::module_& m) {
@@ -75,6 +79,7 @@ void bind_binary(nb::module_& m) {
     m.def(name, run, kUnlocked);
   }
   m.def("logaddexp", fused(logaddexp), kUnlocked);
+  m.def("isclose", isclose, kUnlocked);
 }
 
 }  // namespace

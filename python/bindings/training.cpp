@@ -35,7 +35,6 @@ void bind_compiler(nb::module_& m) {
     return *result;
   };
   nb::class_<Compiler>(m, "Compiler").def("__init__", construct).def("run", run);
-  m.def("is_compiling", [](const Tensor& x) { return compiler::Trace::on(x.device()) != nullptr; });
 }
 
 void bind_optimizer(nb::module_& m) {

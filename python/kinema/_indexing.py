@@ -49,23 +49,16 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
     return _engine.index_add(input, dim, as_vector(index), terms if input.dtype in FLOATING else terms.to(input.dtype))
 
 
-def _spread_along(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    """A vector of indices, as `scatter` takes them."""
-    return as_vector(index).expand(*x.movedim(dim, -1).shape[:-1], -1).movedim(-1, dim)
-
-
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
-    places = _spread_along(input, dim, index)
-    require(places.shape == (source.shape or (1,)), f"index_copy: {source.shape} does not fill {places.shape}")
-    return _engine.scatter(input, dim, places, source)
+    return _engine.index_copy(input, dim, as_int64(index), source)
 
 
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
-    size = input.size(dim) if input.ndim else 1
-    is_named = scatter(input.new_zeros(size, dtype=DType.bool), 0, _from_front(as_vector(index), size), True)
-    return input.masked_fill(is_named.expand(*input.movedim(dim, -1).shape[:-1], -1).movedim(-1, dim), value).view_as(
-        input
-    )
+    return _engine.index_fill(input, dim, as_int64(index), _one(value, input))
+
+
+def _one(value: Any, like: Tensor) -> Tensor:
+    return value if isinstance(value, TensorBase) else like.new_full((), value)  # type: ignore[return-value]
 
 
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
@@ -75,18 +68,14 @@ def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     if dim is None:
         return gather(input.flatten(), 0, indices.flatten())
-    x, at = input.movedim(dim, -1), indices.movedim(dim, -1)
-    others = np.broadcast_shapes(x.shape[:-1], at.shape[:-1])
-    return gather(x.expand(*others, -1), -1, _from_front(at, x.size(-1)).expand(*others, -1)).movedim(-1, dim)
+    return _engine.take_along(input, dim, as_int64(indices))
 
 
 def scatter(
     input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: float | None = None
 ) -> Tensor:
     """Of values that share a place, the last stays."""
-    values = value if src is None else src
-    if not isinstance(values, TensorBase):
-        values = input.new_full((), values)
+    values = _one(value if src is None else src, input)
     return _engine.scatter(input, dim, as_int64(index), values if values.ndim else values.expand(index.shape))
 
 
@@ -95,16 +84,12 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
-    require(mask.dtype == DType.bool, f"masked_select: the mask must be bool, got {mask.dtype.name}")
-    shape = np.broadcast_shapes(input.shape, mask.shape)
-    return read(input.expand(shape), mask.expand(shape))
+    return _engine.masked_select(input, mask)
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """It reads the tensor on the host, since the result's shape depends on it."""
-    mask = input.detach().to(DType.bool).cpu().numpy()
-    places = _exchange.tensor(np.argwhere(np.atleast_1d(mask) if as_tuple else mask), device=input.device)
-    return places.unbind(1) if as_tuple else places
+    return _engine.nonzero(input if input.ndim else input[None]).unbind(1) if as_tuple else _engine.nonzero(input)
 
 
 def argwhere(input: Tensor) -> Any:
@@ -122,20 +107,14 @@ def index_put(input: Tensor, indices: Sequence[Term], values: Tensor, accumulate
 
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    shape = np.broadcast_shapes(input.shape, mask.shape)
-    chosen = mask.expand(shape)
-    return index_put(input.expand(shape), [chosen], source.flatten().narrow(0, 0, int(chosen.sum())))
+    return _engine.masked_scatter(input, mask, source)
 
 
 def unique(input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False) -> Any:
     """Of all elements, in rising order."""
-    values, order = input.detach().flatten().sort()
-    is_first = _engine.cat([values[:1].new_ones(values[:1].shape, dtype=DType.bool), values[1:] != values[:-1]], 0)
-    starts = nonzero(is_first).flatten()
-    results = [values[starts]]
-    results += [scatter(order, 0, order, is_first.cumsum(0) - 1).reshape(input.shape)] if return_inverse else []
-    results += [starts.diff(append=starts.new_full(1, len(values)))] if return_counts else []
-    return tuple(results) if len(results) > 1 else results[0]
+    values, inverse, counts = _engine.unique(input)
+    others = (inverse,) * return_inverse + (counts,) * return_counts
+    return (values, *others) if others else values
 
 
 def read(x: Tensor, index: Index) -> Tensor:
@@ -143,10 +122,9 @@ def read(x: Tensor, index: Index) -> Tensor:
         return _engine.select(x, 0, index)
     if isinstance(index, TensorBase) and x.ndim and index.device == x.device:
         if index.dtype == DType.int64:
-            return _engine.index_select(x, 0, _from_front(index, x.shape[0]))
+            return _engine.index_select(x, 0, _engine.from_front(index, x.shape[0]))
         if index.dtype == DType.bool and index.ndim and index.shape == x.shape[: index.ndim]:
-            places = _exchange.shared(np.flatnonzero(index.cpu().numpy()))
-            return _engine.index_select(x.flatten(0, index.ndim - 1), 0, places.to(x.device))
+            return _engine.masked_rows(x, index)
     view, picks = _view(x, index)
     if not picks:
         return view
@@ -199,7 +177,8 @@ def _view(x: Tensor, index: Index) -> tuple[Tensor, dict[int, Tensor]]:
         elif term is None:
             x, axis = _engine.unsqueeze(x, axis), axis + 1
         elif isinstance(term, int):
-            _check_range(term, term, x.size(axis))
+            if not -x.shape[axis] <= term < x.shape[axis]:
+                raise IndexError(f"the index {term} is outside an axis of size {x.shape[axis]}")
             x = _engine.select(x, axis, term)
         elif isinstance(term, slice):
             if term != _WHOLE:
@@ -211,10 +190,10 @@ def _view(x: Tensor, index: Index) -> tuple[Tensor, dict[int, Tensor]]:
             x, mask = (x.unsqueeze(axis), term.unsqueeze(0)) if term.ndim == 0 else (x, term)
             if mask.shape != x.shape[axis : axis + mask.ndim]:
                 raise IndexError(f"a mask of shape {mask.shape} does not fit {x.shape} from axis {axis} on")
-            for positions in np.nonzero(mask.cpu().numpy()):
-                picks[axis], axis = _exchange.shared(positions).to(x.device), axis + 1
+            for positions in _engine.nonzero(mask).unbind(1):
+                picks[axis], axis = positions.to(x.device), axis + 1
         else:
-            picks[axis], axis = _from_front(as_int64(term), x.size(axis)).to(x.device), axis + 1
+            picks[axis], axis = _engine.from_front(as_int64(term), x.size(axis)).to(x.device), axis + 1
     return x, picks
 
 
@@ -223,18 +202,3 @@ def _term(term: Any) -> int | Tensor:
         return operator.index(term)
     picks = _exchange.shared(term)
     return picks.to(DType.int64) if isinstance(term, Sequence) and picks.numel() == 0 else picks
-
-
-def _check_range(lowest: int, highest: int, size: int) -> None:
-    if lowest < -size or highest >= size:
-        raise IndexError(f"the index {lowest if lowest < -size else highest} is outside an axis of size {size}")
-
-
-def _from_front(positions: Tensor, size: int) -> Tensor:
-    if positions.numel() == 0:
-        return positions
-    if _engine.is_compiling(positions):  # a look at them would end the plan
-        return _engine.where(positions < 0, positions + size, positions)
-    lowest, highest = _engine.bounds(positions, 0)
-    _check_range(lowest, max(highest, 0), size)
-    return _engine.where(positions < 0, positions + size, positions) if lowest < 0 else positions

@@ -12,7 +12,6 @@ import numpy as np
 from . import _engine, _exchange, _indexing
 from ._arguments import FLOATING, HALF, require
 from ._engine import DType, TensorBase
-from ._types import finfo
 
 if TYPE_CHECKING:
     from ._tensor import Operand, Tensor
@@ -76,7 +75,7 @@ log, log2, log10, log1p = _unary(_engine.log), _unary(_engine.log2), _unary(_eng
 sin, cos, tan, sigmoid = _unary(_engine.sin), _unary(_engine.cos), _unary(_engine.tan), _unary(_engine.sigmoid)
 asin, acos, atan, erf = _unary(_engine.asin), _unary(_engine.acos), _unary(_engine.atan), _unary(_engine.erf)
 sinh, cosh, tanh, erfinv = _unary(_engine.sinh), _unary(_engine.cosh), _unary(_engine.tanh), _unary(_engine.erfinv)
-asinh, acosh, atanh = _unary(_engine.asinh), _unary(_engine.acosh), _unary(_engine.atanh)
+asinh, acosh, atanh, sinc = map(_unary, (_engine.asinh, _engine.acosh, _engine.atanh, _engine.sinc))
 floor, ceil, trunc, isfinite = map(_unary, (_engine.floor, _engine.ceil, _engine.trunc, _engine.isfinite))
 
 plus, minus, mul, true_divide, _power = map(_binary, (_engine.add, _engine.sub, _engine.mul, _engine.div, _engine.pow))
@@ -133,19 +132,7 @@ def logaddexp(input: Tensor, other: Tensor) -> Tensor:
 
 
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
-    def log_odds(p: Tensor) -> Tensor:
-        p = p if eps is None else masked_fill(clamp(p, None, 1 - eps), p < eps, eps)
-        return log(p / (1 - p))
-
-    return _in_float(input, log_odds)
-
-
-def sinc(input: Tensor) -> Tensor:
-    def ratio(x: Tensor) -> Tensor:
-        angle = where(x == 0, 1, x * math.pi)
-        return _engine.where(x == 0, 1, sin(angle) / angle)
-
-    return _in_float(input, ratio)
+    return _engine.logit(input, eps)
 
 
 def deg2rad(input: Tensor) -> Tensor:
@@ -193,13 +180,7 @@ def isinf(input: Tensor) -> Tensor:
 
 
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
-    _require_tensors(input, other)
-    require(input.dtype == other.dtype, f"isclose: the types {input.dtype.name} and {other.dtype.name} differ")
-    require(min(rtol, atol) >= 0, f"isclose: the tolerances must not be negative, got {rtol} and {atol}")
-    a, b = (x if x.dtype in FLOATING else x.to(DType.float32) for x in (input.detach(), other.detach()))
-    gap = abs(a - b)
-    close = (input == other) | (isfinite(gap) & (gap <= atol + abs(rtol * b)))
-    return close | (isnan(a) & isnan(b)) if equal_nan else close
+    return _engine.isclose(input, other, rtol, atol, equal_nan)
 
 
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
@@ -217,12 +198,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 
 def nan_to_num(input: Tensor, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None) -> Tensor:
-    if input.dtype not in FLOATING:
-        return input.clone()
-    largest = finfo(input.dtype).max
-    finite = masked_fill(input, input == math.inf, largest if posinf is None else posinf)
-    finite = masked_fill(finite, input == -math.inf, -largest if neginf is None else neginf)
-    return masked_fill(finite, isnan(input), nan or 0.0)
+    return _engine.nan_to_num(input, nan or 0.0, posinf, neginf)
 
 
 def _require_tensors(*operands: Any) -> None:

@@ -9,7 +9,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from . import _engine
-from ._arguments import Ints, like, require
+from ._arguments import Ints, like
 from ._engine import DType
 
 if TYPE_CHECKING:
@@ -137,10 +137,4 @@ def bernoulli(input: Tensor, p: float | Tensor | None = None, *, generator: Gene
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:
-    if not _engine.is_compiling(input) and input.numel() > 0:
-        has_enough = (input > 0).sum(-1) >= (1 if replacement else num_samples)
-        fits = has_enough & ((input >= 0) & input.isfinite()).all(-1)
-        require(
-            bool(fits.all()), "multinomial: the weights must be finite and not negative, with enough that are positive"
-        )
     return _engine.classes(next_clock(generator), input.device, input, num_samples, replacement)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import builtins
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _engine
-from ._arguments import FLOATING, Ints, distinct_axes, ints, require
+from ._arguments import Ints, distinct_axes, ints, require
 from ._engine import DType, TensorBase
 from ._exchange import as_tensor
 from ._pointwise import isclose, maximum, minimum
@@ -94,42 +92,34 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False, **numpy
     return _over_axes(_engine.argmin, input, dim, keepdim)
 
 
-def _at(x: Tensor, dim: int, index: Tensor, keepdim: bool = True) -> Picked:
-    values = _engine.gather(x, dim, index)
-    return Picked(values, index) if keepdim else Picked(values.squeeze(dim), index.squeeze(dim))
-
-
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, **numpy_names: Any) -> Any:
     """Of all elements, of two tensors, or along an axis, with the positions."""
     dim, keepdim = _renamed(dim, keepdim, **numpy_names)
     if isinstance(dim, TensorBase):
         return maximum(input, dim)
-    return amax(input) if dim is None else _at(input, dim, argmax(input, dim, True), keepdim)
+    return amax(input) if dim is None else Picked(*_engine.max_along(input, dim, keepdim))
 
 
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, **numpy_names: Any) -> Any:
     dim, keepdim = _renamed(dim, keepdim, **numpy_names)
     if isinstance(dim, TensorBase):
         return minimum(input, dim)
-    return amin(input) if dim is None else _at(input, dim, argmin(input, dim, True), keepdim)
+    return amin(input) if dim is None else Picked(*_engine.min_along(input, dim, keepdim))
 
 
 def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
     return sum(input.to(DType.bool), dim)
 
 
-def _truth(x: Tensor, counted: Tensor, dim: Ints | None, keepdim: bool, wanted: bool) -> Tensor:
-    counts = counted if dim == () else sum(counted, dim, keepdim)
-    truth = counts > 0 if wanted else counts == 0
-    return truth.to(DType.uint8) if x.dtype == DType.uint8 else truth
+def _truth(op: Callable[[Tensor, Ints | None, bool], Tensor]) -> Callable[..., Tensor]:
+    def function(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
+        truth = input.to(DType.bool, copy=True) if dim == () else op(input, dim, keepdim)
+        return truth.to(DType.uint8) if input.dtype == DType.uint8 else truth
+
+    return function
 
 
-def any(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    return _truth(input, input.to(DType.bool), dim, keepdim, wanted=True)
-
-
-def all(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-    return _truth(input, input == 0, dim, keepdim, wanted=False)
+any, all = _truth(_engine.any), _truth(_engine.all)
 
 
 def _spread(op: Callable[[Tensor, list[int], float, bool], Tensor]) -> Callable[..., Tensor]:
@@ -197,11 +187,8 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:
-    require(n >= 0 and input.ndim > 0, f"diff: cannot take {n} differences of the shape {input.shape}")
-    x = _engine.cat([part for part in (prepend, input, append) if part is not None], dim) if n else input.clone()
-    for _ in range(builtins.min(n, x.size(dim))):
-        x = x.narrow(dim, 1, x.size(dim) - 1) - x.narrow(dim, 0, x.size(dim) - 1)
-    return x
+    parts = [part for part in (prepend, input, append) if part is not None]
+    return _engine.diff(_engine.cat(parts, dim) if n > 0 and len(parts) > 1 else input, dim, n)
 
 
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
@@ -210,34 +197,23 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool
 
 
 def sort(input: Tensor, dim: int = -1, descending: bool = False, stable: bool = True) -> Picked:
-    return _at(input, dim, argsort(input, dim, descending))
+    return Picked(*_engine.sort(input, dim, descending))
 
 
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Picked:
     """Always sorted."""
-    return _at(input, dim, _engine.argsort(input, dim, k, largest))
+    return Picked(*_engine.topk(input, dim, k, largest))
 
 
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower of two. A NaN wins."""
-    if dim is None:
-        return median(input.flatten(), 0).values
-    order = argsort(input, dim)
-    if input.ndim > 0:
-        last, order = order.narrow(dim, -1, 1), order.narrow(dim, (input.size(dim) - 1) // 2, 1)
-        if input.dtype in FLOATING:
-            order = _engine.where(input.gather(dim, last).isnan(), last, order)
-    return _at(input, dim, order, keepdim)
+    return median(input.flatten(), 0).values if dim is None else Picked(*_engine.median(input, dim, keepdim))
 
 
 def quantile(input: Tensor, q: Any, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """By linear interpolation. A vector of shares makes a first axis."""
     shares = as_tensor(q, input.dtype, input.device)
-    require(input.numel() > 0 and input.dtype in FLOATING, "quantile takes floats, and at least one")
-    rows = sort(input.flatten() if dim is None else input.movedim(dim, -1)).values
-    places = shares.flatten() * (rows.size(-1) - 1)
-    found = rows[..., places.floor().long()].lerp(rows[..., places.ceil().long()], places.frac())
-    found = found.masked_fill(rows[..., -1:].isnan(), math.nan).movedim(-1, 0)
+    found = _engine.quantile(input.flatten() if dim is None else input, dim or 0, shares.flatten())
     if keepdim:
         found = found.reshape(-1, *[1] * input.ndim) if dim is None else found.unsqueeze(dim % input.ndim + 1)
     return found if shares.ndim else found[0]

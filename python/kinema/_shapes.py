@@ -222,10 +222,7 @@ def triu(input: Tensor, diagonal: int = 0) -> Tensor:
 
 
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    side = input.size(-1) + abs(offset)
-    columns = _engine.pad(input, max(offset, 0), max(-offset, 0), _engine.Border.constant, 0).unsqueeze(-2)
-    matrices = _engine.where(_engine.eye(side, side, input.device, offset), columns, input.new_zeros(()))
-    return movedim(matrices, (-2, -1), (dim1, dim2))
+    return movedim(_engine.diag_embed(input, offset), (-2, -1), (dim1, dim2))
 
 
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:

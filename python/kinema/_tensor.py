@@ -504,6 +504,14 @@ def is_tensor(obj: object) -> bool:
     return isinstance(obj, Tensor)
 
 
+def clear_gradients(parameters: list[Tensor], set_to_none: bool) -> None:
+    zeroed = [] if set_to_none else [parameter for parameter in parameters if parameter.grad is not None]
+    _engine.clear_gradients(parameters)
+    for parameter in zeroed:
+        if parameter.requires_grad:
+            parameter.grad = _creation.zeros_like(parameter)
+
+
 def refuse_second_order(create_graph: bool) -> None:
     require(not create_graph, "create_graph: there are no gradients of gradients. A finite difference can stand in")
 

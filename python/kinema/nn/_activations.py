@@ -34,10 +34,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    fits = weight.ndim <= 1 and weight.numel() in (1, *input.shape[1:2])
-    require(fits, f"prelu: expected one slope, or one for each channel of {input.shape}, got {weight.shape}")
-    slopes = weight.reshape([-1] + [1] * (input.ndim - 2) if input.ndim > 1 else ())
-    return _engine.where(input > 0, input, input * slopes)
+    return _engine.prelu(input, weight)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
@@ -60,9 +57,7 @@ def gelu(input: Tensor, approximate: Literal["none", "tanh"] = "none") -> Tensor
 
 
 def glu(input: Tensor, dim: int = -1) -> Tensor:
-    require(input.ndim > 0 and input.size(dim) % 2 == 0, f"glu: axis {dim} of {input.shape} has no two halves")
-    value, gate = input.chunk(2, dim)
-    return value * gate.sigmoid()
+    return _engine.glu(input, dim)
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:

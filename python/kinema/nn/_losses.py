@@ -12,11 +12,17 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _reduced(terms: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
-    if reduction == "mean":
-        return terms.mean() if weights is None else terms.sum() / weights.sum()
-    require(reduction in ("sum", "none"), f"reduction is 'mean', 'sum' or 'none', got {reduction!r}")
-    return terms.sum() if reduction == "sum" else terms
+_REDUCTIONS = dict(_engine.Reduction.__members__)
+
+
+def _checked(reduction: str) -> str:
+    if reduction not in _REDUCTIONS:
+        require(False, f"reduction is 'mean', 'sum' or 'none', got {reduction!r}")
+    return reduction
+
+
+def _reduced(terms: Tensor, reduction: str) -> Tensor:
+    return terms if _checked(reduction) == "none" else terms.sum() if reduction == "sum" else terms.mean()
 
 
 def _require_alike(loss: str, input: Tensor, target: Tensor) -> None:
@@ -71,35 +77,10 @@ def kl_div(input: Tensor, target: Tensor, *, reduction: str = "mean", log_target
     return terms.sum() / (input.shape or (1,))[0] if reduction == "batchmean" else _reduced(terms, reduction)
 
 
-def _by_class(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None,
-    ignored: int,
-    reduction: str,
-    smoothing: float,
-    of_logits: bool,
-) -> Tensor:
-    require(input.ndim > 0, "cross_entropy: the scores have no axis of classes")
-    axis = min(input.ndim - 1, 1)
-    if target.dtype in FLOATING:
-        require(target.shape == input.shape, f"cross_entropy: probabilities {target.shape} do not fit {input.shape}")
-        target = target.movedim(axis, -1)
-    else:
-        target, classes = as_int64(target), input.shape[axis]
-        if not _engine.is_compiling(target):  # there a stray target gives NaN, and nothing waits
-            lowest, highest = _engine.bounds(target, ignored)
-            require(
-                lowest >= 0 and highest < classes, f"cross_entropy: a target is neither in [0, {classes}) nor {ignored}"
-            )
-    terms, weights = _engine.class_terms(input.movedim(axis, -1), target, weight, ignored, smoothing, of_logits)
-    return _reduced(terms, reduction, weights)
-
-
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, *, ignore_index: int = -100, reduction: str = "mean"
 ) -> Tensor:
-    return _by_class(input, as_int64(target), weight, ignore_index, reduction, 0, of_logits=False)
+    return _engine.class_loss(input, as_int64(target), weight, ignore_index, 0, False, _REDUCTIONS[_checked(reduction)])
 
 
 def cross_entropy(
@@ -112,4 +93,6 @@ def cross_entropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """For logits [classes] or [batch, classes, ...], and targets that are classes or probabilities."""
-    return _by_class(input, target, weight, ignore_index, reduction, label_smoothing, of_logits=True)
+    target = target if target.dtype in FLOATING else as_int64(target)
+    way = _REDUCTIONS[_checked(reduction)]
+    return _engine.class_loss(input, target, weight, ignore_index, label_smoothing, True, way)

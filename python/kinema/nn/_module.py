@@ -11,7 +11,7 @@ from .._creation import empty
 from .._engine import DType
 from .._exchange import shared
 from .._hooks import Hooks, RemovableHandle
-from .._tensor import Tensor
+from .._tensor import Tensor, clear_gradients
 
 Self = TypeVar("Self", bound="Module")
 
@@ -252,7 +252,10 @@ class Module:
         for tensor in (self._parameters | self._buffers).values():
             moved = tensor.detach().to(device, dtype if tensor.is_floating_point() else None)
             if not _engine.shares_memory(moved, tensor):
+                gradient = tensor.grad
                 _engine.replace(tensor, moved.requires_grad_(tensor.requires_grad))
+                if gradient is not None and tensor.requires_grad:
+                    tensor.grad = gradient.to(moved)
 
     def cpu(self: Self) -> Self:
         return self.to("cpu")
@@ -275,7 +278,7 @@ class Module:
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        _engine.clear_gradients(list(self.parameters()))
+        clear_gradients(list(self.parameters()), set_to_none)
 
     def half(self: Self) -> Self:
         return self.to(DType.float16)

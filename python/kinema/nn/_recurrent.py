@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from .. import _engine
 from .._creation import empty
 from .._shapes import cat, stack
 from .._tensor import Tensor
@@ -40,11 +41,8 @@ class _Recurrent(Module):
     def _step(self, driven: Tensor, state: _State, suffix: str) -> _State:
         recalled = self._product(state[0], f"hh{suffix}")
         if self._gates == 4:
-            write, keep, candidate, show = (driven + recalled).chunk(4, -1)
-            cell = keep.sigmoid() * state[1] + write.sigmoid() * candidate.tanh()
-            return show.sigmoid() * cell.tanh(), cell
-        (reset, keep, candidate), (old_reset, old_keep, old) = driven.chunk(3, -1), recalled.chunk(3, -1)
-        return ((candidate + (reset + old_reset).sigmoid() * old).tanh().lerp(state[0], (keep + old_keep).sigmoid()),)
+            return _engine.lstm_cell(driven, recalled, state[1])
+        return (_engine.gru_cell(driven, recalled, state[0]),)
 
     def _first_state(self, given: Any, x: Tensor, *shape: int) -> _State:
         if given is None:

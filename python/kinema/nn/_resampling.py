@@ -5,9 +5,7 @@ from collections.abc import Sequence
 
 from .. import _engine
 from .._arguments import Ints, per_axis, require
-from .._creation import linspace
 from .._engine import Border, Interpolation
-from .._shapes import meshgrid, stack
 from .._tensor import Tensor
 
 # With the number of axes that each is for, if it is not for any.
@@ -37,29 +35,22 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     return _engine.pixel_unshuffle(input, downscale_factor)
 
 
+def _patching(kernel_size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> _engine.Patching:
+    kernel, hops = per_axis("kernel_size", kernel_size, 2, 1), per_axis("stride", stride, 2, 1)
+    return _engine.Patching(kernel, hops, per_axis("padding", padding, 2, 0), per_axis("dilation", dilation, 2, 1))
+
+
 def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Tensor:
     """The patches of images, as [..., channels * taps, patches]."""
-    require(input.ndim in (3, 4), f"unfold takes images, got the shape {input.shape}")
-    margins, steps = per_axis("padding", padding, 2, 0), per_axis("dilation", dilation, 2, 1)
-    x = _engine.pad(input, margins, margins, Border.constant, 0)
-    for size, step, hop in zip(
-        per_axis("kernel_size", kernel_size, 2, 1), steps, per_axis("stride", stride, 2, 1), strict=True
-    ):
-        x = x.unfold(x.ndim - 2, (size - 1) * step + 1, hop)[..., ::step]
-    return x.movedim((-2, -1), (-4, -3)).flatten(-5, -3).flatten(-2)
+    return _engine.unfold(input, _patching(kernel_size, dilation, padding, stride))
 
 
 def fold(
     input: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
 ) -> Tensor:
     """The adjoint of `unfold`: overlapping patches add up."""
-    height, width = per_axis("output_size", output_size, 2, 1)
-    numbers = _engine.arange(height * width, input.device).reshape(1, height, width) + 1  # the padding gets 0
-    places = unfold(numbers, kernel_size, dilation, padding, stride)
-    require(input.ndim in (2, 3) and input.size(-1) == places.size(1), f"fold: expected {places.size(1)} patches")
-    patches = input.unflatten(-2, (-1, len(places))).flatten(-2)
-    sums = patches.new_zeros(*patches.shape[:-1], height * width + 1).index_add(-1, places.flatten(), patches)
-    return sums[..., 1:].unflatten(-1, (height, width))
+    size = per_axis("output_size", output_size, 2, 1)
+    return _engine.fold(input, size, _patching(kernel_size, dilation, padding, stride))
 
 
 def interpolate(
@@ -106,9 +97,4 @@ def grid_sample(
 
 
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
-    ends = [(length > 1) * (1 if align_corners else 1 - 1 / length) for length in size[2:]]
-    lines = [
-        linspace(-end, end, n, dtype=theta.dtype, device=theta.device) for end, n in zip(ends, size[2:], strict=True)
-    ]
-    points = stack(meshgrid(*lines)[::-1], -1).flatten(0, -2)
-    return (points @ theta[..., :-1].mT + theta[:, None, :, -1]).unflatten(1, tuple(size[2:]))
+    return _engine.affine_grid(theta, size[2:], bool(align_corners))

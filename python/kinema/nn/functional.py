@@ -1,11 +1,9 @@
 """The ops of layers, with the arguments of torch.nn.functional."""
 
-import math
-
 from .. import _engine
 from .._absent import explaining
-from .._arguments import Ints, ints, require
-from .._creation import full, zeros_like
+from .._arguments import Ints, require
+from .._creation import zeros_like
 from .._indexing import as_int64
 from .._pointwise import sigmoid, tanh
 from .._random import next_clock
@@ -106,43 +104,20 @@ def embedding(input: Tensor, weight: Tensor, padding_idx: int | None = None) -> 
     return _engine.where((input == padding_idx % len(weight)).unsqueeze(-1), rows.detach(), rows)
 
 
-def _affine(x: Tensor, shape: tuple[int, ...], weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The gain and the bias of a norm, flat, with the neutral ones for those that are left out."""
-
-    def flat(given: Tensor | None, neutral: float) -> Tensor:
-        if given is None:
-            return full(math.prod(shape), neutral, device=x.device)
-        if given.shape != shape:
-            require(False, f"a norm of {x.shape} needs a weight and a bias of {shape}, got {given.shape}")
-        return given if len(shape) == 1 else given.flatten()
-
-    return flat(weight, 1.0), flat(bias, 0.0)
-
-
-def _row_norm(x: Tensor, shape: Ints, weight: Tensor | None, bias: Tensor | None, eps: float, centres: bool) -> Tensor:
-    row = tuple(ints(shape))
-    if not row or x.shape[-len(row) :] != row:
-        require(False, f"normalized_shape {row} is not the end of {x.shape}")
-    gain, shift = _affine(x, row, weight, bias)
-    if len(row) == 1:
-        return _engine.layer_norm(x, gain, shift, eps, centres)
-    return _engine.layer_norm(x.flatten(-len(row)), gain, shift, eps, centres).reshape(x.shape)
-
-
 def layer_norm(
     input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
-    return _row_norm(input, normalized_shape, weight, bias, eps, centres=True)
+    return _engine.layer_norm(input, normalized_shape, weight, bias, eps, True)
 
 
 def rms_norm(input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
-    return _row_norm(input, normalized_shape, weight, None, 2**-23 if eps is None else eps, centres=False)
+    return _engine.layer_norm(input, normalized_shape, weight, None, 2**-23 if eps is None else eps, False)
 
 
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
-    return _engine.group_norm(input, *_affine(input, input.shape[1:2], weight, bias), num_groups, eps)
+    return _engine.group_norm(input, weight, bias, num_groups, eps)
 
 
 def batch_norm(
@@ -158,16 +133,12 @@ def batch_norm(
     """In training it uses the batch's statistics, and moves the running ones toward them."""
     if input.numel() == 0:
         return input.clone()
-    channels = input.shape[1:2]
-    affine = _affine(input, channels, weight, bias)
-    if not training:
-        require(running_mean is not None and running_var is not None, "batch_norm: evaluation needs running statistics")
-        return _engine.batch_norm(input, *affine, running_mean, running_var, eps)[0]
-    _affine(input, channels, running_mean, running_var)
-    output, mean, variance = _engine.batch_norm(input, *affine, None, None, eps)
-    for running, seen in (running_mean, mean), (running_var, variance):
-        if running is not None and not _engine.is_recomputing():
-            running.lerp_(seen, momentum)
+    has_statistics = running_mean is not None and running_var is not None
+    require(training or has_statistics, "batch_norm: evaluation needs running statistics")
+    output, *moved = _engine.batch_norm(input, weight, bias, running_mean, running_var, bool(training), momentum, eps)
+    for running, value in zip((running_mean, running_var), moved, strict=True):
+        if running is not None and value is not None and not _engine.is_recomputing():
+            running.copy_(value)
     return output
 
 
@@ -190,13 +161,7 @@ def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6,
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    index = as_int64(tensor).unsqueeze(-1)
-    if num_classes < 0:
-        num_classes = int(index.amax()) + 1
-    if not _engine.is_compiling(index):
-        lowest, highest = _engine.bounds(index, 0)
-        require(lowest >= 0 and highest < num_classes, f"one_hot: a class is outside [0, {num_classes})")
-    return index.new_zeros(()).expand(*tensor.shape, num_classes).scatter(-1, index, 1)
+    return _engine.one_hot(as_int64(tensor), num_classes)
 
 
 def gumbel_softmax(logits: Tensor, tau: float = 1.0, hard: bool = False, *, dim: int = -1) -> Tensor:

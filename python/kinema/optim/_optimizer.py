@@ -9,7 +9,7 @@ from .._engine import DType
 from .._exchange import tensor
 from .._scopes import enable_grad
 from .._shapes import stack
-from .._tensor import Tensor
+from .._tensor import Tensor, clear_gradients
 
 _Parameters = Iterable[Tensor] | Iterable[dict[str, Any]]
 
@@ -50,7 +50,7 @@ class Optimizer:
             group["lr"] = value
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        _engine.clear_gradients(self._parameters())
+        clear_gradients(self._parameters(), set_to_none)
 
     def state_dict(self) -> dict[str, Any]:
         """As in PyTorch: "state" and "param_groups", with each parameter's position in its place."""
