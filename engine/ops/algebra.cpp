@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "engine/core/launch.h"
 #include "engine/ops/gather.h"
 #include "engine/ops/index.h"
 #include "engine/ops/matmul.h"
@@ -11,6 +12,7 @@
 #include "engine/ops/rearrange.h"
 #include "engine/ops/reduce.h"
 #include "engine/ops/wide.h"
+#include "kernels/frontal/frontal.h"
 
 namespace kinema {
 namespace {
@@ -183,6 +185,25 @@ Tensor cross(const Tensor& a, const Tensor& b, int axis) {
     return x.narrow(axis, i, 1) * y.narrow(axis, j, 1) - x.narrow(axis, j, 1) * y.narrow(axis, i, 1);
   };
   return cat({minor(1, 2), minor(2, 0), minor(0, 1)}, axis).to(dtype);
+}
+
+Tensor frontal_solve(const Tensor& blocks, const Tensor& vectors, int64_t stride, const Tensor& damping) {
+  require(blocks.rank() == 4 && blocks.numel() > 0 && blocks.size(2) == blocks.size(3) &&
+              vectors.shape() == blocks.shape().slice(0, 3) && damping.shape() == blocks.shape().slice(0, 1),
+          "frontal_solve: expected [systems, count, width, width], [systems, count, width] and [systems], got ", blocks,
+          ", ", vectors, " and ", damping);
+  const int64_t width = blocks.size(2), most = kernels::FrontalSolve::kMaxWidth;
+  require(stride > 0 && stride <= width && width <= most, "frontal_solve: the stride (", stride,
+          ") must be from 1 to the width (", width, "), and that at most ", most);
+  require(damping.device() == blocks.device(), "frontal_solve: got ", blocks, " and ", damping,
+          " on different devices");
+  const auto floats = [](const Tensor& x) { return x.detach().to(DType::f32); };
+  const Tensor fronts = cat({floats(blocks), floats(vectors).unsqueeze(-1)}, -1).contiguous();
+  Tensor x = empty({blocks.size(0), (blocks.size(1) - 1) * stride + width}, DType::f32, blocks.device());
+  launch(x.device(),
+         kernels::FrontalSolve{
+             .x = x, .fronts = fronts, .damping = floats(damping).contiguous(), .stride = static_cast<int>(stride)});
+  return x;
 }
 
 Tensor inverse(const Tensor& matrices) { return eliminate("inverse", matrices).inverse.to(matrices.dtype()); }

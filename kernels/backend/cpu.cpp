@@ -120,6 +120,7 @@ void add_int8(KernelTable& table);
 void add_linear_attention(KernelTable& table);
 void add_qk_norm(KernelTable& table);
 void add_polar(KernelTable& table);
+void add_frontal(KernelTable& table);
 void add_shuffle(KernelTable& table);
 }  // namespace cpu
 
@@ -129,35 +130,21 @@ Backend& cpu_backend() {
     // Our kernels follow oneDNN's, so DNNL_MAX_CPU_ISA=AVX2 or SSE41 runs all of an older processor's code.
     if (HWY_ARCH_X86 && !onednn::has_avx512()) hwy::DisableTargets(HWY_AVX3 | (onednn::has_avx2() ? 0 : HWY_AVX2));
     auto* made = new Backend{new CpuRuntime, {}};
-    for (auto add : {cpu::add_attention,
-                     cpu::add_attention_decode,
-                     cpu::add_batch_norm,
-                     cpu::add_body,
-                     cpu::add_chained_gemm,
-                     cpu::add_conv,
-                     cpu::add_depthwise,
-                     cpu::add_fp8,
-                     cpu::add_gemm,
-                     cpu::add_group_norm,
-                     cpu::add_index,
-                     cpu::add_int8,
-                     cpu::add_layer_norm,
-                     cpu::add_linear_attention,
-                     cpu::add_loss,
-                     cpu::add_optimizer,
-                     cpu::add_pointwise,
-                     cpu::add_qk_norm,
-                     cpu::add_polar,
-                     cpu::add_random,
-                     cpu::add_reduce,
-                     cpu::add_resample,
-                     cpu::add_shuffle,
-                     cpu::add_line,
-                     cpu::add_special,
-                     cpu::add_formulas,
-                     cpu::add_row_passes,
-                     cpu::add_image_filters,
-                     cpu::add_vq}) {
+    for (auto add : {cpu::add_attention,     cpu::add_attention_decode,
+                     cpu::add_batch_norm,    cpu::add_body,
+                     cpu::add_chained_gemm,  cpu::add_conv,
+                     cpu::add_depthwise,     cpu::add_fp8,
+                     cpu::add_gemm,          cpu::add_group_norm,
+                     cpu::add_index,         cpu::add_int8,
+                     cpu::add_layer_norm,    cpu::add_linear_attention,
+                     cpu::add_loss,          cpu::add_optimizer,
+                     cpu::add_pointwise,     cpu::add_qk_norm,
+                     cpu::add_polar,         cpu::add_frontal,
+                     cpu::add_random,        cpu::add_reduce,
+                     cpu::add_resample,      cpu::add_shuffle,
+                     cpu::add_line,          cpu::add_special,
+                     cpu::add_formulas,      cpu::add_row_passes,
+                     cpu::add_image_filters, cpu::add_vq}) {
       add(made->kernels);
     }
     return made;

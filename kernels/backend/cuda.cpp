@@ -25,6 +25,7 @@ void add_depthwise(KernelTable& table);
 void add_group_norm(KernelTable& table);
 void add_linear_attention(KernelTable& table);
 void add_polar(KernelTable& table);
+void add_frontal(KernelTable& table);
 void add_quantise(KernelTable& table);
 void add_qk_norm(KernelTable& table);
 void add_shuffle(KernelTable& table);
@@ -259,6 +260,7 @@ Backend* make_backend() {
            add_pointwise,
            add_qk_norm,
            add_polar,
+           add_frontal,
            add_quantise,
            add_random,
            add_reduce,

@@ -2,44 +2,36 @@
 // predicted to touch the ground stay put, while keeping the motion smooth and close to the prediction.
 #pragma once
 
+#include "engine/ops/body.h"
 #include "models/egoallo/state.h"
-#include "models/geometry/least_squares.h"
 
 namespace kinema::egoallo {
 
 /// Their limits, between the steps of sampling and after them.
 inline constexpr int kInnerIterations = 5, kPostIterations = 20;
 
+/// Levenberg-Marquardt, on the device. It waits for the host only to see whether to go on after each kInnerIterations.
 class Guidance {
  public:
-  using Rotations = std::vector<std::vector<geometry::Quat>>;  ///< each frame's, of the body alone
+  /// The paths are those of `sample`. It solves `frames_at_once` frames at a time, which bounds its memory.
+  Guidance(const std::vector<std::vector<geometry::Pose>>& paths, const geometry::BodyModel& body, Device device,
+           int64_t frames_at_once = 1024);
 
-  Guidance(const Sequence& predicted, std::span<const geometry::Pose> cpf, geometry::Skeleton skeleton);
-
-  const Rotations& predicted() const { return predicted_; }
-  /// The sum of the squared residuals.
-  double cost(const Rotations& rotations) const { return evaluate(rotations, nullptr); }
-  /// By Levenberg-Marquardt, from the prediction.
-  Rotations solve(int iterations) const;
+  /// Replaces the body's matrices in `state` [paths, frames, width].
+  void operator()(const Tensor& state, int iterations) const;
 
  private:
-  class Residuals;
+  class Problem;
 
-  double evaluate(const Rotations& rotations, geometry::BandedLeastSquares* equations) const;
-  int64_t unknown(int64_t frame, int joint) const;
-
-  geometry::Skeleton skeleton_;
-  std::vector<geometry::Pose> cpf_;
-  std::vector<std::vector<double>> contacts_;
-  Rotations predicted_;
-  geometry::Motion predicted_joints_;
-  /// The joints that lie between the head and the feet come first. Each of the others is a problem of its own.
-  std::vector<int> order_;
-  int64_t coupled_ = 0;
+  int64_t frames_at_once_;
+  Tensor cpf_rotations_, cpf_travel_;   ///< [paths, frames, 3, 3], and [paths, frames, 3] since the frame before
+  Tensor rest_mean_, rest_directions_;  ///< of the joints and then the eyes, from the root
+  JointTree tree_;
+  /// The joints that lie between the head and the feet are solved together, and each of the others by itself.
+  Tensor coupled_, free_, order_;
+  Tensor watched_;  ///< the joints whose places have residuals
+  Tensor sides_;    ///< [watched, coupled]: which way turning a joint moves each of them, or 0
+  Tensor rotation_weights_;
 };
-
-/// Replaces the body's matrices in `state` [paths, frames, width]. The paths are those of `sample`.
-void guide(const Tensor& state, const std::vector<std::vector<geometry::Pose>>& paths, const geometry::BodyModel& body,
-           int iterations);
 
 }  // namespace kinema::egoallo

@@ -1,38 +1,21 @@
-// The normal equations of a least-squares problem over a sequence, where a residual involves only nearby unknowns.
+// Least squares over sequences, where the residuals of a frame involve only the unknowns of the last few frames.
 #pragma once
 
-#include <optional>
-#include <span>
-
-#include "models/geometry/pose.h"
+#include "engine/core/tensor.h"
 
 namespace kinema::geometry {
 
-/// Unknowns and residuals come in threes. The matrix is a band, so solving is exact and linear in the length.
-class BandedLeastSquares {
- public:
-  /// How a residual changes with one unknown.
-  struct Derivative {
-    int64_t unknown;
-    Mat3 jacobian;
-  };
+/// Each frame's share of the normal equations, over the window of unknowns that ends with its own.
+struct NormalEquations {
+  Tensor matrices;   ///< [sequences, frames, window, window]: J^T J
+  Tensor gradients;  ///< [sequences, frames, window]: J^T r
 
-  /// The unknowns of one residual are at most `reach` apart.
-  BandedLeastSquares(int64_t unknowns, int64_t reach);
+  /// From [sequences, frames, residuals, window + 1]: the Jacobian J, with the residuals r as a last column.
+  static NormalEquations of(const Tensor& linearised);
 
-  /// An unknown may be named more than once.
-  void add(const Vec3& residual, std::span<const Derivative> derivatives);
-
-  /// The step that minimises |r + J step|^2 + damping |step|^2; nothing if that is not positive definite.
-  std::optional<std::vector<Vec3>> solve(double damping) const;
-
- private:
-  /// Where column 0 of a row of the lower triangle would be.
-  int64_t row_start(int64_t row) const { return (row + 1) * width_; }
-
-  int64_t width_;  ///< diagonals below the main one
-  std::vector<double> matrix_, gradient_;
-  std::vector<int64_t> first_;  ///< each row's first column that is not zero, which the factor shares
+  /// The step [sequences, frames, unknowns] that minimises |r + J step|^2 + damping |step|^2, exactly and in time that
+  /// is linear in the frames. `damping` is [sequences]. It is NaN where the problem is singular.
+  Tensor solve(int64_t unknowns, const Tensor& damping) const;
 };
 
 }  // namespace kinema::geometry

@@ -14,12 +14,6 @@ Vec3 to_axis_angle(const Quat& q) {
   return std::copysign(2 * std::atan2(sine, std::abs(q.w)), q.w) / sine * q.v;
 }
 
-Mat3 logarithm_jacobian(const Vec3& v) {
-  const double angle = norm(v);
-  const double second = angle < 1e-4 ? 1.0 / 12 : (1 - angle / 2 / std::tan(angle / 2)) / (angle * angle);
-  return kIdentity + 0.5 * skew(v) + second * (skew(v) * skew(v));
-}
-
 Mat3 to_matrix(const Quat& q) {
   const Mat3 k = skew(q.v);
   return kIdentity + 2 / (q.w * q.w + dot(q.v, q.v)) * (q.w * k + k * k);

@@ -70,8 +70,6 @@ inline Quat normalized(const Quat& q) { return {q.w / norm(q), (1 / norm(q)) * q
 Quat from_axis_angle(const Vec3& v);
 /// The logarithm, with an angle of at most pi.
 Vec3 to_axis_angle(const Quat& q);
-/// How `to_axis_angle(q * from_axis_angle(d))` changes with a small d, given `to_axis_angle(q)`.
-Mat3 logarithm_jacobian(const Vec3& v);
 /// Of q / |q|.
 Mat3 to_matrix(const Quat& q);
 Quat to_quaternion(const Mat3& m);

@@ -1,4 +1,4 @@
-kinema_test(egoallo_cases_test SOURCES cases_test.cpp LIBRARIES kinema_harness)
+kinema_test(egoallo_cases_test SOURCES cases_test.cpp guidance_test.cpp LIBRARIES kinema_harness)
 kinema_test_on_each_device(egoallo_cases_test)
 
 kinema_test(egoallo_test SOURCES geometry_test.cpp motion_test.cpp program_test.cpp LIBRARIES kinema_harness)

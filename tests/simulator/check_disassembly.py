@@ -114,9 +114,10 @@ RULES = [
     Rule("unfold_kernel", needs=[WIDE_STORE]),
     # The stack is for the cosine's reduction of large arguments.
     Rule("random_fill_kernel", needs=[WIDE_STORE], may_use_stack=True),
+    Rule("random_integers_kernel"),
     # These move an element at a time: other types and strides; small tables; a few numbers for each joint or vertex.
     Rule("(pointwise_elements|sum_elements|gemm_f64)_kernel|(extreme|sum_runs|sum_segments)_kernel<(double|long)>"),
-    Rule("(arrange_filter|attention_merge|polar|pool_groups|random_rows|sample)_kernel"),
+    Rule("(arrange_filter|attention_merge|frontal|polar|pool_groups|random_rows|sample)_kernel"),
     Rule("(rank_entries|scan_batches|scan_rows|place_entries)_kernel"),
     Rule("(iota|scan_lines|sort_keys|merge_runs|gather_elements|scatter_elements|special)_kernel"),
     Rule("body_kernel|chain_kernel|fp8_sample_kernel"),

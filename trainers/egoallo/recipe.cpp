@@ -276,18 +276,16 @@ int64_t EgoAlloRecipe::generate_like(const StateDict& batch) {
 }
 
 Tensor EgoAlloRecipe::generate(const Paths& paths, double floor_z) {
-  const bool guides = config->guidance != EgoAlloConfig::Guidance::off;
-  const auto guide = [&](const Tensor& state, int iterations) { egoallo::guide(state, paths, body(), iterations); };
+  std::optional<egoallo::Guidance> guide;
+  if (config->guidance != EgoAlloConfig::Guidance::off && (config->guidance_inner || config->guidance_post))
+    guide.emplace(paths, body(), model().device());
   egoallo::SamplerConfig sampler = config->sampler;
   sampler.floor_z = floor_z;
-  const auto refine = [&](const Tensor& estimate) {
-    if (config->guidance_inner && guides)
-      guide(require_finite<NotFinite>(estimate, "the sample"), egoallo::kInnerIterations);
-  };
-  Tensor state = egoallo::sample(denoiser(), paths, sampler, refine).to(Device::cpu());
-  require_finite<NotFinite>(state, "the sample");
-  if (config->guidance_post && guides) guide(state, egoallo::kPostIterations);
-  return state;
+  const Tensor state = egoallo::sample(denoiser(), paths, sampler, [&](const Tensor& estimate) {
+    if (guide && config->guidance_inner) (*guide)(estimate, egoallo::kInnerIterations);
+  });
+  if (guide && config->guidance_post) (*guide)(state, egoallo::kPostIterations);
+  return require_finite<NotFinite>(state.to(Device::cpu()), "the sample");
 }
 
 }  // namespace kinema::trainers
