@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <bit>
+#include <cwchar>
 #include <utility>
 #include "kernels/backend/cpu.h"
 
@@ -20,9 +22,11 @@ void convert(To* to, int64_t to_stride, const From* from, int64_t from_stride, i
       return static_cast<To>(x);
   };
   if (to_stride == 1 && from_stride == 0) {
-    const To value = converted(*from);
-#pragma omp simd
-    for (int64_t i = 0; i < count; ++i) to[i] = value;
+    if constexpr (sizeof(To) == sizeof(wchar_t)) {  // the C library has the widest stores of this processor
+      std::wmemset(reinterpret_cast<wchar_t*>(to), std::bit_cast<wchar_t>(converted(*from)), count);
+    } else {
+      std::fill_n(to, count, converted(*from));
+    }
   } else if (to_stride == 1 && from_stride == 1) {
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) to[i] = converted(from[i]);

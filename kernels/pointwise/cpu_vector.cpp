@@ -118,9 +118,13 @@ template <class F>
 HWY_NOINLINE HWY_FLATTEN void apply_to_tile(const Rows* operands, int64_t rows, int64_t columns) {
   for (int64_t index = 0; index < rows; ++index) {
     const Row<F> row(operands, index);
-    for_each_vector(columns, all_usual(row.out, row.a), [&](int64_t i, int count) KINEMA_INLINE {
-      row.out.store(i, row.template result<Floats>(i, count), count);
-    });
+    const auto apply = [&](int64_t i, int count)
+                           KINEMA_INLINE { row.out.store(i, row.template result<Floats>(i, count), count); };
+    if (kUsualType != DType::f32 && all_of_type(DType::f32, row.out, row.a, row.b, row.c)) {
+      for_each_vector(columns, apply);  // a copy of the loop with no tests of type
+    } else {
+      for_each_vector(columns, all_usual(row.out, row.a), apply);
+    }
   }
 }
 

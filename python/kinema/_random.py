@@ -63,6 +63,11 @@ def next_clock(generator: Generator | None = None) -> tuple[int, ...]:
         return generator._seed, generator._draws - 1
 
 
+def _finished(values: Tensor, dtype: DType | None, requires_grad: bool = False) -> Tensor:
+    values = values if dtype is None else values.to(dtype)
+    return values.requires_grad_() if requires_grad else values
+
+
 def rand(
     *sizes: Ints,
     size: Ints = (),
@@ -76,7 +81,7 @@ def rand(
     if dtype in (DType.bfloat16, DType.float16):  # rounding must not reach 1
         levels = 256 if dtype == DType.bfloat16 else 2048
         values = (values * levels).floor() / levels
-    return values.to(dtype).requires_grad_(requires_grad)
+    return _finished(values, dtype, requires_grad)
 
 
 def randn(
@@ -87,7 +92,7 @@ def randn(
     device: str | None = None,
     requires_grad: bool = False,
 ) -> Tensor:
-    return _engine.normal(next_clock(generator), device or "cpu", sizes or size).to(dtype).requires_grad_(requires_grad)
+    return _finished(_engine.normal(next_clock(generator), device or "cpu", sizes or size), dtype, requires_grad)
 
 
 def rand_like(input: Tensor, **options: Any) -> Tensor:
@@ -117,7 +122,7 @@ def randint(
     if len(given) not in (2, 3):
         raise TypeError("randint takes low, which may be left out, high and size")
     low, end, shape = [low, *given][-3:]
-    return _engine.integers(next_clock(generator), device or "cpu", shape, low, end).to(dtype)
+    return _finished(_engine.integers(next_clock(generator), device or "cpu", shape, low, end), dtype)
 
 
 def randint_like(input: Tensor, *bounds: int, **options: Any) -> Tensor:

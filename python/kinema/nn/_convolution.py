@@ -1,5 +1,6 @@
 """Convolution and pooling over one to three axes, with or without an axis for the batch."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
@@ -77,13 +78,26 @@ def transposed_convolution(axes: int) -> Callable[..., Tensor]:
     return conv_transpose
 
 
-def _pooling(
+def _any_pooling(
     axes: int, kernel: Ints, stride: Ints | None, padding: Ints, dilation: Ints, ceil: bool
 ) -> _engine.Pooling:
     sizes = per_axis("kernel_size", kernel, axes, 1)
     strides = sizes if stride is None or stride in ((), []) else per_axis("stride", stride, axes, 1)
     before, steps = per_axis("padding", padding, axes, 0), per_axis("dilation", dilation, axes, 1)
     return _engine.Pooling(sizes, strides, before, steps, bool(ceil))
+
+
+@functools.lru_cache(typed=True)
+def _square_pooling(
+    axes: int, kernel: int, stride: int | None, padding: int, dilation: int, ceil: bool
+) -> _engine.Pooling:
+    """Remembered, since checking the arguments takes longer than pooling a small image."""
+    return _any_pooling(axes, kernel, stride, padding, dilation, ceil)
+
+
+def _pooling(axes: int, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> _engine.Pooling:
+    is_square = type(kernel) is type(padding) is type(dilation) is int and (stride is None or type(stride) is int)
+    return (_square_pooling if is_square else _any_pooling)(axes, kernel, stride, padding, dilation, ceil)
 
 
 def max_pooling(axes: int) -> Callable[..., Any]:
@@ -115,7 +129,8 @@ def average_pooling(axes: int) -> Callable[..., Tensor]:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Tensor:
-        require(divisor_override != 0, "avg_pool: the divisor must not be 0")
+        if divisor_override == 0:
+            raise _engine.InputError("avg_pool: the divisor must not be 0")
         x, pooling = _batched(input, axes), _pooling(axes, kernel_size, stride, padding, 1, ceil_mode)
         y = _engine.avg_pool(x, pooling, bool(count_include_pad), divisor_override or 0)
         return y if x is input else y.squeeze(0)

@@ -68,8 +68,10 @@ def interpolate(
     way, axes = _MODES[mode]
     if not old or axes not in (0, len(old)):
         require(False, f"interpolate: {mode!r} does not fit {input.shape}")
-    require(axes > 0 or align_corners is None, f"interpolate: {mode!r} has no corners to align")
-    require(not antialias or axes == 2, f"interpolate: antialias is for 'bilinear' and 'bicubic', got {mode!r}")
+    if axes == 0 and align_corners is not None:
+        require(False, f"interpolate: {mode!r} has no corners to align")
+    if antialias and axes != 2:
+        require(False, f"interpolate: antialias is for 'bilinear' and 'bicubic', got {mode!r}")
     require((size is None) != (scale_factor is None), "interpolate: give either size or scale_factor")
     factors: list[float] = []
     if scale_factor is not None:
