@@ -31,7 +31,12 @@ constexpr int64_t kSpan = 3;
 // Tensors are [paths, frames, ...], and the columns of a Jacobian are by frame, joint and axis.
 
 /// Each frame's predecessor. The first frame's residuals that need one have no weight.
-Tensor previous(const Tensor& x) { return cat({x.narrow(1, 0, 1), x.narrow(1, 0, x.size(1) - 1)}, 1); }
+Tensor previous(const Tensor& x) {
+  Tensor earlier = empty_like(x);
+  earlier.narrow(1, 0, 1).copy_(x.narrow(1, 0, 1));
+  earlier.narrow(1, 1, x.size(1) - 1).copy_(x.narrow(1, 0, x.size(1) - 1));
+  return earlier;
+}
 
 TangentRotation previous(const TangentRotation& x) {
   return {previous(x.matrix), pad(previous(x.jacobian), {-3}, {3})};
@@ -58,7 +63,7 @@ class Guidance::Problem {
   /// `part` takes those frames out of anything that has them all.
   Problem(const Guidance& guidance, const Tensor& state, const Tensor& rest, const auto& part)
       : guidance_(guidance),
-        predicted_(nearest_orthogonal(kBody.of(part(state)).unflatten(-1, {-1, 3, 3}), false)),
+        predicted_(planar(nearest_orthogonal(kBody.of(part(state)).unflatten(-1, {-1, 3, 3}), false))),
         cpf_(part(guidance.cpf_rotations_)),
         travel_(part(guidance.cpf_travel_).unsqueeze(2)),
         rest_(part(rest)),
@@ -76,7 +81,7 @@ class Guidance::Problem {
     Linearised best = linearise(predicted_);
     Tensor damping = zeros_like(best.cost) + 0.1, unsettled = damping > 0;
     for (int iteration = 1; iteration <= iterations; ++iteration) {
-      const Linearised tried = linearise(small_product(best.rotations, rotation_from_axis_angle(step(best, damping))));
+      const Linearised tried = linearise(planar_product(best.rotations, rotation_from_axis_angle(step(best, damping))));
       const Tensor gain = best.cost - tried.cost, better = where(unsettled, gain, 0) > 0;
       unsettled = where(abs(gain) <= kTolerance * best.cost, 0, unsettled.to(DType::f32)) > 0;
       damping = where(better, damping / 2, damping * 10);
@@ -108,8 +113,8 @@ class Guidance::Problem {
     const Tensor axes = chain.transforms.narrow(-1, 0, 3), head = axes.select(2, kHead);
     const Tensor eyes =
         chain.joints.narrow(2, kHead, 1) + matmul(rest_.narrow(2, kBodyJoints, 1), head.transpose(2, 3));
-    const Tensor to_world = small_product(cpf_, head.transpose(2, 3));
-    return {small_product(to_world.unsqueeze(2), axes), matmul(chain.joints - eyes, to_world.transpose(2, 3))};
+    const Tensor to_world = planar_product(cpf_, head.transpose(2, 3));
+    return {planar_product(to_world.unsqueeze(2), axes), matmul(chain.joints - eyes, to_world.transpose(2, 3))};
   }
 
   Tensor torso_of(const Tensor& places) const {
@@ -118,9 +123,9 @@ class Guidance::Problem {
 
   Tensor turn_residuals(const Tensor& rotations) const {
     const Dims shape = rotations.shape().with(-1, 3 * kSpan);
-    const TangentRotation own{rotations,
-                              eye(3, 3 * kSpan, rotations.device(), 3 * (kSpan - 1)).to(DType::f32).expand(shape)};
-    const TangentRotation correction = between(own, {predicted_, zeros(shape, DType::f32, rotations.device())});
+    const TangentRotation own{
+        rotations, planar(eye(3, 3 * kSpan, rotations.device(), 3 * (kSpan - 1)).to(DType::f32).expand(shape))};
+    const TangentRotation correction = between(own, {predicted_, zeros_like(own.jacobian)});
     const TangentRotation velocity = between(previous(own), own);
     std::vector<Tensor> residuals;
     for (const TangentRotation& rotation :
@@ -135,7 +140,7 @@ class Guidance::Problem {
     const Tensor levers =
         (places.unsqueeze(3) - index_select(posed.places, 2, turning).unsqueeze(2)) * guidance_.sides_.unsqueeze(-1);
     const Tensor jacobian =
-        small_product(skew(levers), index_select(posed.axes, 2, turning).unsqueeze(2)).transpose(3, 4).flatten(4);
+        planar_product(skew(levers), index_select(posed.axes, 2, turning).unsqueeze(2)).transpose(3, 4).flatten(4);
 
     const Tensor of_torso = jacobian.narrow(2, 0, kTorsoJoints), of_feet = jacobian.narrow(2, kTorsoJoints, kFeet);
     const Tensor feet = places.narrow(2, kTorsoJoints, kFeet);

@@ -1,12 +1,27 @@
 #include "models/geometry/tangents.h"
 
+#include <cmath>
+
 #include "engine/ops/index.h"
 #include "engine/ops/math.h"
 #include "engine/ops/pointwise.h"
 #include "engine/ops/rearrange.h"
-#include "models/geometry/tensors.h"
 
 namespace kinema::geometry {
+
+Tensor planar(const Tensor& matrices) {
+  return matrices.movedim(-1, 0).movedim(-1, 0).contiguous().movedim(0, -1).movedim(0, -1);
+}
+
+Tensor planar_product(const Tensor& a, const Tensor& b) {
+  require(a.rank() > 1 && b.rank() == a.rank() && a.size(-1) == b.size(-2), "cannot multiply ", a, " by ", b);
+  const auto term = [&](int64_t k) {
+    return a.select(-1, k).movedim(-1, 0).unsqueeze(1) * b.select(-2, k).movedim(-1, 0);
+  };
+  Tensor total = term(0);
+  for (int64_t k = 1; k < a.size(-1); ++k) total = total + term(k);
+  return total.movedim(0, -1).movedim(0, -1);
+}
 
 Tensor skew(const Tensor& vectors) {
   const Tensor x = vectors.select(-1, 0), y = vectors.select(-1, 1), z = vectors.select(-1, 2), zero = zeros_like(x);
@@ -14,8 +29,8 @@ Tensor skew(const Tensor& vectors) {
 }
 
 TangentRotation between(const TangentRotation& a, const TangentRotation& b) {
-  const Tensor matrix = small_product(a.matrix.transpose(-2, -1), b.matrix);
-  return {matrix, b.jacobian - small_product(matrix.transpose(-2, -1), a.jacobian)};
+  const Tensor matrix = planar_product(a.matrix.transpose(-2, -1), b.matrix);
+  return {matrix, b.jacobian - planar_product(matrix.transpose(-2, -1), a.jacobian)};
 }
 
 Tensor linearised_logarithm(const TangentRotation& rotation) {
@@ -29,8 +44,8 @@ Tensor linearised_logarithm(const TangentRotation& rotation) {
   // Groups", 2012).
   const Tensor half = angle / 2, k = skew(vector);
   const Tensor second = where(angle < 0.1, 1.0 / 12, (1 - half * cos(half) / sin(half)) / (angle * angle));
-  const Tensor outer = eye(3, 3, k.device()) + 0.5 * k + second.unsqueeze(-1).unsqueeze(-1) * small_product(k, k);
-  return cat({small_product(outer, rotation.jacobian), vector.unsqueeze(-1)}, -1);
+  const Tensor outer = eye(3, 3, k.device()) + 0.5 * k + second.unsqueeze(-1).unsqueeze(-1) * planar_product(k, k);
+  return cat({planar_product(outer, rotation.jacobian), vector.unsqueeze(-1)}, -1);
 }
 
 }  // namespace kinema::geometry

@@ -5,6 +5,11 @@
 
 namespace kinema::geometry {
 
+/// Small matrices [..., rows, columns], laid out with a plane for each entry. Ops on them then run along the batch, and
+/// not along rows of 3. The results of all these functions are planar.
+Tensor planar(const Tensor& matrices);
+Tensor planar_product(const Tensor& a, const Tensor& b);
+
 /// [..., 3] to [..., 3, 3]: skew(a) b is the cross product of a and b.
 Tensor skew(const Tensor& vectors);
 
