@@ -8,6 +8,8 @@
 namespace kinema::io {
 namespace {
 
+constexpr const char* kRemark = "archive/extra/kinema";
+
 /// Loads each storage once, however many tensors view it.
 StorageLoader sharing(const Reader& file, StateDict& storages, StorageLoader load) {
   return [&file, &storages, load = std::move(load)](const std::string& key, DType dtype, int64_t numel) {
@@ -97,7 +99,14 @@ Object read_torch(const std::filesystem::path& path) {
   return read_legacy(file);
 }
 
-void write_torch(const std::filesystem::path& path, const Object& object) {
+std::string read_torch_remark(const std::filesystem::path& path) {
+  const Reader file(path);
+  if (!file.bytes().starts_with("PK\3\4")) return {};
+  const std::map<std::string, ZipEntry> entries = read_zip(file);
+  return entries.contains(kRemark) ? std::string(entries.at(kRemark).open().bytes()) : "";
+}
+
+void write_torch(const std::filesystem::path& path, const Object& object, std::string_view remark) {
   std::vector<Tensor> storages;
   const std::string program = pickle(object, storages);
   write_file_atomically(path, [&](Writer& file) {
@@ -106,6 +115,7 @@ void write_torch(const std::filesystem::path& path, const Object& object) {
     archive.add("archive/byteorder", "little");
     for (size_t key = 0; key < storages.size(); ++key)
       archive.add(concat("archive/data/", key), HostBytes(storages[key]));
+    if (!remark.empty()) archive.add(kRemark, remark);
     archive.add("archive/version", "3\n");
     archive.finish();
   });

@@ -14,7 +14,10 @@ namespace kinema::io {
 Object read_torch(const std::filesystem::path& path);
 
 /// Atomic. `torch.load(path, weights_only=True)` reads the result; the classes of instances, if there are any, must be
-/// among its safe globals.
-void write_torch(const std::filesystem::path& path, const Object& object);
+/// among its safe globals. PyTorch passes over the `remark`.
+void write_torch(const std::filesystem::path& path, const Object& object, std::string_view remark = {});
+
+/// Empty for any file but one that was written with a remark.
+std::string read_torch_remark(const std::filesystem::path& path);
 
 }  // namespace kinema::io

@@ -68,9 +68,34 @@ TEST_F(Far, AnExportHasAWholeAverageAndNamesTheScale) {
   run(concat("far train ", kSample / "tiny.yml", " --device cpu data.resolution=8 --init ", kSample / "checkpoint-4",
              " --out @/run --steps 1 adapt.freeze=transformer_blocks.0 vae.scaling_factor=0.5"));
   const auto said = run("far export @/run --out @/theirs");
-  EXPECT_THAT(said.out + said.errors, HasSubstr("vae.scaling_factor=0.5"));
+  EXPECT_THAT(said.out + said.errors, HasSubstr("scaling_factor to 0.5"));
   const auto count = [&](const char* file) { return io::read_weights(folder / "theirs/checkpoint-1" / file).size(); };
   EXPECT_EQ(count("ema.pth"), count("model.safetensors"));
+}
+
+TEST_F(Far, AnExportKeepsWhatItsWeightsDoNotShow) {
+  const std::string small = " --device cpu --batch 2 data.resolution=8 model.num_layers=1 eval.every=0 sample.every=0";
+  run("dcae train configs/dcae/tiny.toml --out @/vae --device cpu --steps 1 data.resolution=8");
+  const std::string train = "far train configs/far/tiny.toml --vae @/vae --steps 1" + small;
+  run(train + " --out @/run vae.scaling_factor=0.375 model.slope_scale=0.25");
+  for (const std::string name : {"far.pth", "theirs"}) {
+    run("far export @/run --out @/" + name);
+    const auto read = trainers::FarRecipe().open_checkpoint(folder / name, trainers::Prefer::last);
+    EXPECT_EQ(trainers::find_assignment(read.settings, "model.slope_scale")->value.as_string(), "0.25");
+    for (const std::string way : {" --init @/", " model.pretrained=@/"}) {
+      run(concat(train, " --out @/next", way, name));
+      EXPECT_THAT(text_of(folder / "next/config.toml"), HasSubstr("scaling_factor = 0.375")) << way << name;
+      fs::remove_all(folder / "next");
+    }
+  }
+  io::write_torch(folder / "bare.pth", io::read_weights(folder / "far.pth"));
+  const auto said = run(train + " --out @/next --init @/bare.pth");
+  EXPECT_THAT(said.out + said.errors, HasSubstr("do not say how their latents were scaled"));
+}
+
+TEST_F(Far, MistakesShowBeforeTheFirstStageTrains) {
+  expect_refused("far train configs/far/tiny.toml --out @/run model.attention_head_dim=10", "axes_dims_rope");
+  EXPECT_FALSE(fs::exists(folder / "run/vae"));
 }
 
 TEST_F(Far, TheAuthorsCheckpointResumesAndIsWrittenBack) {

@@ -96,8 +96,8 @@ fs::path FrameSource::path() {
 
 std::shared_ptr<data::Dataset> FrameSource::open_list(Split split) const {
   const Table t = table(split);
-  require(!t.path.empty(), "data.path is a list, so validation needs a list of its own. Set test_data.path, or ",
-          "eval.every=0 and sample.every=0");
+  require(!t.path.empty(), "data.path is a list, so held-out clips need a list of their own. Set test_data.path; ",
+          "or, to train without them, eval.every=0 and sample.every=0");
   require(folder_options_.held_out.empty() || split == Split::all, "data.held_out applies to a folder, not to ",
           t.path);
   if (split == Split::train && folder_options_.augment.has_value())
@@ -135,7 +135,10 @@ std::shared_ptr<data::Dataset> FrameSource::open_folder(Split split) {
 }
 
 std::shared_ptr<const data::Dataset> FrameSource::open(Split split) {
-  if (generated && generate_ && train_.path.empty()) return generated(split, table(split).resolution, n_frames(split));
+  if (generated && generate_ && train_.path.empty()) {
+    require(width() == resolution(), "the generated world is square, and data.width is ", width());
+    return generated(split, table(split).resolution, n_frames(split));
+  }
   require(!gives_latents(split) || is_list(train_.path), "data.use_latent needs a JSON list as data.path");
   if (!splits_.contains(split)) splits_.emplace(split, is_list(train_.path) ? open_list(split) : open_folder(split));
   return splits_.at(split);

@@ -106,24 +106,33 @@ void FrozenAutoencoder::make(Device device, const StateDict& weights) {
 }
 
 void FrozenAutoencoder::build(const Setup& setup) {
+  const bool is_pretrained = setup.checkpoint == nullptr && !setup.synthetic && starts_pretrained(recipe_.settings);
+  if (is_pretrained && !recipe_.settings.is_set("vae.scaling_factor")) {
+    const Checkpoint first =
+        recipe_.open_checkpoint(recipe_.settings.value("model.pretrained").as_string(), Prefer::best);
+    if (const Assignment* scale = find_assignment(first.settings, "vae.scaling_factor"))
+      recipe_.settings.apply({*scale});
+  }
   const bool is_scale_given = recipe_.settings.is_set("vae.scaling_factor");
   const std::optional<StateDict> weights = find_weights(setup);
   if (!recipe_.settings.is_set("data.resolution"))
     recipe_.settings.apply({{"data.resolution", 8 * config_.compression(), "the published latents, which are 8x8"}});
   if (weights) make(setup.device, *weights);
+  // Weights that are trained already expect the scale that they had.
+  const bool lacks_scale = !is_scale_given && config_.scaling_factor == 1;
+  const bool is_trained = setup.checkpoint != nullptr || is_pretrained;
+  if (lacks_scale && is_trained) {
+    note(
+        "warning: these weights do not say how their latents were scaled, so the DC-AE's factor of 1 is used. "
+        "If they were trained with another, give it as vae.scaling_factor");
+  }
   if (!setup.trains || setup.synthetic) return;
   const LoopConfig& loop = recipe_.loop;
   const bool validates_frames = loop.validation_scores || !frames_.gives_latents(data::Split::test);
   if (!frames_.gives_latents(data::Split::train) || loop.sample_every > 0 || (loop.eval_every > 0 && validates_frames))
     network();  // now, and not hours into the run
 
-  // Weights that are trained already expect the scale that they had.
-  const bool lacks_scale = setup.checkpoint == nullptr && !is_scale_given && config_.scaling_factor == 1;
-  if (lacks_scale && starts_pretrained(recipe_.settings)) {
-    note(
-        "the first weights do not say how their latents were scaled, so the DC-AE's factor of 1 is used. "
-        "If they were trained with another, give it as vae.scaling_factor");
-  } else if (lacks_scale) {
+  if (lacks_scale && !is_trained) {
     const auto clips = recipe_.dataset(data::Split::train);
     const std::string scale = on_first_rank("measuring the latents", [&] { return concat(measure_scale(*clips)); });
     recipe_.settings.apply({{"vae.scaling_factor", scale, "the latents of the training data"}});

@@ -10,6 +10,7 @@
 #include "trainers/dcae/authors_files.h"
 #include "trainers/dcae/option_files.h"
 #include "trainers/interop/accelerate.h"
+#include "trainers/interop/own_settings.h"
 
 namespace kinema::trainers {
 namespace {
@@ -18,7 +19,11 @@ namespace fs = std::filesystem;
 
 const std::string kInit = "models.model_cfg.transformer.init_cfg.";
 
-/// No file records the network, so its settings are those that the weights show.
+/// What the weights do not show. Their files record nothing, so the other settings are those that they do show.
+const auto kUnseen = {"vae.scaling_factor",    "model.patch_size",     "model.context_patch_size",
+                      "model.axes_dims_rope",  "model.slope_scale",    "model.short_term_ctx_winsize",
+                      "compat.bf16_positions", "compat.bf16_timesteps"};
+
 Checkpoint read_weights(const fs::path& file) {
   const StateDict weights = io::read_weights(file);
   require(weights.contains("x_embedder.weight"), file, " is not a state dict of FAR: expected x_embedder.weight");
@@ -32,13 +37,16 @@ Checkpoint read_weights(const fs::path& file) {
                          {"model.num_classes", c.num_classes, file}};
 
   const fs::path folder = fs::canonical(file).parent_path();
-  if (file.filename() != "model.safetensors" || step_in_name(folder, "checkpoint-") < 0) return checkpoint;
+  const bool is_whole = file.filename() == "model.safetensors" && step_in_name(folder, "checkpoint-") >= 0;
+  const bool has_average = is_whole && fs::exists(folder / "ema.pth");
+  std::ranges::copy(settings_in(has_average ? folder / "ema.pth" : file), std::back_inserter(checkpoint.settings));
+  if (!is_whole) return checkpoint;
   checkpoint.source = folder;
   checkpoint.step = step_in_name(folder, "checkpoint-");
   const nn::Weights order({Device::meta()});
   const far::Network network(order.root(), c);
   read_adam(checkpoint, "optimizer", io::read_torch(AccelerateFiles(folder).optimizer), parameter_names(order));
-  if (fs::exists(folder / "ema.pth")) checkpoint.parts["ema"] = io::read_weights(folder / "ema.pth");
+  if (has_average) checkpoint.parts["ema"] = io::read_weights(folder / "ema.pth");
   return checkpoint;
 }
 
@@ -58,18 +66,18 @@ Checkpoint read_tested(const fs::path& options) {
 
 void write(const Recipe& recipe, const Checkpoint& checkpoint, const fs::path& out) {
   if (const std::string scale = to_toml(recipe.settings.value("vae.scaling_factor")); std::stod(scale) != 1)
-    note(concat("their files have no place for the latents' scale. Set the autoencoder's scaling_factor to ", scale,
-                ", or in Kinema give vae.scaling_factor=", scale));
+    note(concat("the authors' code needs the latents' scale: set its autoencoder's scaling_factor to ", scale));
   StateDict averaged = checkpoint.part("model");
   averaged.merge(checkpoint.averages());
-  if (names_a_file(out, {".pth", ".pt", ".safetensors"})) return io::write_torch(out, recipe.model().state_dict());
+  if (names_a_file(out, {".pth", ".pt", ".safetensors"}))
+    return write_with_settings(out, recipe.model().state_dict(), recipe.settings, kUnseen);
   const double factor = recipe.loop.lr_factor(checkpoint.step);
   io::write_folder_atomically(out / concat("checkpoint-", checkpoint.step), [&](const fs::path& folder) {
     AccelerateFiles(folder).write(
         checkpoint.part("model"),
         adam_state_dict(checkpoint.part("optimizer"), parameter_names(recipe.model()), recipe.loop, factor),
         scheduler_state_dict(recipe.loop.lr, factor, checkpoint.step));
-    io::write_torch(folder / "ema.pth", averaged);
+    write_with_settings(folder / "ema.pth", averaged, recipe.settings, kUnseen);
   });
 }
 

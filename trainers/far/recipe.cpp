@@ -67,6 +67,12 @@ FarRecipe::FarRecipe() : Recipe("far") {
   s.add("compat.window_loss", loss.window_loss, "in a plain network too, only the window's frames count in the loss");
 }
 
+void FarRecipe::prepare_run(const Setup& setup) {
+  static_cast<void>(config_.settled());  // so that mistakes show before a first stage trains
+  validator.prepare(setup.device, frames.n_frames(data::Split::test));
+  vae.prepare_run(setup);
+}
+
 void FarRecipe::build(const Setup& setup) {
   vae.build(setup);
   frames.prepare(setup.folder);
@@ -169,7 +175,7 @@ Metrics FarRecipe::score(data::Split split) {
     };
     made.add(tries(), truth);
     if (context > 0) repeated.add(held_still(truth, context, context + count).unsqueeze(1), truth);
-    if (config_.condition != Condition::action) continue;
+    if (config_.condition != Condition::action || size < 2) continue;
     // The new frames get the actions of another clip.
     const Tensor others = spread_batch(*clips, size, first, loop.batch_size, /*shift=*/1).at("action");
     batch.at("action").narrow(1, context, count).copy_(others.narrow(1, context, count));

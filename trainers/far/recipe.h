@@ -15,7 +15,7 @@ class FarRecipe : public Recipe {
  public:
   FarRecipe();
 
-  void prepare_run(const Setup& setup) override { vae.prepare_run(setup); }
+  void prepare_run(const Setup& setup) override;
   void build(const Setup& setup) override;
   std::shared_ptr<const data::Dataset> dataset(data::Split split) override { return frames.open(split); }
   StateDict random_batch(int64_t size) const override;
