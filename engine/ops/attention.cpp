@@ -178,10 +178,14 @@ Tensor biased_attention(const Tensor& q, const Tensor& k, const Tensor& v, const
   const Tensor query = with_dense_rows(q, dtype), key = with_dense_rows(k, dtype), value = with_dense_rows(v, dtype);
   const Tensor out = empty_output(query, value), log_sum = empty(heads(query).sizes.slice(0, 4), DType::f32, device);
   const Tensor added = kernel_bias(bias, q.shape().with(-1, keys));
-  launch(device, kernels::AttentionForward{heads(out), log_sum, problem(query, key, value, key_valid, rotary, added)});
+  const bool corrects = added.defined() && is_floating(added.dtype());
+  const Tensor correction = corrects ? empty(q.shape().with(-1, 1), DType::f32, device) : Tensor();
+  launch(device, kernels::AttentionForward{heads(out), log_sum, problem(query, key, value, key_valid, rotary, added),
+                                           correction});
 
   const auto backward = [problem](Backward& b) {
-    const Tensor dout = with_dense_rows(b.upstream(), b.upstream().dtype());
+    const Tensor upstream = b.saved(8).defined() ? b.upstream() * b.saved(8) : b.upstream();
+    const Tensor dout = with_dense_rows(upstream, b.upstream().dtype());
     Tensor gradients[3];
     for (int i = 0; i < 3; ++i) gradients[i] = empty_output(b.saved(i), b.saved(i));
     Tensor dbias = b.needs(3) ? empty(b.saved(7).shape(), DType::f32, dout.device()) : Tensor();
@@ -198,8 +202,8 @@ Tensor biased_attention(const Tensor& q, const Tensor& k, const Tensor& v, const
     for (int i = 0; i < 3; ++i) b.give(i, gradients[i]);
     if (dbias.defined()) b.give(3, dbias);
   };
-  return record("attention", out, {q, k, v, bias}, {query, key, value, key_valid, out, log_sum, rotary, added},
-                backward);
+  return record("attention", out, {q, k, v, bias},
+                {query, key, value, key_valid, out, log_sum, rotary, added, correction}, backward);
 }
 
 Tensor attention_decode(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& position,

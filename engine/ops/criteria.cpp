@@ -90,7 +90,9 @@ Tensor class_loss(const Tensor& scores, const Tensor& target, const ClassOptions
     const Bounds bounds = bounds_of(target, options.ignored);
     require(bounds.are_within(0, rows.size(-1)), "cross_entropy: a target is neither in [0, ", rows.size(-1), ") nor ",
             options.ignored);
-    is_plain = !bounds.has_ignored && !options.weight.defined() && suits_kernel(rows, target, options);
+    // A recorded loss must take the same ops whether or not it may look, since it may be recomputed.
+    is_plain = !is_recorded({&scores, 1}) && !bounds.has_ignored && !options.weight.defined() &&
+               suits_kernel(rows, target, options);
   }
   const auto [terms, weights] =
       is_plain ? WeightedTerms{cross_entropy_terms(rows, target)}

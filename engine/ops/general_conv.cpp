@@ -71,10 +71,10 @@ Tensor lattice_by_lattice(const Tensor& x, const Tensor& weight, const GeneralCo
 /// By the kernel whose filters are odd and whose padding keeps the size. The wanted windows are picked from its result.
 Tensor depthwise(const Tensor& x, const Tensor& weight, const GeneralConvOptions& options) {
   const int axes = x.rank() - 2;
-  const Dims& stride = options.window.stride;
-  Dims spare_taps, before, after, first, counts;
+  Dims stride, spare_taps, before, after, first, counts;
   for (int i = 0; i < axes; ++i) {
     const int64_t half = weight.size(i + 2) / 2, padding = options.window.padding[i];
+    stride.push_back(std::min(options.window.stride[i], places(x, weight, options, i)));
     spare_taps.push_back(1 - weight.size(i + 2) % 2);
     first.push_back(ceil_div(std::max<int64_t>(half - padding, 0), stride[i]));
     counts.push_back(ceil_div(places(x, weight, options, i), stride[i]));

@@ -337,7 +337,8 @@ Tensor isclose(const Tensor& a, const Tensor& b, double relative, double absolut
   require(a.dtype() == b.dtype(), "isclose: the types of ", a, " and ", b, " differ");
   require(relative >= 0 && absolute >= 0, "isclose: the tolerances must not be negative, got ", relative, " and ",
           absolute);
-  const Tensor x = a.detach().to(real_type(a.dtype())), y = b.detach().to(x.dtype()), gap = abs(x - y);
+  const Tensor x = a.detach().to(is_floating(a.dtype()) ? a.dtype() : DType::f64), y = b.detach().to(x.dtype()),
+               gap = abs(x - y);
   const Tensor close = bitwise_or(equal(a, b), bitwise_and(isfinite(gap), gap <= absolute + abs(relative * y)));
   return equal_nan ? bitwise_or(close, bitwise_and(not_equal(x, x), not_equal(y, y))) : close;
 }

@@ -29,6 +29,9 @@ struct BlockSparsity {
   void operands(auto& use) { use.reads(allowed, row_starts, key_tiles, column_starts, query_tiles); }
 };
 
+/// A finite bias counts as at most this in size, so that it is finite in base two as well.
+inline constexpr float kLargestBias = 2.3e38F;
+
 /// A key must pass every test that is present. A query that sees no key gives zeros, and zero gradients.
 struct AttentionMask {
   bool causal = false;  ///< j <= i
@@ -66,10 +69,13 @@ struct AttentionForward {
   View out;
   View log_sum;  ///< f32 [outer, inner, heads, queries]: each row's normaliser, in a form private to the back end
   AttentionProblem problem;
+  /// Like `log_sum`, optional, and only with a bias. Beside a bias such as -1e9 the normaliser loses digits, so the
+  /// backward pass's probabilities do not add up to one. Multiplying each row of `dout` by this makes up for it.
+  View correction;
 
-  void operands(auto& use) { use.writes(out, log_sum).reads(problem); }
+  void operands(auto& use) { use.writes(out, log_sum, correction).reads(problem); }
   double flops() const { return problem.flops(); }
-  int64_t bytes() const { return bytes_in(out, log_sum, problem); }
+  int64_t bytes() const { return bytes_in(out, log_sum, correction, problem); }
 };
 
 struct AttentionBackward {

@@ -118,8 +118,10 @@ struct alignas(64) TileMasks {
   uint32_t seen_by[kTile];
 };
 
-/// Numbers near the lowest float stay as they are, since they would become minus infinity.
-HWY_INLINE Floats in_base_two(Floats bias) { return select(bias < -1e38F, bias, bias * kLog2E); }
+/// A finite number stays finite.
+HWY_INLINE Floats in_base_two(Floats bias) {
+  return select(abs(bias) < kInfinity, at_most(max(bias, -kLargestBias), kLargestBias) * kLog2E, bias);
+}
 
 /// The scores of some keys against some queries, on their way to probabilities.
 struct ScoreTile {
@@ -386,12 +388,17 @@ class Forward {
 
     if (!started) std::fill_n(out_.at(place), kTile * out_.stride(), 0.0F);
     const TileSource out = tile_of(call_.out, sequence, first_query);
-    float* log_sum = call_.log_sum.as<float>() + sequence.number * pass_.queries + first_query;
+    const int64_t first = sequence.number * pass_.queries + first_query;
     for_each_vector(out.rows, [&](int64_t i, int count) KINEMA_INLINE {
       // A query that sees nothing gets an infinite normaliser, which makes its probabilities 0 in backward too.
       const Floats total = load(sum.at + i);
-      if (call_.log_sum)
-        store(log_sum + i, select(total == 0.0F, kInfinity, load(top.at + i) + log(total) * kLog2E), count);
+      if (call_.log_sum) {
+        const Floats largest = load(top.at + i), log_sum = largest + log(total) * kLog2E;
+        store(call_.log_sum.as<float>() + first + i, select(total == 0.0F, kInfinity, log_sum), count);
+        if (call_.correction)
+          store(call_.correction.as<float>() + first + i,
+                select(total == 0.0F, 1.0F, exp2</*kRough=*/false>(log_sum - largest) / total), count);
+      }
       store(sum.at + i, select(total == 0.0F, 0.0F, Floats(1.0F) / total));
     });
     write_tile(out, out_.at(place), sum.at);

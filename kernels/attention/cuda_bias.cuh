@@ -22,6 +22,8 @@ struct NoBias {
     return {};
   }
   KINEMA_DEVICE void store_gradient(const Plan&, const Share<Side::queries>&, int, const Scores&) const {}
+  KINEMA_DEVICE void store_correction(const Share<Side::queries>&, const float (&)[2], const float (&)[2],
+                                      const float*) const {}
 };
 
 /// Each thread reads its own pairs from global memory. A plan with a bias has no bundles, so rows are positions.
@@ -48,10 +50,11 @@ class Bias {
 
   static constexpr bool kIsPresent = true;
 
-  Bias(const View& bias, const View& gradient)
+  /// `result` is the forward pass's correction or the backward pass's gradient, if that is wanted.
+  Bias(const View& bias, const View& result)
       : rows_{bias.data, {bias.stride(0), bias.stride(1), bias.stride(2)}, 0, bias.stride(3)},
         is_bool_(bias.dtype == DType::boolean),
-        gradient_(gradient.as<float>()) {}
+        result_(result.as<float>()) {}
 
   template <Side kSide>
   KINEMA_DEVICE Tile tile(const Plan& plan, const Share<kSide>& share, int first) const {
@@ -60,9 +63,9 @@ class Bias {
 
   KINEMA_DEVICE void store_gradient(const Plan& plan, const Share<Side::queries>& share, int first,
                                     const Scores& dscores) const {
-    if (gradient_ == nullptr) return;
+    if (result_ == nullptr) return;
     const int query = share.own_row(0), key = first + Accumulator::column(0);
-    float* const corner = gradient_ + share.query_number(query) * plan.keys + key;
+    float* const corner = result_ + share.query_number(query) * plan.keys + key;
     Scores::for_each([&](int n, int i) {
       const int down = i / 2 * 8, across = 8 * n + i % 2;
       if (query + down < plan.queries && key + across < plan.keys)
@@ -70,10 +73,24 @@ class Bias {
     });
   }
 
+  /// From a running softmax's state, once the same thread has stored `log_sum`.
+  KINEMA_DEVICE void store_correction(const Share<Side::queries>& share, const float (&top)[2], const float (&sum)[2],
+                                      const float* log_sum) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float total = warp_reduce(sum[half], Plus(), 4);
+      if (const int row = share.own_row(half); result_ != nullptr && lane_index() % 4 == 0 && share.has_own(row)) {
+        const int64_t query = share.query_number(row);
+        result_[query] = total == 0 ? 1 : power_of_two(log_sum[query] - top[half]) / total;
+      }
+    }
+  }
+
  private:
   static KINEMA_DEVICE float in_base_two(uint8_t is_allowed) { return is_allowed != 0 ? 0 : -kInfinity; }
-  /// Numbers near the lowest float stay as they are, since they would become minus infinity.
-  static KINEMA_DEVICE float in_base_two(float bias) { return bias < -1e38F ? bias : bias * kLog2E; }
+  static KINEMA_DEVICE float in_base_two(float bias) {
+    return fabsf(bias) < kInfinity ? fminf(fmaxf(bias, -kLargestBias), kLargestBias) * kLog2E : bias;
+  }
 
   /// Pairs past the ends are hidden.
   template <class T, Side kSide>
@@ -99,13 +116,13 @@ class Bias {
 
   Rows rows_;
   bool is_bool_;
-  float* gradient_;
+  float* result_;
 };
 
 /// Calls `f` with the problem's Bias, or with a NoBias.
 template <class F>
-void with_bias(const AttentionProblem& problem, const View& gradient, F f) {
-  problem.mask.bias ? f(Bias(problem.mask.bias, gradient)) : f(NoBias());
+void with_bias(const AttentionProblem& problem, const View& result, F f) {
+  problem.mask.bias ? f(Bias(problem.mask.bias, result)) : f(NoBias());
 }
 
 /// A bias takes registers, so fewer blocks may be resident.

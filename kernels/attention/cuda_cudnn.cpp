@@ -174,7 +174,7 @@ bool is_long(const AttentionProblem& problem) { return std::min(problem.q.size(3
 
 /// On an H100, cuDNN took half our time at each long shape.
 void attention_forward(const Context& context, const AttentionForward& call) {
-  const auto& [out, log_sum, p] = call;
+  const auto& [out, log_sum, p, correction] = call;
   const Rule rule{call.flops(), is_long(p), !is_long(p) || may_use_hopper(context, out.dtype)};
   if (p.mask.causal || !suits_cudnn(p, out) || !wants_cudnn(rule)) return own_backend().kernels.run(context, call);
 

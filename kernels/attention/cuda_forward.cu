@@ -34,6 +34,7 @@ __global__ void __launch_bounds__(kMostThreads, kResidentBlocks<HeadTile<T, kSiz
   share.walk<Tile::kStages>(stages, stages.turner(shared), use, Nothing(), hold_queries);
 
   softmax.finish(result, log_sum, plan, share);
+  bias.store_correction(share, softmax.top, softmax.sum, log_sum);
   result.store(share, out, queries);
 }
 
@@ -44,7 +45,7 @@ void general_forward(const Context& context, const AttentionForward& call) {
   with_head_tile(problem, [&]<class T, int kSize>() {
     using Tile = HeadTile<T, kSize>;
     const Plan plan(context, problem, Side::queries, {Tile::kRowBytes, 2 * kTile * Tile::kRowBytes, Tile::kStages});
-    with_bias(problem, {}, [&]<class AnyBias>(const AnyBias& bias) {
+    with_bias(problem, call.correction, [&]<class AnyBias>(const AnyBias& bias) {
       launch(context, attention_forward_kernel<T, kSize, AnyBias>, plan.grid, plan.rows(call.out),
              call.log_sum.as<float>(), plan.rows(q), plan.rows(k), plan.rows(v), plan, bias);
     });

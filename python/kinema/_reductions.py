@@ -112,8 +112,9 @@ def count_nonzero(input: Tensor, dim: Ints | None = None) -> Tensor:
 
 
 def _truth(op: Callable[[Tensor, Ints | None, bool], Tensor]) -> Callable[..., Tensor]:
-    def function(input: Tensor, dim: Ints | None = None, keepdim: bool = False) -> Tensor:
-        truth = input.to(DType.bool, copy=True) if dim == () else op(input, dim, keepdim)
+    def function(input: Tensor, dim: Ints | None = None, keepdim: bool = False, **numpy_names: Any) -> Tensor:
+        dim, keepdim = _renamed(dim, keepdim, **numpy_names)
+        truth = input.to(DType.bool, copy=True) if dim in ((), []) else op(input, dim, keepdim)
         return truth.to(DType.uint8) if input.dtype == DType.uint8 else truth
 
     return function
@@ -212,6 +213,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
 
 def quantile(input: Tensor, q: Any, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """By linear interpolation. A vector of shares makes a first axis."""
+    require(not isinstance(q, int | float) or 0 <= q <= 1, f"quantile: q must be in [0, 1], got {q}")
     shares = as_tensor(q, input.dtype, input.device)
     found = _engine.quantile(input.flatten() if dim is None else input, dim or 0, shares.flatten())
     if keepdim:

@@ -102,6 +102,7 @@ class Layers(Test):
             (2, 4, 2, {"dilation": (3, 1), "padding": (1, 0), "stride": 2}),
             (4, 8, (2, 3), {"padding": (2, 0), "stride": (1, 2)}),
             (4, 4, 3, {"dilation": 2, "padding": 3}),
+            (4, 4, 3, {"stride": 100000}),
             (4, 4, (3, 5), {"padding": (0, 1), "stride": (2, 3)}),
             (1, 40, (3, 2), {"dilation": (9, 7), "padding": (10, 7), "stride": (2, 1)}),  # enough work for lattices
         ):
@@ -117,6 +118,22 @@ class Layers(Test):
 
             with self.subTest(groups=groups, window=window):
                 self.agree(ours, plain, normal(2, 4, 8, 7), normal(outputs, 4 // groups, *np.broadcast_to(kernel, 2)))
+
+    def test_attention_in_rows_that_a_large_bias_hides_whole(self):
+        place = kinema.arange(40, device=DEVICE)
+        for low in -1e9, kinema.finfo(kinema.float32).min:
+            bias = kinema.where((place[:, None] < place) | (place < 4), low, 0.0)
+            self.agree(
+                lambda q, k, v, bias=bias: F.scaled_dot_product_attention(q, k, v, bias),
+                lambda q, k, v, bias=bias: (q @ k.mT / 2 + bias).softmax(-1) @ v,
+                *(normal(1, 2, 40, 4) for _ in range(3)),
+            )
+
+    def test_a_loss_that_is_compiled_and_then_recomputed_eagerly(self):
+        def loss(x):
+            return F.cross_entropy(x * 2, kinema.arange(3, device=DEVICE))
+
+        self.agree(kinema.compile(lambda x: kinema.utils.checkpoint.checkpoint(loss, x)), loss, normal(3, 5))
 
     def test_attention_under_long_masks(self):
         def plain(q, k, v, mask):
