@@ -175,7 +175,9 @@ Tensor biased_attention(const Tensor& q, const Tensor& k, const Tensor& v, const
                                       added.defined() ? heads(added) : kernels::View()};
     return kernels::AttentionProblem{heads(q), heads(k), heads(v), scale, mask, dropout, rotary};
   };
-  const Tensor query = with_dense_rows(q, dtype), key = with_dense_rows(k, dtype), value = with_dense_rows(v, dtype);
+  // Under a learned bias PyTorch's CPU path works in f32, and its gradients have a third of the error of 16 bits.
+  const DType work = device == Device::cpu() && bias.defined() && bias.requires_grad() ? DType::f32 : dtype;
+  const Tensor query = with_dense_rows(q, work), key = with_dense_rows(k, work), value = with_dense_rows(v, work);
   const Tensor out = empty_output(query, value), log_sum = empty(heads(query).sizes.slice(0, 4), DType::f32, device);
   const Tensor added = kernel_bias(bias, q.shape().with(-1, keys));
   const bool corrects = added.defined() && is_floating(added.dtype());
@@ -202,8 +204,9 @@ Tensor biased_attention(const Tensor& q, const Tensor& k, const Tensor& v, const
     for (int i = 0; i < 3; ++i) b.give(i, gradients[i]);
     if (dbias.defined()) b.give(3, dbias);
   };
-  return record("attention", out, {q, k, v, bias},
-                {query, key, value, key_valid, out, log_sum, rotary, added, correction}, backward);
+  const Tensor result = record("attention", out, {q, k, v, bias},
+                               {query, key, value, key_valid, out, log_sum, rotary, added, correction}, backward);
+  return result.to(dtype);
 }
 
 Tensor attention_decode(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& position,

@@ -129,6 +129,19 @@ class Layers(Test):
                 *(normal(1, 2, 40, 4) for _ in range(3)),
             )
 
+    @unittest.skipUnless(DEVICE == "cpu", "a GPU stays in 16 bits, as PyTorch's does")
+    def test_attention_under_a_learned_bias_rounds_only_its_results(self):
+        given = [(normal(*shape) * 4).bfloat16() for shape in [(2, 2, 6, 8)] * 3 + [(6, 6)]]
+        results = []
+        for dtype in kinema.bfloat16, kinema.float32:
+            inputs = [x.detach().to(dtype).requires_grad_() for x in given]
+            out = F.scaled_dot_product_attention(*inputs)
+            self.assertEqual(out.dtype, dtype)
+            out.sum().backward()
+            results.append([x.detach().bfloat16().float() for x in (out, *(x.grad for x in inputs))])
+        for got, want in zip(*results, strict=True):
+            self.assert_same(got, want)
+
     def test_a_loss_that_is_compiled_and_then_recomputed_eagerly(self):
         def loss(x):
             return F.cross_entropy(x * 2, kinema.arange(3, device=DEVICE))
